@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.25)
+project(dmlx LANGUAGES C CXX)
+
+option(DMLX_PYTHON "Build the Python module" ON)
+option(DMLX_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${DMLX_WERROR})
+# Only the CPU kernels gain from more than -O2, and they ask for it themselves.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+if(MSVC)
+  add_compile_options(/W3)
+else()
+  add_compile_options(-Wall -Wextra)
+endif()
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  src/*.cpp src/base/*.cpp src/graph/*.cpp src/passes/*.cpp src/memory/*.cpp src/backends/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/bindings\\.cpp$")
+add_library(dmlx_core STATIC ${core_sources})
+target_include_directories(dmlx_core PUBLIC src)
+target_link_libraries(dmlx_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Each adds its sources to dmlx_core.
+add_subdirectory(src/backends/cpu)
+add_subdirectory(src/backends/vulkan)
+add_subdirectory(src/backends/directml)
+
+if(DMLX_PYTHON)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings.cpp src/bindings/*.cpp)
+  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+  target_link_libraries(_core PRIVATE dmlx_core)
+  install(TARGETS _core LIBRARY DESTINATION dmlx)
+endif()

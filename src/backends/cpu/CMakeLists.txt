@@ -1,0 +1,1 @@
+target_sources(dmlx_core PRIVATE absent.cpp)

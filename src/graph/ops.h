@@ -1,0 +1,184 @@
+// The primitive operators. Everything else that users call is composed of these.
+//
+// Primitives neither broadcast nor promote. Their values are NumPy's, NaN, infinity and integer
+// wrap-around included. Float16 and bfloat16 are computed and accumulated in float32.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tensor_desc.h"
+
+namespace dmlx {
+
+enum class Op : uint8_t {
+  Input,
+  Constant,
+
+  // Element-wise: the operands and the result have one shape.
+  Negative,
+  Abs,
+  Sign,
+  Floor,
+  Ceil,
+  Trunc,
+  Rint,
+  Sqrt,
+  Exp,
+  Expm1,
+  Log,
+  Log1p,
+  Sin,
+  Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Tanh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Erf,
+  Sigmoid,
+  Gelu,  // the erf form
+  IsNan,
+  Not,      // logical on bool and bitwise on integers, as are And, Or and Xor
+  Cast,     // to `dtype`. Float to integer truncates; out of range, the value is unspecified
+  Bitcast,  // to a `dtype` of the same size
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  FloorDivide,  // an integer divided by 0 is 0, here and in the two remainders
+  Remainder,    // has the divisor's sign
+  Fmod,         // has the dividend's sign
+  Power,        // an integer to a negative power is 0 unless the base is 1 or -1
+  Maximum,
+  Minimum,
+  Atan2,
+  And,
+  Or,
+  Xor,
+  ShiftLeft,  // a negative count, or one past the width, shifts every bit out
+  ShiftRight,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Where,  // (bool condition, if true, if false)
+
+  // Views.
+  Reshape,    // to `shape`
+  Transpose,  // result axis i is operand axis `axes[i]`
+  Broadcast,  // to a `shape` of the same rank
+  Slice,      // `shape[i]` elements from `starts[i]`, `steps[i]` apart; a step may be negative
+
+  // Data movement. A negative index counts from the end; one still out of range is clamped.
+  Concat,   // along `axes[0]`
+  Pad,      // (x, 0-d constant) with `pad_before` and `pad_after` elements on each axis
+  Gather,   // (x, 1-D int32 or int64 indices): numpy.take along `axes[0]`
+  Scatter,  // (x, 1-D indices, updates): x with the slices at those indices along `axes[0]`
+            // replaced by the updates, or merged with them by `combine`. Without `combine`, any
+            // one of the updates for a repeated index wins.
+
+  // Reductions over the ascending `axes`, which stay with size 1. The type stays too.
+  ReduceSum,
+  ReduceProd,
+  ReduceMin,
+  ReduceMax,
+  ReduceMean,
+  ArgMin,  // int64, over `axes[0]`; the first tie or the first NaN wins
+  ArgMax,
+
+  // Along `axes[0]`, keeping the shape.
+  CumSum,
+  CumProd,
+  ArgSort,  // int64; stable in both directions (`descending`), with NaN as the largest value
+  Softmax,
+
+  LayerNorm,  // (x - mean) / sqrt(variance + `epsilon`) over the last axis
+  RmsNorm,    // x / sqrt(mean(x * x) + `epsilon`) over the last axis
+
+  MatMul,  // [batch..., M, K] by [batch..., K, N], with equal batch sizes
+
+  // Windows over x [N, C, H, W]. `steps`, `dilations`, `pad_before` and `pad_after` hold (H, W);
+  // the output size rounds down.
+  Conv2d,         // (x, w [O, C / `groups`, KH, KW]): cross-correlation with zero padding
+  MaxPool2d,      // over `window`; padding is -infinity, or the lowest integer
+  AveragePool2d,  // over `window`; padding is zero and counts in the divisor
+
+  // softmax(`scale` * q k^T + mask) v, for q [B, H, L, E], k [B, G, S, E], v [B, G, S, V] and an
+  // optional additive mask [B, H, L, S]. Head h reads group h / (H / G). With `causal`, query i
+  // sees keys 0 to i. A query whose scores are all -infinity gives zeros.
+  Attention,
+};
+
+// Decides an operator's shape rule, and how the passes treat it.
+enum class Family : uint8_t {
+  Source,
+  Elementwise,
+  View,
+  Movement,
+  Reduction,
+  AlongAxis,
+  Norm,
+  MatMul,
+  Window,
+  Attention,
+};
+
+// Bit sets of the element types that an operator accepts.
+enum TypeSet : uint8_t {
+  kBools = 1,
+  kIntegers = 2,
+  kFloats = 4,
+  kBits = kBools | kIntegers,
+  kNumbers = kIntegers | kFloats,
+  kAllTypes = kBools | kNumbers,
+};
+
+enum class ResultType : uint8_t { Operand, Bool, Index, Attribute };
+
+inline constexpr int kVariadic = -1;
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  Family family;
+  int arity;
+  TypeSet accepts;
+  ResultType result = ResultType::Operand;
+};
+
+std::span<const OpInfo> op_table();
+const OpInfo& info(Op op);
+Op op_named(std::string_view name);
+inline Family family(Op op) { return info(op).family; }
+inline std::string to_text(Op op) { return std::string(info(op).name); }
+
+// Each operator reads the fields that its comment names, and leaves the others at their defaults.
+struct Attributes {
+  Axes axes = {};
+  Shape shape = {};
+  Shape starts = {};
+  Shape steps = {};
+  Shape window = {};
+  Shape dilations = {};
+  Shape pad_before = {};
+  Shape pad_after = {};
+  int64_t groups = 1;
+  double epsilon = 0;
+  double scale = 1;
+  bool causal = false;
+  bool descending = false;
+  std::optional<DType> dtype = {};
+  std::optional<Op> combine = {};  // Add, Multiply, Minimum or Maximum
+
+  bool operator==(const Attributes&) const = default;
+};
+
+}  // namespace dmlx

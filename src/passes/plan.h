@@ -1,0 +1,115 @@
+// A graph lowered for the backends that take kernels: fused steps over strided buffers.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dmlx {
+
+using StorageId = int32_t;
+
+struct Storage {
+  enum class Kind : uint8_t { Input, Output, Constant, Arena };
+  Kind kind;
+  int64_t bytes;
+  size_t position = 0;        // Input, Output: which one. Both are packed row-major.
+  int64_t arena_offset = 0;   // Arena
+  ConstantPtr constant = {};  // Constant
+};
+
+// Element [i, j, ...] lies `offset + i * strides[0] + j * strides[1] + ...` elements into the
+// storage. A stride may be zero or negative; that of an axis of size 1 means nothing.
+struct View {
+  StorageId storage;
+  DType dtype;
+  Shape shape;
+  Strides strides;
+  int64_t offset = 0;
+};
+
+// One value of a fused element-wise expression.
+struct Term {
+  enum class Kind : uint8_t {
+    Result,  // of the step's own operator, perhaps still in its wider accumulator
+    Load,    // of `Step::loads[load]`
+    Scalar,  // the element of `dtype` in the low bytes of `bits`
+    Apply,   // `op` over the earlier terms `arguments`; Cast and Bitcast convert to `dtype`
+  };
+  Kind kind;
+  DType dtype;
+  Op op = Op::Constant;
+  std::array<int32_t, 3> arguments = {};
+  int32_t load = 0;
+  uint64_t bits = 0;
+};
+
+// One kernel's work. No step has an empty view. By the family of `op`:
+//
+//   none (element-wise)  No operands; `formula` gives the output, which may be strided. Axes are
+//                        merged where possible, slowest first; there is at least one.
+//   Reduction            x packed [outer, n, inner] to packed [outer, 1, inner].
+//   AlongAxis            x packed [outer, n, inner] to the same shape, packed.
+//   Gather               x packed [outer, n, inner], packed indices [k], to [outer, k, inner].
+//   Scatter              Packed indices [k] and updates [outer, k, inner], into the packed output
+//                        [outer, n, inner], which an earlier step has filled.
+//   Norm                 x packed [..., n] to the same shape, packed.
+//   MatMul               a [batch..., M, K] and b [batch..., K, N], with any strides, to a packed
+//                        output. The batch is folded into M where the strides allow.
+//   Window               x and the output have the shape [N, C, H, W] and lie packed in the order
+//                        N, H, W, C. Convolution weights have any strides.
+//   Attention            q, k and v have stride 1 on their last axis, and the mask has any strides.
+//                        The output [B, H, L, V] lies packed in the order B, L, H, V.
+//
+// Views, Concat and Pad need no kernel of their own: they become strides and element-wise steps.
+struct Step {
+  std::optional<Op> op;
+  Attributes attributes = {};
+  std::vector<View> operands = {};
+  // The last term is stored. Empty for an operator with no epilogue. Float16 and bfloat16 terms
+  // may be held in float32; only a Cast to those types has to round.
+  std::vector<Term> formula = {};
+  std::vector<View> loads = {};  // each has the output's shape
+  View output = {};
+  // A plain copy of a whole input to an output: skip it when one Tensor is bound to both.
+  bool skip_if_in_place = false;
+  // Ascending. Steps of one wave touch no memory that another of them writes.
+  int32_t wave = 0;
+  std::vector<std::string> sources = {};  // `describe` of the nodes fused here
+};
+
+struct Plan {
+  std::vector<Storage> storages;
+  std::vector<Step> steps;
+  int64_t arena_bytes = 0;  // set by `assign_arena`
+};
+
+struct PlanOptions {
+  // Whether this MatMul, Window or Norm node's kernel can apply a formula before it stores.
+  std::function<bool(const Node&)> takes_epilogue;
+  size_t max_loads = 12;
+  size_t max_terms = 64;
+};
+
+// Fuses, and chooses layouts. A backend may then split, merge or add steps and Arena storages.
+Plan make_plan(const Graph& graph, const PlanOptions& options);
+
+enum class Concurrency : uint8_t {
+  Serial,  // each step is its own wave, in the order given
+  Waves,   // independent steps are moved into one wave, to share a barrier
+};
+
+// Sets the waves, the arena offsets and the arena's size.
+void assign_arena(Plan& plan, int64_t alignment, Concurrency concurrency);
+
+std::string step_name(const Step& step);  // such as "conv2d+add+maximum"
+int64_t step_flops(const Step& step);
+int64_t step_bytes(const Step& step);  // the least traffic: each element read or written once
+// Identifies the values and arrangement that a view of a constant shows, to key packed weights.
+Fingerprint view_fingerprint(const Plan& plan, const View& view);
+std::string to_text(const Plan& plan);
+
+}  // namespace dmlx
