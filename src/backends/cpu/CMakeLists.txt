@@ -1,1 +1,32 @@
-target_sources(dmlx_core PRIVATE absent.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB scalar_sources CONFIGURE_DEPENDS scalar/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+target_sources(dmlx_core PRIVATE ${engine_sources})
+
+function(add_cpu_objects name sources)
+  set(flags -O2 -fno-math-errno ${ARGN})
+  if(MSVC)
+    list(TRANSFORM flags PREPEND "/clang:")
+  endif()
+  add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(${name} PRIVATE ${flags})
+  target_sources(dmlx_core PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+function(add_instruction_set name)
+  add_cpu_objects(dmlx_cpu_${name} "${kernel_sources}" -ffp-contract=fast ${ARGN})
+  target_compile_definitions(dmlx_cpu_${name} PRIVATE DMLX_ISA=${name})
+endfunction()
+
+add_cpu_objects(dmlx_cpu_scalar "${scalar_sources}" -ftree-vectorize -ffp-contract=off)
+
+# On aarch64 the baseline is NEON.
+add_instruction_set(baseline)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" DMLX_X86_64)
+if(DMLX_X86_64)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 ${avx2_flags})
+  add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()

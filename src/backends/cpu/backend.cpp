@@ -1,0 +1,79 @@
+// The CPU engine as the run time sees it.
+#include <cstring>
+
+#include "backends/cpu/executable.h"
+#include "backends/cpu/hardware.h"
+#include "base/interrupt.h"
+
+namespace dmlx::cpu {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+class HostBuffer final : public Buffer {
+ public:
+  explicit HostBuffer(int64_t bytes) : data_(allocate_bytes(bytes)), bytes_(bytes) {}
+
+  void write(const std::byte* source) override {
+    if (bytes_ > 0) std::memmove(data_.get(), source, bytes_);
+  }
+  void read(std::byte* destination) override {
+    if (bytes_ > 0) std::memmove(destination, data_.get(), bytes_);
+  }
+  std::byte* host_memory() override { return data_.get(); }
+
+ private:
+  Bytes data_;
+  int64_t bytes_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(std::optional<int> threads)
+      : info_(describe_processor()),
+        engine_{choose_kernels(), ThreadPool(threads ? *threads : usable_cores())} {}
+
+  const DeviceInfo& info() const override { return info_; }
+  std::unique_ptr<Buffer> allocate(int64_t bytes) override {
+    return std::make_unique<HostBuffer>(bytes);
+  }
+
+  bool has_native(const Node& node) const override {
+    return family(node.op) == Family::Elementwise;
+  }
+  std::optional<std::string> why_unsupported(const Graph& /*graph*/, NodeId /*id*/) const override {
+    return std::nullopt;
+  }
+  bool prefers_half_activations() const override { return false; }
+
+  std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
+    return std::make_unique<CpuExecutable>(engine_, graph, options);
+  }
+
+  void run(std::span<Binding* const> bindings, int64_t times) override {
+    for (int64_t turn = 0; turn < times; ++turn) {
+      for (const Binding* binding : bindings) {
+        const auto& bound = static_cast<const CpuBinding&>(*binding);
+        bound.executable->run(bound.inputs, bound.outputs);
+      }
+      check_interrupt();
+    }
+  }
+
+ private:
+  DeviceInfo info_;
+  Engine engine_;
+};
+
+}  // namespace
+
+Discovery discover() { return {{describe_processor()}, {}}; }
+
+std::unique_ptr<Backend> open(size_t /*index*/, const DeviceOptions& options) {
+  const int threads = options.threads.value_or(1);
+  require(threads >= 1 && threads <= kMaxThreads, ErrorKind::Value,
+          "threads must be from 1 to {}, not {}", kMaxThreads, threads);
+  return std::make_unique<CpuBackend>(options.threads);
+}
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,135 @@
+#include "backends/cpu/executable.h"
+
+#include <chrono>
+
+#include "backends/cpu/prepare.h"
+#include "base/interrupt.h"
+
+namespace dmlx::cpu {
+namespace {
+
+TaskPtr make_task(Builder& builder, const Step& step) {
+  if (!step.op) return make_elementwise(builder, step);
+  switch (family(*step.op)) {
+    case Family::Movement:
+      return step.op == Op::Gather ? make_gather(builder, step) : make_scatter(builder, step);
+    case Family::Reduction:
+      return make_reduction(builder, step);
+    case Family::AlongAxis:
+      return make_along_axis(builder, step);
+    case Family::MatMul:
+      return make_matmul(builder, step);
+    case Family::Window:
+      return step.op == Op::Conv2d ? make_convolution(builder, step) : make_pooling(builder, step);
+    default:
+      fail(ErrorKind::Unsupported, "the CPU engine has no kernel for {}", *step.op);
+  }
+}
+
+Plan plan_for(const Graph& graph) {
+  PlanOptions options;
+  options.takes_epilogue = [](const Node&) { return false; };
+  Plan plan = make_plan(prepare(graph), options);
+  assign_arena(plan, kHostAlignment, Concurrency::Serial);
+  return plan;
+}
+
+}  // namespace
+
+CpuExecutable::CpuExecutable(Engine& engine, const Graph& graph, const CompileOptions& options)
+    : engine_(engine), plan_(plan_for(graph)) {
+  Builder builder(engine, plan_, options);
+  for (const Step& step : plan_.steps) {
+    report_compile_progress(tasks_.size(), plan_.steps.size());
+    builder.begin_step();
+    tasks_.push_back(make_task(builder, step));
+  }
+  allocate(builder);
+
+  weights_ = builder.needs().weights;
+  std::ranges::sort(weights_);
+  weights_.erase(std::unique(weights_.begin(), weights_.end()), weights_.end());
+  for (const auto& weight : weights_) memory_.weights += weight->bytes;
+  // Nothing is loaded again, so the originals of packed weights may go with the user's graph.
+  for (Storage& storage : plan_.storages) storage.constant.reset();
+}
+
+void CpuExecutable::allocate(Builder& builder) {
+  const int64_t workspace_offset = round_up(plan_.arena_bytes, kHostAlignment);
+  const int64_t scratch_offset = workspace_offset + builder.needs().workspace_bytes;
+  scratch_stride_ = builder.needs().scratch_bytes;
+  const int64_t bytes = scratch_offset + scratch_stride_ * builder.threads();
+  memory_.arena = plan_.arena_bytes;
+  memory_.staging = bytes - plan_.arena_bytes;
+  arena_ = allocate_bytes(bytes);
+  scratch_ = arena_.get() + scratch_offset;
+
+  addresses_.resize(plan_.storages.size() + 1);
+  for (StorageId id = 0; id < builder.workspace_storage(); ++id) {
+    const Storage& storage = plan_.storages[id];
+    if (storage.kind == Storage::Kind::Arena) {
+      addresses_[id] = arena_.get() + storage.arena_offset;
+    } else if (storage.kind == Storage::Kind::Constant) {
+      addresses_[id] = const_cast<std::byte*>(builder.constant_data(id));
+    } else {
+      arguments_.push_back(id);
+    }
+  }
+  addresses_.back() = arena_.get() + workspace_offset;
+}
+
+Frame CpuExecutable::frame_for(HostInputs inputs, HostOutputs outputs) {
+  for (const StorageId id : arguments_) {
+    const Storage& storage = plan_.storages[id];
+    addresses_[id] = storage.kind == Storage::Kind::Input
+                         ? const_cast<std::byte*>(inputs[storage.position])
+                         : outputs[storage.position];
+  }
+  return {addresses_.data(), scratch_, scratch_stride_, engine_.pool};
+}
+
+void CpuExecutable::run_step(size_t index, const Frame& frame) const {
+  const Step& step = plan_.steps[index];
+  if (step.skip_if_in_place &&
+      addresses_[step.loads[0].storage] == addresses_[step.output.storage]) {
+    return;
+  }
+  if (index > 0) check_interrupt();
+  tasks_[index]->run(frame);
+}
+
+void CpuExecutable::run(HostInputs inputs, HostOutputs outputs) {
+  const Frame frame = frame_for(inputs, outputs);
+  for (size_t index = 0; index < tasks_.size(); ++index) run_step(index, frame);
+}
+
+std::unique_ptr<Binding> CpuExecutable::bind(std::span<Buffer* const> inputs,
+                                             std::span<Buffer* const> outputs) {
+  auto binding = std::make_unique<CpuBinding>();
+  binding->executable = this;
+  for (Buffer* buffer : inputs) binding->inputs.push_back(buffer->host_memory());
+  for (Buffer* buffer : outputs) binding->outputs.push_back(buffer->host_memory());
+  return binding;
+}
+
+std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs outputs) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<StepProfile> profiles;
+  for (size_t index = 0; index < tasks_.size(); ++index) {
+    const Step& step = plan_.steps[index];
+    const std::string_view method = tasks_[index]->method();
+    const std::string name = step_name(step) + (method.empty() ? "" : text(" ({})", method));
+    profiles.push_back({name, step.sources, 0, step_flops(step), step_bytes(step)});
+  }
+  const Frame frame = frame_for(inputs, outputs);
+  for (size_t index = 0; index < tasks_.size(); ++index) {
+    const auto start = Clock::now();
+    run_step(index, frame);
+    profiles[index].seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+  return profiles;
+}
+
+std::string CpuExecutable::describe() const { return to_text(plan_); }
+
+}  // namespace dmlx::cpu

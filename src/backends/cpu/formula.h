@@ -1,0 +1,104 @@
+// Evaluates a fused element-wise expression a tile at a time, so that its values stay in cache.
+#pragma once
+
+#include <array>
+
+#include "backends/cpu/task.h"
+
+namespace dmlx::cpu {
+
+struct Tile {
+  int64_t row;
+  int64_t rows;
+  int64_t column;
+  int64_t columns;
+};
+
+// Turns a row-major index into an element offset. Axes that continue one another are merged.
+class Indexer {
+ public:
+  Indexer() = default;
+  Indexer(const Shape& shape, const Strides& strides, size_t axes);
+
+  int64_t offset(int64_t index) const;
+  // Whether all elements are `stride()` apart; if not, `run(index)` of them are, from `index` on.
+  bool is_even() const { return outer_.empty(); }
+  int64_t stride() const { return inner_.stride; }
+  int64_t run(int64_t index) const { return inner_.size - index % inner_.size; }
+
+ private:
+  struct Axis {
+    int64_t size;
+    int64_t stride;
+  };
+  Axis inner_ = {1, 0};
+  std::vector<Axis> outer_;  // fastest first
+};
+
+// A view whose last axis is the columns, and whose other axes together are the rows.
+struct Matrix {
+  Matrix(Place place, const View& view);
+
+  bool is_uniform() const { return column_stride == 0 && rows.is_even() && rows.stride() == 0; }
+  // The tile's elements if they lie packed, else null.
+  std::byte* packed(const Frame& frame, const Tile& tile) const;
+  void read(const Frame& frame, const Tile& tile, Copy copy, std::byte* to) const;
+  void write(const Frame& frame, const Tile& tile, Copy copy, const std::byte* from) const;
+
+  Place place;
+  int64_t item_bytes;
+  Indexer rows;
+  int64_t column_stride;
+
+ private:
+  template <class Visit>
+  void for_each_run(const Frame& frame, const Tile& tile, const Visit& visit) const;
+};
+
+View permuted(View view, const Axes& axes);
+
+class Formula {
+ public:
+  static constexpr int64_t kTileElements = 1024;
+
+  // Term::Kind::Result reads the float32 values at `result`, which lie like the output's.
+  Formula(Builder& builder, const std::vector<Term>& terms, const std::vector<View>& loads,
+          const View& output, Place result = {});
+
+  // Computes and stores any block of the output.
+  void run(const Frame& frame, const Tile& block, std::byte* scratch) const;
+  // The work for one element, counted in floats moved.
+  int64_t cost() const { return cost_; }
+
+ private:
+  class Compiler;
+
+  // Instruction i yields value i.
+  struct Instruction {
+    enum class Kind : uint8_t {
+      Read,     // the tile of `matrices_[matrix]`
+      Element,  // the one element that a uniform matrix repeats
+      Literal,  // the one element in `bits`
+      Repeat,   // a tile of one element
+      Apply,
+    };
+    Kind kind;
+    DType dtype;
+    int32_t matrix = 0;
+    std::array<int32_t, 3> arguments = {};
+    Loop loop = nullptr;
+    uint64_t bits = 0;
+    int64_t buffer = 0;  // an offset in scratch
+  };
+
+  void run_tile(const Frame& frame, const Tile& tile, std::byte* scratch) const;
+
+  Copy copy_;
+  Matrix output_;
+  std::vector<Matrix> matrices_;
+  std::vector<Instruction> program_;
+  int64_t values_offset_ = 0;
+  int64_t cost_ = 0;
+};
+
+}  // namespace dmlx::cpu

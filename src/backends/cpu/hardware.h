@@ -1,0 +1,17 @@
+// What this processor can do, and how much of it this process may use.
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/device_info.h"
+
+namespace dmlx::cpu {
+
+// For the best instruction set that the processor has and DMLX_CPU_ISA allows.
+const Kernels& choose_kernels();
+// The physical cores within the process's affinity mask and CPU quota.
+int usable_cores();
+// The bytes of one core's level-2 cache, or a typical figure where the processor does not say.
+int64_t core_cache_bytes();
+DeviceInfo describe_processor();
+
+}  // namespace dmlx::cpu

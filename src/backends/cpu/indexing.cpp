@@ -1,0 +1,154 @@
+// Gather and scatter.
+#include <array>
+#include <cstring>
+
+#include "backends/cpu/prepare.h"
+#include "backends/cpu/scalar/scalar.h"
+#include "backends/cpu/task.h"
+
+namespace dmlx::cpu {
+namespace {
+
+// Positions along an axis of `size` slices. Each is clamped after it is read, so even indices that
+// another thread is changing stay inside the tensor.
+class Indices {
+ public:
+  Indices(Builder& builder, const View& view, int64_t size)
+      : place_(builder.place(view)),
+        wide_(view.dtype == DType::Int64),
+        count_(element_count(view.shape)),
+        size_(size) {}
+
+  int64_t count() const { return count_; }
+  int64_t size() const { return size_; }
+  int64_t at(const Frame& frame, int64_t which) const {
+    const int64_t index =
+        wide_ ? frame.at<int64_t>(place_)[which] : frame.at<int32_t>(place_)[which];
+    return std::clamp<int64_t>(index < 0 ? index + size_ : index, 0, size_ - 1);
+  }
+
+ private:
+  Place place_;
+  bool wide_;
+  int64_t count_;
+  int64_t size_;
+};
+
+// The common sizes become single moves.
+void copy_slice(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else if (bytes == 8) {
+    std::memcpy(to, from, 8);
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+class Gather final : public Task {
+ public:
+  Gather(Builder& builder, const Step& step)
+      : source_(builder.place(step.operands[0])),
+        output_(builder.place(step.output)),
+        indices_(builder, step.operands[1], step.operands[0].shape[1]),
+        outer_(step.output.shape[0]),
+        slice_bytes_(step.output.shape[2] * item_size(step.output.dtype)) {}
+
+  void run(const Frame& frame) const override {
+    const int64_t count = indices_.count();
+    const int64_t block_bytes = indices_.size() * slice_bytes_;
+    const auto gather = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      const std::byte* block = frame.at(source_) + begin / count * block_bytes;
+      std::byte* to = frame.at(output_) + begin * slice_bytes_;
+      for (int64_t slice = begin, which = begin % count; slice < end; ++slice) {
+        copy_slice(to, block + indices_.at(frame, which) * slice_bytes_, slice_bytes_);
+        to += slice_bytes_;
+        if (++which == count) {
+          which = 0;
+          block += block_bytes;
+        }
+      }
+    };
+    frame.parallel_ranges(outer_ * count, 8 + slice_bytes_ / 4, gather);
+  }
+
+ private:
+  Place source_;
+  Place output_;
+  Indices indices_;
+  int64_t outer_;
+  int64_t slice_bytes_;
+};
+
+// One thread applies all the updates of a block in order, so repeated indices do not race.
+class Scatter final : public Task {
+ public:
+  Scatter(Builder& builder, const Step& step)
+      : updates_(builder.place(step.operands.back())),
+        output_(builder.place(step.output)),
+        indices_(builder, step.operands[step.operands.size() - 2], step.output.shape[1]),
+        outer_(step.output.shape[0]),
+        inner_(step.output.shape[2]),
+        slice_bytes_(inner_ * item_size(step.output.dtype)) {
+    const DType dtype = step.output.dtype;
+    if (const auto op = step.attributes.combine) {
+      combine_ = scalar::elementwise_loop(*op, computed_as(dtype));
+    }
+    if (is_half(dtype)) {
+      widen_ = builder.kernels().cast_loop(dtype, DType::Float32);
+      narrow_ = builder.kernels().cast_loop(DType::Float32, dtype);
+    }
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t count = indices_.count();
+    const auto scatter = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      const std::byte* from = frame.at(updates_) + begin * count * slice_bytes_;
+      for (int64_t outer = begin; outer < end; ++outer) {
+        std::byte* block = frame.at(output_) + outer * indices_.size() * slice_bytes_;
+        for (int64_t which = 0; which < count; ++which, from += slice_bytes_) {
+          update(block + indices_.at(frame, which) * slice_bytes_, from);
+        }
+      }
+    };
+    frame.parallel_ranges(outer_, count * (8 + inner_), scatter);
+  }
+
+ private:
+  void update(std::byte* to, const std::byte* from) const {
+    if (combine_ == nullptr) return copy_slice(to, from, slice_bytes_);
+    if (widen_ == nullptr) return combine_(to, to, from, nullptr, inner_);
+    constexpr int64_t kPiece = 256;
+    std::array<float, kPiece> old_values;
+    std::array<float, kPiece> new_values;
+    for (int64_t done = 0; done < inner_; done += kPiece) {
+      const int64_t count = std::min(kPiece, inner_ - done);
+      widen_(old_values.data(), to + 2 * done, nullptr, nullptr, count);
+      widen_(new_values.data(), from + 2 * done, nullptr, nullptr, count);
+      combine_(old_values.data(), old_values.data(), new_values.data(), nullptr, count);
+      narrow_(to + 2 * done, old_values.data(), nullptr, nullptr, count);
+    }
+  }
+
+  Place updates_;
+  Place output_;
+  Indices indices_;
+  int64_t outer_;
+  int64_t inner_;
+  int64_t slice_bytes_;
+  Loop combine_ = nullptr;
+  Loop widen_ = nullptr;
+  Loop narrow_ = nullptr;
+};
+
+}  // namespace
+
+TaskPtr make_gather(Builder& builder, const Step& step) {
+  return std::make_unique<Gather>(builder, step);
+}
+
+TaskPtr make_scatter(Builder& builder, const Step& step) {
+  return std::make_unique<Scatter>(builder, step);
+}
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,124 @@
+// Vectors of the widest kind that the instruction set has. Only this file and half.h know which.
+#pragma once
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#elif defined(__x86_64__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include <cstdint>
+
+#define DMLX_INLINE inline __attribute__((always_inline))
+// For loops over arrays of vectors, which live in registers only when fully unrolled.
+#define DMLX_UNROLL _Pragma("GCC unroll 16")
+
+namespace dmlx::cpu::DMLX_ISA {
+
+#ifdef __AVX512F__
+inline constexpr const char* kName = "avx512";
+inline constexpr int64_t kLanes = 16;
+inline constexpr int kRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr const char* kName = "avx2";
+inline constexpr int64_t kLanes = 8;
+inline constexpr int kRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr const char* kName = "neon";
+inline constexpr int64_t kLanes = 4;
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr const char* kName = "baseline";
+inline constexpr int64_t kLanes = 4;
+inline constexpr int kRegisters = 16;
+#endif
+
+using Vec = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+inline constexpr float kInfinity = __builtin_inff();
+
+DMLX_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+template <class To, class From>
+DMLX_INLINE To bit_cast(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+DMLX_INLINE Vec splat(float value) { return value - Vec{}; }
+
+template <class V = Vec>
+DMLX_INLINE V load(const void* from) {
+  V value;
+  __builtin_memcpy(&value, from, sizeof(V));
+  return value;
+}
+
+template <class V>
+DMLX_INLINE void store(void* to, V value) {
+  __builtin_memcpy(to, &value, sizeof(V));
+}
+
+// Which lanes come before lane `count`.
+DMLX_INLINE Ints first_lanes(int64_t count) {
+  static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(kIndices) < static_cast<int32_t>(count);
+}
+
+// Touches only `count` floats, from 0 to kLanes. The other lanes are zero.
+DMLX_INLINE Vec load_first(const float* from, int64_t count) {
+#ifdef __AVX512F__
+  return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
+#elif defined(__AVX2__)
+  if (count == kLanes) return load(from);
+  return _mm256_maskload_ps(from, bit_cast<__m256i>(first_lanes(count)));
+#else
+  if (count == kLanes) return load(from);
+  return Vec{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+DMLX_INLINE void store_first(float* to, Vec value, int64_t count) {
+#ifdef __AVX512F__
+  _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), value);
+#elif defined(__AVX2__)
+  if (count == kLanes) return store(to, value);
+  _mm256_maskstore_ps(to, bit_cast<__m256i>(first_lanes(count)), value);
+#else
+  if (count == kLanes) return store(to, value);
+  if (count > 0) to[0] = value[0];
+  if (count > 1) to[1] = value[1];
+  if (count > 2) to[2] = value[2];
+#endif
+}
+
+// Calls `visit(index, lanes)` for each vector of `count` elements. In the main loop `lanes` is the
+// constant kLanes, so that `load_first` and `store_first` cost nothing extra there.
+template <class Visit>
+DMLX_INLINE void for_each_vector(int64_t count, const Visit& visit) {
+  int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) visit(index, kLanes);
+  if (index < count) visit(index, count - index);
+}
+
+// The lanes of the first (or second) halves of a and b, alternating.
+template <int kHalf>
+DMLX_INLINE Vec interleave(Vec a, Vec b) {
+  constexpr int kA = kHalf * kLanes / 2;
+  constexpr int kB = kA + kLanes;
+#define DMLX_PAIRS(i) kA + (i), kB + (i), kA + (i) + 1, kB + (i) + 1
+#ifdef __AVX512F__
+  return __builtin_shufflevector(a, b, DMLX_PAIRS(0), DMLX_PAIRS(2), DMLX_PAIRS(4), DMLX_PAIRS(6));
+#elif defined(__AVX2__)
+  return __builtin_shufflevector(a, b, DMLX_PAIRS(0), DMLX_PAIRS(2));
+#else
+  return __builtin_shufflevector(a, b, DMLX_PAIRS(0));
+#endif
+#undef DMLX_PAIRS
+}
+
+}  // namespace dmlx::cpu::DMLX_ISA

@@ -1,0 +1,19 @@
+#include "backends/cpu/kernels/table.h"
+
+#include "backends/cpu/kernels/simd.h"
+
+namespace dmlx::cpu::DMLX_ISA {
+
+const Kernels& kernels() {
+  static const Kernels table = [] {
+    Kernels all = {};
+    all.name = kName;
+    all.lanes = kLanes;
+    add_copy(all);
+    add_elementwise(all);
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace dmlx::cpu::DMLX_ISA

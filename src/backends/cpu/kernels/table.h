@@ -1,0 +1,11 @@
+// Each kernel family enters its functions in the table.
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+
+namespace dmlx::cpu::DMLX_ISA {
+
+void add_copy(Kernels& table);
+void add_elementwise(Kernels& table);
+
+}  // namespace dmlx::cpu::DMLX_ISA

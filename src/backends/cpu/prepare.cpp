@@ -1,0 +1,86 @@
+#include "backends/cpu/prepare.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "passes/rewrite.h"
+
+namespace dmlx::cpu {
+namespace {
+
+ConstantPtr widened(const ConstantPtr& constant, DType dtype) {
+  const int64_t count = constant->size() / 2;
+  const auto load = [=]() -> ConstBytes {
+    Bytes wide = allocate_bytes(4 * count);
+    const Loop convert = baseline::kernels().cast_loop(dtype, DType::Float32);
+    convert(wide.get(), constant->load().get(), nullptr, nullptr, count);
+    return wide;
+  };
+  const Fingerprint recipe = constant->fingerprint().with("widened").with(to_text(dtype));
+  return std::make_shared<Constant>(4 * count, recipe, load);
+}
+
+// The cast goes beneath any views, so that a weight stays a constant and a broadcast stays small.
+NodeId widen(Graph& graph, NodeId id) {
+  std::vector<NodeId> views;
+  const bool constant = graph[view_source(graph, id)].op == Op::Constant;
+  while (family(graph[id].op) == Family::View && (constant || graph[id].op != Op::Slice)) {
+    views.push_back(id);
+    id = graph[id].operands[0];
+  }
+  const Node& source = graph[id];
+  id = constant ? graph.add_constant(widened(source.constant, source.dtype), DType::Float32,
+                                     source.shape)
+                : graph.cast(id, DType::Float32);
+  for (; !views.empty(); views.pop_back()) {
+    const Node& view = graph[views.back()];
+    id = graph.add(view.op, {id}, view.attributes);
+  }
+  return id;
+}
+
+bool has_own_kernel(const Node& node) {
+  return family(node.op) > Family::Movement || node.op == Op::Gather || node.op == Op::Scatter;
+}
+
+bool needs_widening(const Graph& graph, const Node& node) {
+  return family(node.op) > Family::Movement && is_half(graph[node.operands[0]].dtype);
+}
+
+// Only inputs and constants can hold a true that is not 1.
+bool is_foreign_bool(const Graph& graph, NodeId id) {
+  return graph[id].dtype == DType::Bool &&
+         family(graph[view_source(graph, id)].op) == Family::Source;
+}
+
+bool needs_change(const Graph& graph, const Node& node) {
+  const auto foreign = [&](NodeId id) { return is_foreign_bool(graph, id); };
+  return has_own_kernel(node) &&
+         (needs_widening(graph, node) || std::ranges::any_of(node.operands, foreign));
+}
+
+std::optional<NodeId> adapt_operands(const Rewrite& offer) {
+  const Node& node = offer.node();
+  if (!needs_change(offer.source, node)) return std::nullopt;
+  Graph& graph = offer.target;
+  std::vector<NodeId> operands = offer.operands();
+  for (NodeId& id : operands) {
+    if (is_half(graph[id].dtype)) {
+      id = widen(graph, id);
+    } else if (is_foreign_bool(graph, id)) {
+      id = graph.add(Op::NotEqual, {id, graph.full(0, DType::Bool, graph[id].shape)});
+    }
+  }
+  return graph.cast(graph.add(node.op, operands, node.attributes), node.dtype);
+}
+
+}  // namespace
+
+Graph prepare(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (needs_change(graph, graph[id])) return rewrite(graph, adapt_operands);
+  }
+  return graph;
+}
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,179 @@
+// Reductions, scans, sorting and the rows of a matrix product.
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "backends/cpu/scalar/arithmetic.h"
+#include "backends/cpu/scalar/scalar.h"
+
+namespace dmlx::cpu::scalar {
+namespace {
+
+template <class T>
+using Accumulator = std::conditional_t<std::floating_point<T>, double, T>;
+
+// Halving the rows keeps a sum's error logarithmic in their number.
+template <class T, auto kCombine>
+void fold(Accumulator<T>* totals, const T* x, int64_t length, int64_t columns, int64_t stride) {
+  constexpr int64_t kLeaf = 128;
+  if (std::floating_point<T> && length > kLeaf) {
+    std::array<Accumulator<T>, kAxisColumns> rest;
+    const int64_t half = length / 2;
+    fold<T, kCombine>(totals, x, half, columns, stride);
+    fold<T, kCombine>(rest.data(), x + half * stride, length - half, columns, stride);
+    for (int64_t j = 0; j < columns; ++j) totals[j] = kCombine(totals[j], rest[j]);
+  } else if (columns == 1) {
+    Accumulator<T> total = x[0];
+    for (int64_t i = 1; i < length; ++i) total = kCombine(total, x[i * stride]);
+    totals[0] = total;
+  } else {
+    std::copy_n(x, columns, totals);
+    for (int64_t i = 1; i < length; ++i) {
+      for (int64_t j = 0; j < columns; ++j) totals[j] = kCombine(totals[j], x[i * stride + j]);
+    }
+  }
+}
+
+template <class T, auto kCombine, bool kMean = false>
+void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
+            void* /*scratch*/) {
+  std::array<Accumulator<T>, kAxisColumns> totals;
+  fold<T, kCombine>(totals.data(), static_cast<const T*>(x), length, columns, stride);
+  for (int64_t j = 0; j < columns; ++j) {
+    if constexpr (kMean) totals[j] /= static_cast<double>(length);
+    static_cast<T*>(out)[j] = static_cast<T>(totals[j]);
+  }
+}
+
+template <class T, auto kCombine>
+void scan(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
+          void* /*scratch*/) {
+  const auto* from = static_cast<const T*>(x);
+  auto* to = static_cast<T*>(out);
+  std::array<Accumulator<T>, kAxisColumns> totals;
+  std::copy_n(from, columns, totals.data());
+  std::copy_n(from, columns, to);
+  for (int64_t i = stride; i < length * stride; i += stride) {
+    for (int64_t j = 0; j < columns; ++j) {
+      totals[j] = kCombine(totals[j], from[i + j]);
+      to[i + j] = static_cast<T>(totals[j]);
+    }
+  }
+}
+
+template <class T, bool kLargest>
+void find_extreme(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
+                  void* /*scratch*/) {
+  for (int64_t j = 0; j < columns; ++j) {
+    const T* column = static_cast<const T*>(x) + j;
+    int64_t position = 0;
+    T best = column[0];
+    for (int64_t i = 1; i < length && !is_nan(best); ++i) {
+      const T value = column[i * stride];
+      if (kLargest ? value <= best : value >= best) continue;
+      best = value;
+      position = i;
+    }
+    static_cast<int64_t*>(out)[j] = position;
+  }
+}
+
+struct SortEntry {
+  uint64_t key;
+  int64_t position;
+  bool operator<(const SortEntry& other) const {
+    return key != other.key ? key < other.key : position < other.position;
+  }
+};
+
+// Unsigned keys in the values' order, so that one sort serves every type.
+template <class T>
+uint64_t sort_key(T value) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::floating_point<T>) {
+    if (is_nan(value)) return ~uint64_t{0};
+    const auto magnitude = std::bit_cast<uint64_t>(std::abs(static_cast<double>(value)));
+    return value < 0 ? kSign - magnitude : kSign + magnitude;
+  } else {
+    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
+  }
+}
+
+template <class T, bool kDescending>
+void sort_positions(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
+                    void* scratch) {
+  auto* entries = static_cast<SortEntry*>(scratch);
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t key = sort_key(static_cast<const T*>(x)[i * stride + j]);
+      entries[i] = {kDescending ? ~key : key, i};
+    }
+    std::sort(entries, entries + length);
+    for (int64_t i = 0; i < length; ++i) {
+      static_cast<int64_t*>(out)[i * stride + j] = entries[i].position;
+    }
+  }
+}
+
+template <class T>
+AxisLoop axis_loop_for(Op op, bool descending) {
+  using Total = Accumulator<T>;
+  switch (op) {
+    case Op::ReduceSum:
+      return reduce<T, add<Total>>;
+    case Op::ReduceProd:
+      return reduce<T, multiply<Total>>;
+    case Op::ReduceMin:
+      return reduce<T, minimum<Total>>;
+    case Op::ReduceMax:
+      return reduce<T, maximum<Total>>;
+    case Op::ArgMin:
+      return find_extreme<T, false>;
+    case Op::ArgMax:
+      return find_extreme<T, true>;
+    case Op::CumSum:
+      return scan<T, add<Total>>;
+    case Op::CumProd:
+      return scan<T, multiply<Total>>;
+    case Op::ArgSort:
+      return descending ? sort_positions<T, true> : sort_positions<T, false>;
+    default:
+      if constexpr (std::floating_point<T>) {
+        if (op == Op::ReduceMean) return reduce<T, add<Total>, true>;
+      }
+      return nullptr;
+  }
+}
+
+template <class T>
+void multiply_row(void* out, const void* a, int64_t a_stride, const void* b, Strides2 b_strides,
+                  int64_t depth, int64_t columns) {
+  auto* sums = static_cast<T*>(out);
+  for (int64_t k = 0; k < depth; ++k) {
+    const T factor = static_cast<const T*>(a)[k * a_stride];
+    const T* row = static_cast<const T*>(b) + k * b_strides.row;
+    if (b_strides.column == 1) {
+      for (int64_t j = 0; j < columns; ++j) sums[j] = add(sums[j], multiply(factor, row[j]));
+    } else {
+      for (int64_t j = 0; j < columns; ++j) {
+        sums[j] = add(sums[j], multiply(factor, row[j * b_strides.column]));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+AxisLoop axis_loop(Op op, DType operand, bool descending) {
+  if (operand == DType::Bool) op = op_on_bools(op);
+  const AxisLoop loop =
+      with_type(operand, [&]<class T>(T) { return axis_loop_for<T>(op, descending); });
+  require(loop != nullptr, ErrorKind::Unsupported, "the CPU engine has no {} for {}", op, operand);
+  return loop;
+}
+
+RowProduct row_product(DType dtype) {
+  return with_type(dtype, []<class T>(T) -> RowProduct { return multiply_row<T>; });
+}
+
+}  // namespace dmlx::cpu::scalar

@@ -1,0 +1,151 @@
+// A step of the plan, ready to run, and what it is given while it is built and while it runs.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/thread_pool.h"
+#include "backends/cpu/weights.h"
+#include "passes/plan.h"
+
+namespace dmlx::cpu {
+
+// What the programs of one device share.
+struct Engine {
+  const Kernels& kernels;
+  ThreadPool pool;
+  WeightStore weights = {};
+};
+
+// An address that is known only once a run has its arguments.
+struct Place {
+  StorageId storage = 0;
+  int64_t offset = 0;  // bytes
+};
+
+// One run's memory and threads.
+struct Frame {
+  std::byte* const* storages;
+  std::byte* scratch;
+  int64_t scratch_stride;
+  ThreadPool& pool;
+
+  template <class T = std::byte>
+  T* at(Place place) const {
+    return reinterpret_cast<T*>(storages[place.storage] + place.offset);
+  }
+
+  // Calls `body(item, scratch)` for each item, where `scratch` belongs to the calling thread.
+  template <class Body>
+  void parallel(int64_t count, const Body& body) const {
+    if (count == 1) return body(0, scratch);
+    const auto with_scratch = [&](int64_t item, int thread) {
+      body(item, scratch + thread * scratch_stride);
+    };
+    pool.run(
+        count,
+        [](const void* closure, int64_t item, int thread) {
+          (*static_cast<decltype(&with_scratch)>(closure))(item, thread);
+        },
+        &with_scratch);
+  }
+
+  // Calls `body(begin, end, scratch)` over ranges that cover [0, count), where one element costs
+  // about as much as moving `cost` floats.
+  template <class Body>
+  void parallel_ranges(int64_t count, int64_t cost, const Body& body) const {
+    const int64_t ranges = range_count(count, cost);
+    if (ranges == 1) return body(0, count, scratch);
+    const int64_t size = ceil_div(count, ranges);
+    parallel(ceil_div(count, size), [&](int64_t range, std::byte* own) {
+      body(range * size, std::min(count, (range + 1) * size), own);
+    });
+  }
+
+ private:
+  int64_t range_count(int64_t count, int64_t cost) const {
+    constexpr int64_t kLeastWork = 1 << 13;  // repays the handing over
+    constexpr int64_t kMostWork = 1 << 20;   // bounds the wait for an interrupt
+    const int64_t work = count * cost;
+    if (work < 2 * kLeastWork) return 1;
+    const int64_t threads = pool.threads();
+    const int64_t wanted = std::max(std::min(work / kLeastWork, 8 * threads), work / kMostWork);
+    return std::min(count, wanted > threads ? round_up(wanted, threads) : wanted);
+  }
+};
+
+// Collects what the tasks of one program need.
+class Builder {
+ public:
+  Builder(Engine& engine, const Plan& plan, const CompileOptions& options)
+      : engine_(engine), plan_(plan), options_(options), used_(plan.storages.size()) {}
+
+  const Kernels& kernels() const { return engine_.kernels; }
+  int threads() const { return engine_.pool.threads(); }
+  const CompileOptions& options() const { return options_; }
+
+  // The view's first element.
+  Place place(const View& view);
+  // Memory that all threads share while the current step runs.
+  Place workspace(int64_t bytes);
+  // The offset of memory in each thread's scratch, for as long as the current step runs.
+  int64_t scratch(int64_t bytes);
+
+  bool is_constant(const View& view) const;
+  // A constant as `pack` rearranges it, given the view's first element. `layout` names the
+  // arrangement. The program keeps the result alive and shares it with the device's other programs.
+  const Weight& packed(const View& view, const Fingerprint& layout,
+                       const std::function<Weight(const std::byte*)>& pack);
+  // Runs a loop of the packing on the device's threads.
+  Frame packing_frame() const { return {nullptr, nullptr, 0, engine_.pool}; }
+
+  struct Needs {
+    int64_t workspace_bytes = 0;
+    int64_t scratch_bytes = 0;
+    std::vector<std::shared_ptr<const Weight>> weights;
+  };
+  void begin_step() { workspace_used_ = scratch_used_ = 0; }
+  // Where a constant's values lie, or null if no task reads them as they are.
+  const std::byte* constant_data(StorageId storage);
+  StorageId workspace_storage() const { return static_cast<StorageId>(plan_.storages.size()); }
+  const Needs& needs() const { return needs_; }
+
+ private:
+  const Weight& keep(const Fingerprint& key, const std::function<Weight()>& make);
+
+  Engine& engine_;
+  const Plan& plan_;
+  CompileOptions options_;
+  std::vector<bool> used_;
+  int64_t workspace_used_ = 0;
+  int64_t scratch_used_ = 0;
+  Needs needs_;
+};
+
+class Task {
+ public:
+  virtual ~Task() = default;
+  virtual void run(const Frame& frame) const = 0;
+  // The algorithm, where the operator has several.
+  virtual std::string_view method() const { return {}; }
+};
+
+using TaskPtr = std::unique_ptr<Task>;
+
+TaskPtr make_elementwise(Builder& builder, const Step& step);
+TaskPtr make_gather(Builder& builder, const Step& step);
+TaskPtr make_scatter(Builder& builder, const Step& step);
+TaskPtr make_reduction(Builder& builder, const Step& step);
+TaskPtr make_along_axis(Builder& builder, const Step& step);
+TaskPtr make_softmax(Builder& builder, const Step& step);
+TaskPtr make_norm(Builder& builder, const Step& step);
+TaskPtr make_matmul(Builder& builder, const Step& step);
+TaskPtr make_convolution(Builder& builder, const Step& step);
+TaskPtr make_pooling(Builder& builder, const Step& step);
+TaskPtr make_attention(Builder& builder, const Step& step);
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,208 @@
+#include "backends/cpu/thread_pool.h"
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "base/interrupt.h"
+
+namespace dmlx::cpu {
+namespace {
+
+// Long enough to bridge the Python between two calls; waking a sleeper takes about 50 us.
+constexpr auto kSpinTime = std::chrono::microseconds(400);
+
+std::atomic<int> fork_depth = 0;
+
+void count_forks() {
+#ifndef _WIN32
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { fork_depth.fetch_add(1); });
+#endif
+}
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+template <class Condition>
+bool spin_until(const Condition& holds) {
+  if (holds()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (std::chrono::steady_clock::now() < deadline) {
+    for (int i = 0; i < 32; ++i) {
+      if (holds()) return true;
+      relax();
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+// A worker joins a loop only while it is open, and the caller waits only for those that joined, so
+// a worker that is asleep or has no core delays nobody.
+class ThreadPool::Team {
+ public:
+  explicit Team(int threads) : shares_(threads) {
+    workers_.reserve(threads - 1);
+    try {
+      for (int thread = 1; thread < threads; ++thread) {
+        workers_.emplace_back([this, thread] { serve(thread); });
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // The process may have no more threads. The others take the missing ones' shares.
+    }
+  }
+
+  ~Team() {
+    stopping_ = true;
+    epoch_.fetch_add(1);
+    wake(work_posted_);
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  // Only the forking thread exists in a child, so an inherited team can be neither used nor joined.
+  bool inherited() const { return fork_depth_ != fork_depth.load(std::memory_order_relaxed); }
+
+  bool try_run(int64_t count, Body body, const void* closure) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    open(count, body, closure);
+    try {
+      work(0);
+    } catch (...) {
+      for (Share& share : shares_) share.next = share.end;
+      close();
+      throw;
+    }
+    close();
+    return true;
+  }
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  void open(int64_t count, Body body, const void* closure) {
+    body_ = body;
+    closure_ = closure;
+    const auto threads = std::ssize(shares_);
+    for (int64_t thread = 0; thread < threads; ++thread) {
+      shares_[thread].next.store((count * thread + threads - 1) / threads,
+                                 std::memory_order_relaxed);
+      shares_[thread].end = (count * (thread + 1) + threads - 1) / threads;
+    }
+    members_.store(kOpen, std::memory_order_release);
+    epoch_.fetch_add(1);
+    if (sleepers_ > 0) wake(work_posted_);
+  }
+
+  void close() {
+    members_.fetch_and(~kOpen);
+    const auto all_left = [this] { return members_ == 0; };
+    if (!spin_until(all_left)) {
+      std::unique_lock lock(mutex_);
+      caller_sleeps_ = true;
+      work_done_.wait(lock, all_left);
+      caller_sleeps_ = false;
+    }
+    busy_.store(false, std::memory_order_release);
+  }
+
+  void wake(std::condition_variable& sleepers) {
+    const std::scoped_lock lock(mutex_);
+    sleepers.notify_all();
+  }
+
+  void work(int thread) {
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(thread + turn) % shares_.size()];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t item = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (item >= share.end) break;
+        body_(closure_, item, thread);
+        if (thread == 0) check_interrupt();
+      }
+    }
+  }
+
+  bool join() {
+    uint32_t members = members_.load(std::memory_order_relaxed);
+    while ((members & kOpen) != 0) {
+      if (members_.compare_exchange_weak(members, members + 1)) return true;
+    }
+    return false;
+  }
+
+  void serve(int thread) {
+    uint64_t seen = 0;
+    const auto posted = [&] { return epoch_ != seen; };
+    while (true) {
+      if (!spin_until(posted)) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        work_posted_.wait(lock, posted);
+        --sleepers_;
+      }
+      seen = epoch_;
+      if (stopping_) return;
+      if (!join()) continue;
+      work(thread);
+      if (members_.fetch_sub(1) == 1 && caller_sleeps_) wake(work_done_);
+    }
+  }
+
+  std::atomic<uint64_t> epoch_ = 0;
+  std::atomic<uint32_t> members_ = 0;  // the workers inside the loop, and kOpen
+  Body body_ = nullptr;
+  const void* closure_ = nullptr;
+  std::vector<Share> shares_;
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<bool> caller_sleeps_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> busy_ = false;
+  int fork_depth_ = fork_depth;
+  std::mutex mutex_;
+  std::condition_variable work_posted_;
+  std::condition_variable work_done_;
+  std::vector<std::thread> workers_;
+};
+
+ThreadPool::ThreadPool(int threads) : threads_(threads) { count_forks(); }
+
+ThreadPool::~ThreadPool() {
+  const Team* team = team_;
+  if (team != nullptr && !team->inherited()) delete team;
+}
+
+ThreadPool::Team& ThreadPool::team() {
+  Team* current = team_;
+  if (current != nullptr && !current->inherited()) return *current;
+  auto fresh = std::make_unique<Team>(threads_);
+  return team_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+void ThreadPool::run(int64_t count, Body body, const void* closure) {
+  if (count > 1 && threads_ > 1 && team().try_run(count, body, closure)) return;
+  for (int64_t item = 0; item < count; ++item) {
+    if (item > 0) check_interrupt();
+    body(closure, item, 0);
+  }
+}
+
+}  // namespace dmlx::cpu
