@@ -1,0 +1,1 @@
+"""Times dmlx against its peers. Run `python -m benchmarks --help` in the repository root."""

@@ -1,0 +1,110 @@
+"""Well-known architectures in PyTorch, with seeded random weights so that nothing is downloaded."""
+
+from collections.abc import Callable
+
+import torch
+import transformers as hf
+from torch import nn
+
+Inputs = dict[str, torch.Tensor]
+
+IMAGE_SIZE = 224
+SEQUENCE_LENGTH = 128
+CLASSES = 1000
+SMOLLM2_135M = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 100000,
+    "tie_word_embeddings": True,
+}
+
+
+class ImageModel(nn.Module):
+    """Pixels in, logits out."""
+
+    def __init__(self, model: hf.PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        return self.model(pixel_values=pixel_values).logits
+
+    def sample(self, batch: int) -> Inputs:
+        # White noise alone pools to the same features in every image, which would hide errors.
+        coarse = nn.functional.interpolate(torch.randn(batch, 3, 7, 7), IMAGE_SIZE, mode="bilinear")
+        return {"pixel_values": coarse + 0.5 * torch.randn_like(coarse)}
+
+
+class TextModel(nn.Module):
+    """Tokens in; out come an encoder's last hidden state or a language model's logits."""
+
+    def __init__(self, model: hf.PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+    def sample(self, batch: int) -> Inputs:
+        ids = torch.randint(self.model.config.vocab_size, (batch, SEQUENCE_LENGTH))
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+def _bert(**sizes: object) -> TextModel:
+    return TextModel(hf.BertModel(hf.BertConfig(use_cache=False, **sizes), add_pooling_layer=False))
+
+
+_ARCHITECTURES: dict[str, Callable[[], ImageModel | TextModel]] = {
+    "resnet50": lambda: ImageModel(
+        hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=CLASSES))
+    ),
+    # TensorFlow-style padding would add a copy before every convolution.
+    "mobilenetv2": lambda: ImageModel(
+        hf.MobileNetV2ForImageClassification(
+            hf.MobileNetV2Config(num_labels=CLASSES, tf_padding=False)
+        )
+    ),
+    "vit": lambda: ImageModel(hf.ViTForImageClassification(hf.ViTConfig(num_labels=CLASSES))),
+    "bert": _bert,
+    # Attention is spelled out, as it is in the published ONNX files of all-MiniLM-L6-v2.
+    "minilm": lambda: _bert(
+        hidden_size=384, intermediate_size=1536, num_hidden_layers=6, attn_implementation="eager"
+    ),
+    "gpt2": lambda: TextModel(hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False))),
+    "smollm2": lambda: TextModel(hf.LlamaForCausalLM(hf.LlamaConfig(**SMOLLM2_135M))),
+}
+
+
+@torch.no_grad()
+def build(name: str) -> ImageModel | TextModel:
+    """The named model, ready for inference. Every call gives the same weights."""
+    torch.manual_seed(0)
+    model = _ARCHITECTURES[name]().eval()
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # biases of zero and scales of one could be optimized away
+            parameter += 0.02 * torch.randn_like(parameter)
+    _calibrate_batch_norms(model)
+    return model.requires_grad_(False)
+
+
+def _calibrate_batch_norms(model: ImageModel | TextModel) -> None:
+    """Gives each batch norm the statistics of its input, so activations stay near unit size."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    if not norms:
+        return
+    for norm in norms:
+        # A rectifier cutting at the mean magnifies rounding errors layer by layer, far more than
+        # in a trained network. A positive shift keeps the random one as well conditioned.
+        norm.weight.uniform_(0.5, 1.0)
+        norm.bias.uniform_(0.25, 1.0)
+        norm.momentum = 1.0
+        norm.train()
+    model(**model.sample(4))
+    model.eval()
