@@ -69,9 +69,8 @@ void copy_rows(float* to, int64_t to_stride, const float* from, Strides2 from_st
       const Vec value = bit_cast<Vec>(Bits{} + load<uint32_t>(from));
       for_each_vector(columns, [&](int64_t j, int64_t n) { store_first(to + j, value, n); });
     } else {
-      for_each_vector(columns, [&](int64_t j, int64_t n) {
-        store_first(to + j, load_first(from + j, n), n);
-      });
+      for_each_vector(
+          columns, [&](int64_t j, int64_t n) { store_first(to + j, load_first(from + j, n), n); });
     }
   }
 }

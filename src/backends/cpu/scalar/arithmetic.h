@@ -5,7 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "tensor_desc.h"
+#include "graph/ops.h"
 
 namespace dmlx::cpu::scalar {
 
