@@ -1,0 +1,232 @@
+"""Activation functions, with the names and arguments of `torch.nn.functional`."""
+
+from __future__ import annotations
+
+import math
+
+from .._errors import ArgumentError, ShapeError
+from .._expression import Expression
+from . import reductions
+from .arithmetic import clip, maximum, numbers
+from .building import (
+    Operand,
+    along,
+    apply,
+    axis_index,
+    floating,
+    in_working_type,
+    operator,
+    promote,
+    require_choice,
+    reshaped,
+    tensor,
+)
+from .logic import where
+from .movement import split
+from .transcendental import exp, expm1, log, log1p, tanh
+
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+
+
+@operator
+def relu(x: Operand) -> Expression:
+    """`maximum(x, 0)`.
+
+    >>> run(dmlx.relu(constant([-1.0, 2.0])))
+    [0.0, 2.0]
+    """
+    return maximum(*numbers(x), 0)
+
+
+@operator
+def relu6(x: Operand) -> Expression:
+    """`clip(x, 0, 6)`."""
+    return clip(x, 0, 6)
+
+
+@operator
+def hardtanh(x: Operand, min_val: float = -1.0, max_val: float = 1.0) -> Expression:
+    """`clip(x, min_val, max_val)`."""
+    return clip(floating(x), float(min_val), float(max_val))
+
+
+@operator
+def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Expression:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    x = floating(x)
+    return where(x < 0, x * float(negative_slope), x)
+
+
+@operator
+def prelu(x: Operand, weight: Operand) -> Expression:
+    """`leaky_relu` with one slope, or a slope for each channel on axis 1."""
+    x, weight = promote(x, weight)
+    if weight.size != 1 and weight.shape != x.shape[1:2]:
+        raise ShapeError(f"weight must hold one slope, or one for each channel of {x.shape}")
+    slope = reshaped(weight, ()) if weight.size == 1 else along(weight, 1, x.ndim)
+    return where(x < 0, x * slope, x)
+
+
+@operator
+def threshold(x: Operand, threshold: float, value: float) -> Expression:
+    """`value` where `x` is at most `threshold`, and `x` elsewhere."""
+    x = floating(x)
+    return where(x <= float(threshold), float(value), x)
+
+
+@operator
+def elu(x: Operand, alpha: float = 1.0) -> Expression:
+    """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
+    return in_working_type(lambda v: where(v > 0, v, expm1(v) * float(alpha)), x)
+
+
+@operator
+def celu(x: Operand, alpha: float = 1.0) -> Expression:
+    """`x` where it is positive, and `alpha * expm1(x / alpha)` elsewhere."""
+    if alpha == 0:
+        raise ArgumentError("alpha cannot be 0")
+    return in_working_type(lambda v: where(v > 0, v, expm1(v / float(alpha)) * float(alpha)), x)
+
+
+@operator
+def selu(x: Operand) -> Expression:
+    """`1.0507 * elu(x, 1.6733)`, which keeps the mean at 0 and the variance at 1."""
+    return in_working_type(lambda v: elu(v, _SELU_ALPHA) * _SELU_SCALE, x)
+
+
+@operator
+def sigmoid(x: Operand) -> Expression:
+    """`1 / (1 + exp(-x))`."""
+    return apply("sigmoid", floating(x))
+
+
+@operator
+def logsigmoid(x: Operand) -> Expression:
+    """`log(sigmoid(x))`, accurate in both tails."""
+    return -softplus(-floating(x), threshold=math.inf)
+
+
+@operator
+def hardsigmoid(x: Operand) -> Expression:
+    """`clip(x / 6 + 0.5, 0, 1)`."""
+    return in_working_type(lambda v: clip(v + 3, 0, 6) * (1 / 6), x)
+
+
+@operator
+def silu(x: Operand) -> Expression:
+    """`x * sigmoid(x)`, also known as swish."""
+    x = floating(x)
+    return x * sigmoid(x)
+
+
+@operator
+def hardswish(x: Operand) -> Expression:
+    """`x * hardsigmoid(x)`."""
+    return in_working_type(lambda v: v * hardsigmoid(v), x)
+
+
+@operator
+def gelu(x: Operand, approximate: str = "none") -> Expression:
+    """`x` times the normal distribution function of `x`, or that formula's "tanh" approximation.
+
+    >>> run(dmlx.gelu(constant([0.0, 20.625])))
+    [0.0, 20.625]
+    """
+    require_choice(approximate, ("none", "tanh"), "approximate")
+    if approximate == "none":
+        return apply("gelu", floating(x))
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel in the negative tail.
+    slope = 2 * math.sqrt(2 / math.pi)
+    return in_working_type(lambda v: v * sigmoid(v * (v * v * (0.044715 * slope) + slope)), x)
+
+
+@operator
+def softplus(x: Operand, beta: float = 1.0, threshold: float = 20.0) -> Expression:
+    """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` exceeds `threshold`."""
+
+    def formula(v: Expression) -> Expression:
+        scaled = v * float(beta)
+        smooth = (maximum(scaled, 0) + log1p(exp(-abs(scaled)))) / float(beta)
+        return where(scaled > float(threshold), v, smooth)
+
+    return in_working_type(formula, x)
+
+
+@operator
+def mish(x: Operand) -> Expression:
+    """`x * tanh(softplus(x))`."""
+    return in_working_type(lambda v: v * tanh(softplus(v)), x)
+
+
+@operator
+def softsign(x: Operand) -> Expression:
+    """`x / (1 + abs(x))`."""
+    return in_working_type(lambda v: v / (1 + abs(v)), x)
+
+
+@operator
+def hardshrink(x: Operand, lambd: float = 0.5) -> Expression:
+    """0 where `abs(x)` is at most `lambd`, and `x` elsewhere."""
+    x = floating(x)
+    return where(abs(x) <= float(lambd), 0, x)
+
+
+@operator
+def softshrink(x: Operand, lambd: float = 0.5) -> Expression:
+    """`x` moved towards 0 by `lambd`, stopping there."""
+    return in_working_type(lambda v: v - clip(v, -float(lambd), float(lambd)), x)
+
+
+@operator
+def tanhshrink(x: Operand) -> Expression:
+    """`x - tanh(x)`."""
+    return in_working_type(lambda v: v - tanh(v), x)
+
+
+@operator
+def glu(x: Operand, dim: int = -1) -> Expression:
+    """The first half of `x` along `dim`, times the sigmoid of the second."""
+    values, gates = split(floating(x), 2, dim)
+    return values * sigmoid(gates)
+
+
+def either_axis(axis: int | None, dim: int | None, default: int) -> int:
+    """The axis of an operator that both NumPy's `axis` and PyTorch's `dim` can name."""
+    if axis is not None and dim is not None:
+        raise ArgumentError("give either axis or dim, not both")
+    return next(given for given in (axis, dim, default) if given is not None)
+
+
+@operator
+def softmax(x: Operand, axis: int | None = None, *, dim: int | None = None) -> Expression:
+    """`exp(x) / sum(exp(x))` along `axis` (or `dim`), by default the last.
+
+    >>> run(dmlx.softmax(constant([[0.0, 0.0], [1000.0, 0.0]])))
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
+    x = floating(x)
+    vectors = reshaped(x, x.shape or (1,))
+    index = axis_index(either_axis(axis, dim, -1), vectors.ndim)
+    return reshaped(apply("softmax", vectors, axes=(index,)), x.shape)
+
+
+@operator
+def softmin(x: Operand, axis: int | None = None, *, dim: int | None = None) -> Expression:
+    """`softmax(-x)`."""
+    return softmax(-floating(x), axis, dim=dim)
+
+
+@operator
+def log_softmax(x: Operand, axis: int | None = None, *, dim: int | None = None) -> Expression:
+    """`log(softmax(x))`, which stays finite where `softmax` rounds to 0."""
+    index = axis_index(either_axis(axis, dim, -1), max(tensor(x).ndim, 1))
+
+    def formula(v: Expression) -> Expression:
+        if v.size == 0:
+            return v
+        axes = index if v.ndim else ()
+        shifted = v - reductions.max(v, axes, keepdims=True)
+        return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
+
+    return in_working_type(formula, x)

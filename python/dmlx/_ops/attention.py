@@ -1,0 +1,130 @@
+"""Attention and rotary position embedding."""
+
+from __future__ import annotations
+
+import math
+
+from .._errors import ArgumentError, DTypeError, ShapeError
+from .._expression import Expression
+from .building import (
+    Operand,
+    Shape,
+    apply,
+    broadcasted,
+    cast,
+    common_shape,
+    operator,
+    promote,
+    require_float,
+    require_rank,
+    reshaped,
+    tensor,
+)
+from .dtypes import BOOL, is_float
+from .logic import where
+from .movement import concatenate, repeat, stack
+from .views import flatten
+
+
+def _heads(x: Expression) -> int:
+    return x.shape[-3] if x.ndim > 2 else 1
+
+
+def _in_four_axes(x: Expression, batch: Shape, *rest: int) -> Expression:
+    return reshaped(broadcasted(x, (*batch, *rest)), (math.prod(batch), *rest))
+
+
+def _additive(mask: Operand, query: Expression) -> Expression:
+    mask = tensor(mask, query._graph)
+    if mask.dtype == BOOL:
+        return where(mask, query.dtype.type(0), -math.inf)
+    if not is_float(mask.dtype):
+        raise DTypeError(f"attn_mask must be bool or a float, not {mask.dtype}")
+    return cast(mask, query.dtype)
+
+
+def _head_counts(q: Expression, k: Expression, v: Expression, grouped: bool) -> tuple[int, int]:
+    """The number of query heads, and of the groups that share a key and a value."""
+    counts = _heads(q), _heads(k), _heads(v)
+    heads, groups = max(counts) if counts[0] == 1 else counts[0], math.lcm(*counts[1:])
+    if grouped and heads % max(groups, 1):
+        raise ShapeError(f"{heads} query heads do not divide into {groups} groups")
+    if not grouped and any(count not in (1, heads) for count in counts):
+        raise ShapeError(f"the head counts {counts} differ; grouped heads need enable_gqa=True")
+    return heads, groups
+
+
+@operator
+def scaled_dot_product_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Expression:
+    """`softmax(scale * query @ key.mT + mask) @ value`.
+
+    It takes query [..., H, L, E], key [..., G, S, E] and value [..., G, S, V], where G divides
+    H if `enable_gqa` is set. `attn_mask` broadcasts to [..., H, L, S], and is either added or, if
+    boolean, true for the keys to attend to. With `is_causal`, query i also sees only keys 0 to i.
+    A query that sees no key gives zeros. `scale` defaults to `1 / sqrt(E)`.
+
+    >>> q, v = constant([[0.0], [0.0]]), [[2.0], [4.0]]
+    >>> run(dmlx.scaled_dot_product_attention(q, q, v, is_causal=True))
+    [[2.0], [3.0]]
+    """
+    if dropout_p != 0:
+        raise ArgumentError(f"dropout_p must be 0, as dmlx runs inference only, not {dropout_p}")
+    q, k, v = promote(query, key, value)
+    for x, name in ((q, "query"), (k, "key"), (v, "value")):
+        require_rank(require_float(x), 2, name)
+    if q.shape[-1] != k.shape[-1]:
+        raise ShapeError(f"queries have {q.shape[-1]} features, but keys have {k.shape[-1]}")
+    if k.shape[-2] != v.shape[-2]:
+        raise ShapeError(f"there are {k.shape[-2]} keys, but {v.shape[-2]} values")
+    heads, groups = _head_counts(q, k, v, enable_gqa)
+    batch, rank = common_shape(*[x.shape[:-3] for x in (q, k, v)]), max(q.ndim, k.ndim, v.ndim)
+    operands = [_in_four_axes(q, batch, heads, *q.shape[-2:])]
+    for x in (k, v):
+        shared = x if _heads(x) in (1, groups) else repeat(x, groups // _heads(x), -3)
+        operands.append(_in_four_axes(shared, batch, groups, *x.shape[-2:]))
+    if attn_mask is not None:
+        mask = _additive(attn_mask, q)
+        operands.append(_in_four_axes(mask, batch, heads, q.shape[-2], k.shape[-2]))
+    factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    result = apply("attention", *operands, scale=factor, causal=bool(is_causal))
+    return reshaped(result, (*batch, *result.shape[1:])[-rank:])
+
+
+@operator
+def rotary_embedding(
+    x: Operand, cos: Operand, sin: Operand, *, interleaved: bool = False
+) -> Expression:
+    """Rotates pairs of features of x [..., E] by the angles whose `cos` and `sin` are [..., R].
+
+    The first 2 R features are rotated. Feature i pairs with feature R + i, or with its neighbour if
+    `interleaved`. The other axes of `cos` and `sin` broadcast to those of `x`.
+
+    >>> run(dmlx.rotary_embedding(constant([1.0, 2.0, 7.0]), [0.0], [1.0]))
+    [-2.0, 1.0, 7.0]
+    """
+    x = require_float(tensor(x))
+    cos, sin = tensor(cos, x._graph, x.dtype), tensor(sin, x._graph, x.dtype)
+    require_rank(x, 1)
+    require_rank(cos, 1, "cos")
+    pairs = cos.shape[-1]
+    if cos.shape != sin.shape or 2 * pairs > x.shape[-1]:
+        raise ShapeError("cos and sin need one shape, with an angle for at most each two features")
+    cos, sin = [broadcasted(table, (*x.shape[:-1], pairs)) for table in (cos, sin)]
+    if interleaved:
+        a, b = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
+    else:
+        a, b = x[..., :pairs], x[..., pairs : 2 * pairs]
+    parts = [a * cos - b * sin, b * cos + a * sin]
+    if interleaved:
+        parts = [flatten(stack(parts, -1), -2)]
+    return concatenate(parts if 2 * pairs == x.shape[-1] else [*parts, x[..., 2 * pairs :]], -1)

@@ -1,0 +1,371 @@
+"""Operators that copy elements to new places: joining, splitting, padding and repeating."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .._errors import ArgumentError, DTypeError, ShapeError
+from .._expression import Expression
+from .building import (
+    Ints,
+    Operand,
+    apply,
+    as_array,
+    at_least,
+    axis_index,
+    broadcasted,
+    filled,
+    flat_or_along,
+    integer,
+    integers,
+    is_sequence,
+    operator,
+    promote,
+    replaced,
+    require_choice,
+    require_rank,
+    reshaped,
+    sliced,
+    tensor,
+)
+from .dtypes import as_dtype, index_type, is_integer
+from .indexing import positions, take
+from .logic import where
+from .views import expand_dims, flip, ravel
+
+Pairs = Sequence[tuple[int, int]]
+
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _parts(arrays: Iterable[Operand], dtype: DTypeLike | None = None) -> list[Expression]:
+    return promote(*arrays, dtype=None if dtype is None else as_dtype(dtype))
+
+
+@operator
+def concatenate(
+    arrays: Iterable[Operand], axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Expression:
+    """Joins tensors along an existing axis, or flattened if `axis` is None.
+
+    >>> run(dmlx.concatenate([constant([1, 2]), [3]]))
+    [1, 2, 3]
+    """
+    parts = _parts(arrays, dtype)
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    first = parts[0]
+    axis = axis_index(axis, first.ndim)
+    for part in parts:
+        if part.ndim != first.ndim or replaced(part.shape, axis) != replaced(first.shape, axis):
+            raise ShapeError(f"{first.shape} and {part.shape} may differ only on axis {axis}")
+    return first if len(parts) == 1 else apply("concat", *parts, axes=(axis,))
+
+
+@operator
+def stack(
+    arrays: Iterable[Operand], axis: int = 0, *, dtype: DTypeLike | None = None
+) -> Expression:
+    """Joins tensors of one shape along a new axis."""
+    parts = _parts(arrays, dtype)
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ShapeError(f"the shapes {parts[0].shape} and {part.shape} differ")
+    return concatenate([expand_dims(part, axis) for part in parts], axis)
+
+
+@operator
+def hstack(arrays: Iterable[Operand]) -> Expression:
+    """Joins vectors end to end, and other tensors along axis 1."""
+    parts = [reshaped(part, part.shape or (1,)) for part in _parts(arrays)]
+    return concatenate(parts, min(parts[0].ndim - 1, 1))
+
+
+@operator
+def vstack(arrays: Iterable[Operand]) -> Expression:
+    """Joins tensors along axis 0, taking a vector as one row."""
+    return concatenate([reshaped(x, (1,) * (2 - x.ndim) + x.shape) for x in _parts(arrays)])
+
+
+@operator
+def unstack(x: Operand, *, axis: int = 0) -> tuple[Expression, ...]:
+    """The slices along `axis`, each without that axis."""
+    x = tensor(x)
+    axis = axis_index(axis, x.ndim)
+    shape = replaced(x.shape, axis)
+    return tuple([reshaped(sliced(x, axis, i, 1), shape) for i in range(x.shape[axis])])
+
+
+@operator
+def array_split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Expression]:
+    """Like `split`, but the sections may differ in size by one."""
+    x = tensor(x)
+    axis = axis_index(axis, x.ndim)
+    size = x.shape[axis]
+    if is_sequence(indices_or_sections):
+        cuts = [0, *integers(indices_or_sections, "an index"), size]
+    else:
+        sections = at_least(1, indices_or_sections, "the number of sections")
+        cuts = [i * (size // sections) + min(i, size % sections) for i in range(sections + 1)]
+    spans = [range(size)[start:stop] for start, stop in itertools.pairwise(cuts)]
+    return [sliced(x, axis, span.start, len(span)) for span in spans]
+
+
+@operator
+def split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Expression]:
+    """Cuts `x` into a number of equal sections, or before each of the given indices.
+
+    >>> [run(part) for part in dmlx.split(constant([1, 2, 3, 4]), [1])]
+    [[1], [2, 3, 4]]
+    """
+    parts = array_split(x, indices_or_sections, axis)
+    if not is_sequence(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ShapeError(f"axis {axis} does not divide into {len(parts)} equal sections")
+    return parts
+
+
+def _per_axis(values: ArrayLike, rank: int, name: str) -> list[tuple[Any, Any]]:
+    array = as_array(values)
+    if (
+        array.ndim > 2
+        or array.shape[-1:] not in ((), (1,), (2,))
+        or array.shape[:-1] not in ((), (1,), (rank,))
+    ):
+        raise ShapeError(f"{name} must be a number, a pair or {rank} pairs, not {values}")
+    return [(before, after) for before, after in np.broadcast_to(array, (rank, 2))]
+
+
+def _pad_with(x: Expression, pairs: Pairs, value: Operand) -> Expression:
+    if not any(before or after for before, after in pairs):
+        return x
+    if isinstance(value, Expression):
+        # The primitive takes a constant, so a value known only at run time is selected afterwards.
+        inside = _pad_with(ones_like(x, bool), pairs, False)
+        return where(inside, _pad_with(x, pairs, 0), reshaped(tensor(value, x._graph, x.dtype), ()))
+    before, after = zip(*pairs, strict=True)
+    fill = reshaped(tensor(value, x._graph, x.dtype), ())
+    return apply("pad", x, fill, pad_before=before, pad_after=after)
+
+
+def _pad_from_itself(x: Expression, axis: int, before: int, after: int, mode: str) -> Expression:
+    size = x.shape[axis]
+    if size == 0:
+        raise ShapeError(f"the empty axis {axis} can be padded only with a constant")
+    if mode == "edge":
+        ends = [(0, before), (size - 1, after)]
+        head, tail = [
+            broadcasted(sliced(x, axis, i, 1), replaced(x.shape, axis, n)) for i, n in ends
+        ]
+    else:
+        skip = int(mode == "reflect" and size > 1)
+        mirrored = sliced(flip(x, axis), axis, skip, size - 2 * skip)
+        period = x if mode == "wrap" else concatenate([x, mirrored], axis)
+        length = period.shape[axis]
+        if max(before, after) > size - skip:
+            places = positions(x, before + size + after) - before
+            return take(period, places % length, axis)
+        if mode == "wrap":
+            head, tail = sliced(x, axis, size - before, before), sliced(x, axis, 0, after)
+        else:
+            head = sliced(x, axis, before - 1 + skip, before, -1)
+            tail = sliced(x, axis, size - 1 - skip, after, -1)
+    return concatenate([part for part in (head, x, tail) if part.shape[axis]], axis)
+
+
+def pad_or_crop(
+    x: Expression, pairs: Pairs, mode: str = "constant", value: Operand = 0
+) -> Expression:
+    """`pad` with one (before, after) for each of the last axes, where a negative amount crops."""
+    require_choice(mode, _PAD_MODES, "mode")
+    pairs = [(0, 0)] * (x.ndim - len(pairs)) + list(pairs)
+    growth = []
+    for axis, (before, after) in enumerate(pairs):
+        size = x.shape[axis]
+        total = size + before + after
+        if total < 0:
+            raise ShapeError(f"cannot pad axis {axis} of size {size} by {(before, after)}")
+        kept = max(size + min(before, 0) + min(after, 0), 0)
+        x = sliced(x, axis, max(-before, 0), kept)
+        before = min(max(before, 0), total - kept)
+        growth.append((before, total - kept - before))
+    if mode == "constant":
+        return _pad_with(x, growth, value)
+    for axis, (before, after) in enumerate(growth):
+        if before or after:
+            x = _pad_from_itself(x, axis, before, after, mode)
+    return x
+
+
+@operator
+def pad(
+    x: Operand, pad_width: ArrayLike, mode: str = "constant", *, constant_values: Operand = 0
+) -> Expression:
+    """Extends each axis by (before, after) elements, as `numpy.pad` does.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+
+    >>> run(dmlx.pad(constant([1, 2, 3]), (2, 1), "reflect"))
+    [3, 2, 1, 2, 3, 2]
+    """
+    x = tensor(x)
+    widths = _per_axis(pad_width, x.ndim, "pad_width")
+    pairs = [(at_least(0, a, "pad_width"), at_least(0, b, "pad_width")) for a, b in widths]
+    if mode != "constant" or not is_sequence(constant_values):
+        return pad_or_crop(x, pairs, mode, constant_values)
+    values = _per_axis(as_array(constant_values), x.ndim, "constant_values")
+    for axis, ((before, after), (first, last)) in enumerate(zip(pairs, values, strict=True)):
+        later = [(0, 0)] * (x.ndim - axis - 1)
+        x = pad_or_crop(x, [(before, 0), *later], value=first)
+        x = pad_or_crop(x, [(0, after), *later], value=last)
+    return x
+
+
+def _repeated(x: Expression, axis: int, outer: int, inner: int) -> Expression:
+    """Each element `inner` times, and the whole axis `outer` times."""
+    size = x.shape[axis]
+    if outer == inner == 1:
+        return x
+    spread = reshaped(x, replaced(x.shape, axis, 1, size, 1))
+    spread = broadcasted(spread, replaced(x.shape, axis, outer, size, inner))
+    return reshaped(spread, replaced(x.shape, axis, outer * size * inner))
+
+
+@operator
+def tile(x: Operand, reps: Ints) -> Expression:
+    """Repeats the whole of `x` `reps[i]` times along each of the last axes.
+
+    >>> run(dmlx.tile(constant([1, 2]), (2, 2)))
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
+    x, counts = tensor(x), integers(reps, "reps")
+    x = reshaped(x, (1,) * (len(counts) - x.ndim) + x.shape)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        x = _repeated(x, axis, at_least(0, count, "reps"), 1)
+    return x
+
+
+@operator
+def repeat(x: Operand, repeats: Ints, axis: int | None = None) -> Expression:
+    """Repeats each element along `axis`, one number of times or a number for each.
+
+    >>> run(dmlx.repeat(constant([1, 2]), [2, 1]))
+    [1, 1, 2]
+    """
+    x, axis = flat_or_along(x, axis)
+    counts = [at_least(0, count, "repeats") for count in integers(repeats, "repeats")]
+    if len(counts) == 1:
+        return _repeated(x, axis, 1, counts[0])
+    if len(counts) != x.shape[axis]:
+        raise ShapeError(f"there are {len(counts)} repeats for an axis of size {x.shape[axis]}")
+    return take(x, np.repeat(np.arange(len(counts)), counts), axis)
+
+
+@operator
+def roll(x: Operand, shift: Ints, axis: Ints | None = None) -> Expression:
+    """Moves elements `shift` places along an axis; those that leave one end enter at the other."""
+    x = tensor(x)
+    if axis is None:
+        return reshaped(roll(ravel(x), shift, 0), x.shape)
+    shifts, axes = integers(shift, "shift"), integers(axis, "an axis")
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ShapeError(f"the shifts {shifts} and the axes {axes} differ in length")
+    for places, a in np.broadcast(shifts, axes):
+        index = axis_index(a, x.ndim)
+        size = x.shape[index]
+        if size and places % size:
+            x = concatenate(split(x, [-places % size], index)[::-1], index)
+    return x
+
+
+def _triangle(x: Operand, k: Operand, upper: bool) -> Expression:
+    x = tensor(x)
+    require_rank(x, 1)
+    rows, columns = (x.shape * 2)[-2:]
+    if not isinstance(k, Expression):
+        k = max(-rows, min(integer(k, "k"), columns))
+    elif not is_integer(k.dtype):
+        raise DTypeError(f"k must be an integer, not {k.dtype}")
+    offsets = positions(x, columns) - reshaped(positions(x, rows), (rows, 1))
+    return where(offsets >= k if upper else offsets <= k, x, x.dtype.type(0))
+
+
+@operator
+def tril(x: Operand, k: Operand = 0) -> Expression:
+    """Zeroes the elements above diagonal `k` of the last two axes.
+
+    >>> run(dmlx.tril(constant([[1, 2], [3, 4]])))
+    [[1, 0], [3, 4]]
+    """
+    return _triangle(x, k, upper=False)
+
+
+@operator
+def triu(x: Operand, k: Operand = 0) -> Expression:
+    """Zeroes the elements below diagonal `k` of the last two axes."""
+    return _triangle(x, k, upper=True)
+
+
+@operator
+def full_like(
+    x: Operand, fill_value: Operand, dtype: DTypeLike | None = None, *, shape: Ints | None = None
+) -> Expression:
+    """`fill_value` with the shape and type of `x`, unless others are given."""
+    x = tensor(x)
+    sizes = x.shape if shape is None else integers(shape, "a size")
+    return filled(x._graph, sizes, fill_value, x.dtype if dtype is None else as_dtype(dtype))
+
+
+@operator
+def zeros_like(
+    x: Operand, dtype: DTypeLike | None = None, *, shape: Ints | None = None
+) -> Expression:
+    """Zeros with the shape and type of `x`, unless others are given."""
+    return full_like(x, 0, dtype, shape=shape)
+
+
+@operator
+def ones_like(
+    x: Operand, dtype: DTypeLike | None = None, *, shape: Ints | None = None
+) -> Expression:
+    """Ones with the shape and type of `x`, unless others are given."""
+    return full_like(x, 1, dtype, shape=shape)
+
+
+@operator
+def as_strided(x: Operand, shape: Ints, strides: Ints, offset: int = 0) -> Expression:
+    """Reads the row-major elements of `x` with other strides, counted in elements.
+
+    >>> run(dmlx.as_strided(constant([1, 2, 3, 4]), (3, 2), (1, 1)))
+    [[1, 2], [2, 3], [3, 4]]
+    """
+    x, sizes, steps = ravel(x), integers(shape, "a size"), integers(strides, "a stride")
+    offset = integer(offset, "offset")
+    if len(sizes) != len(steps) or min(sizes, default=0) < 0:
+        raise ArgumentError(f"the shape {sizes} and the strides {steps} do not describe a tensor")
+    if 0 in sizes:
+        return zeros_like(x, shape=sizes)
+    reaches = [(size - 1) * step for size, step in zip(sizes, steps, strict=True)]
+    lowest = offset + sum(min(reach, 0) for reach in reaches)
+    if lowest < 0 or offset + sum(max(reach, 0) for reach in reaches) >= x.size:
+        raise ShapeError(f"shape {sizes} with strides {steps} reaches outside {x.size} elements")
+    moving = sorted([a for a, reach in enumerate(reaches) if reach], key=lambda a: -abs(steps[a]))
+    result = _strided(x, [sizes[a] for a in moving], [abs(steps[a]) for a in moving], lowest)
+    result = result.transpose([moving.index(a) for a in sorted(moving)])
+    result = reshaped(result, [size if a in moving else 1 for a, size in enumerate(sizes)])
+    return broadcasted(flip(result, [a for a in moving if steps[a] < 0]), sizes)
+
+
+def _strided(flat: Expression, sizes: list[int], steps: list[int], start: int) -> Expression:
+    """For positive, descending steps: a view if the elements are evenly spaced, else a gather."""
+    if all(steps[a - 1] == steps[a] * sizes[a] for a in range(1, len(sizes))):
+        count, step = int(np.prod(sizes)), steps[-1] if steps else 1
+        return reshaped(sliced(flat, 0, start, count, step), sizes)
+    places = tensor(start, flat._graph, index_type(flat.size))
+    for size, step in zip(sizes, steps, strict=True):
+        places = expand_dims(places, -1) + positions(flat, size) * places.dtype.type(step)
+    return take(flat, places)

@@ -1,0 +1,191 @@
+"""Normalisation layers, for inference. Channels are on axis 1."""
+
+from __future__ import annotations
+
+import math
+
+from .._errors import ShapeError
+from .._expression import Expression
+from .activations import either_axis
+from .arithmetic import maximum
+from .building import (
+    Ints,
+    Operand,
+    Shape,
+    apply,
+    at_least,
+    cast,
+    in_working_type,
+    integers,
+    operator,
+    require_float,
+    require_rank,
+    require_shape,
+    reshaped,
+    sliced,
+    tensor,
+    widened,
+)
+from .movement import pad_or_crop
+from .reductions import vector_norm
+from .transcendental import sqrt
+
+
+def _parameter(x: Expression, value: Operand, shape: Shape, name: str) -> Expression:
+    return require_shape(tensor(value, x._graph, x.dtype), shape, name)
+
+
+def _affine(
+    x: Expression, weight: Operand | None, bias: Operand | None, shape: Shape, trailing: int = 0
+) -> Expression:
+    """`x * weight + bias`, for parameters of `shape` that lie before the last `trailing` axes."""
+    aligned = shape + (1,) * trailing
+    if weight is not None:
+        x = x * reshaped(_parameter(x, weight, shape, "weight"), aligned)
+    if bias is not None:
+        x = x + reshaped(_parameter(x, bias, shape, "bias"), aligned)
+    return x
+
+
+def _over_last_axes(op: str, x: Expression, shape: Shape, eps: float) -> Expression:
+    leading = x.ndim - len(shape)
+    if not shape or x.shape[max(leading, 0) :] != shape:
+        raise ShapeError(f"normalized_shape {shape} is not the end of {x.shape}")
+    rows = reshaped(require_float(x), (*x.shape[:leading], math.prod(shape)))
+    return reshaped(apply(op, rows, epsilon=float(eps)), x.shape)
+
+
+def _normalized_shape(x: Expression, normalized_shape: Ints | None) -> Shape:
+    return x.shape[-1:] if normalized_shape is None else integers(normalized_shape, "a size")
+
+
+def _with_channels(x: Operand) -> Expression:
+    x = require_float(tensor(x))
+    require_rank(x, 2)
+    return x
+
+
+@operator
+def layer_norm(
+    x: Operand,
+    normalized_shape: Ints | None = None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> Expression:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last axes, by default one.
+
+    >>> run(dmlx.layer_norm(constant([[1.0, 5.0]]), (2,), eps=0))
+    [[-1.0, 1.0]]
+    """
+    x = tensor(x)
+    shape = _normalized_shape(x, normalized_shape)
+    return _affine(_over_last_axes("layer_norm", x, shape, eps), weight, bias, shape)
+
+
+@operator
+def rms_norm(
+    x: Operand,
+    normalized_shape: Ints | None = None,
+    weight: Operand | None = None,
+    eps: float | None = None,
+) -> Expression:
+    """`x / sqrt(mean(x * x) + eps) * weight` over the last axes, by default one.
+
+    `eps` defaults to the machine epsilon of float32, or of float64 for that type.
+    """
+    x = tensor(x)
+    shape = _normalized_shape(x, normalized_shape)
+    if eps is None:
+        eps = 2.0**-52 if x.dtype.itemsize == 8 else 2.0**-23
+    return _affine(_over_last_axes("rms_norm", x, shape, eps), weight, None, shape)
+
+
+@operator
+def batch_norm(
+    x: Operand,
+    running_mean: Operand,
+    running_var: Operand,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Expression:
+    """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel."""
+    x = _with_channels(x)
+    wide, channels = widened(x), x.shape[1:2]
+    deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + float(eps))
+    scale = (1 if weight is None else _parameter(wide, weight, channels, "weight")) / deviation
+    shift = -_parameter(wide, running_mean, channels, "running_mean") * scale
+    if bias is not None:
+        shift = shift + _parameter(wide, bias, channels, "bias")
+    return _affine(x, scale, shift, channels, x.ndim - 2)
+
+
+@operator
+def group_norm(
+    x: Operand,
+    num_groups: int,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> Expression:
+    """Normalises each of `num_groups` groups of channels in each sample, then scales channels."""
+    x, groups = _with_channels(x), at_least(1, num_groups, "num_groups")
+    if x.shape[1] % groups:
+        raise ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
+    rows = reshaped(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    normalized = reshaped(apply("layer_norm", rows, epsilon=float(eps)), x.shape)
+    return _affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2)
+
+
+@operator
+def instance_norm(
+    x: Operand, *, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
+) -> Expression:
+    """Normalises each channel of each sample by its own mean and variance."""
+    x = _with_channels(x)
+    return group_norm(x, max(x.shape[1], 1), weight, bias, eps)
+
+
+@operator
+def normalize(
+    x: Operand,
+    p: float = 2.0,
+    dim: int | None = None,
+    eps: float = 1e-12,
+    *,
+    axis: int | None = None,
+) -> Expression:
+    """`x` over its Lp norm along `dim` (or `axis`), by default 1. The norm is at least `eps`.
+
+    >>> run(dmlx.normalize(constant([[1.0, 3.0]]), p=1))
+    [[0.25, 0.75]]
+    """
+    index = either_axis(axis, dim, 1)
+    return in_working_type(
+        lambda v: v / maximum(vector_norm(v, axis=index, keepdims=True, ord=p), float(eps)), x
+    )
+
+
+def response_norm(
+    x: Expression, before: int, after: int, alpha: float, beta: float, k: float
+) -> Expression:
+    """`local_response_norm` over the channels from `before` below each one to `after` above."""
+    wide, channels = widened(_with_channels(x)), x.shape[1]
+    reach = (min(before, channels), min(after, channels))
+    squares = pad_or_crop(wide * wide, [reach] + [(0, 0)] * (x.ndim - 2))
+    total = sliced(squares, 1, 0, channels)
+    for start in range(1, sum(reach) + 1):
+        total = total + sliced(squares, 1, start, channels)
+    scale = float(alpha) / (before + 1 + after)
+    return cast(wide / (total * scale + float(k)) ** float(beta), x.dtype)
+
+
+@operator
+def local_response_norm(
+    x: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Expression:
+    """`x / (k + alpha * mean(x * x)) ** beta`, with the mean over `size` neighbouring channels."""
+    size = at_least(1, size, "size")
+    return response_norm(tensor(x), size // 2, (size - 1) // 2, alpha, beta, k)

@@ -1,0 +1,273 @@
+"""Reductions and scans. `axis` is one axis, several, or None for all."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+from numpy.typing import DTypeLike
+
+from .._errors import ShapeError
+from .._expression import Expression
+from .building import (
+    Ints,
+    Operand,
+    apply,
+    at_least,
+    axis_index,
+    axis_indices,
+    cast,
+    filled,
+    flat_or_along,
+    in_working_type,
+    operator,
+    reshaped,
+    sliced,
+    tensor,
+    widened,
+)
+from .dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, as_dtype, is_float
+from .logic import isfinite, truth, where
+from .transcendental import exp, log, sqrt
+
+_OF_NOTHING = {"reduce_sum": 0, "reduce_prod": 1, "reduce_mean": math.nan}
+
+
+def _reduce(op: str, x: Expression, axis: Ints | None, keepdims: bool) -> Expression:
+    axes = sorted(axis_indices(axis, x.ndim))
+    kept = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
+    if 0 in [x.shape[a] for a in axes]:
+        if op not in _OF_NOTHING:
+            raise ShapeError(f"an empty axis of {x.shape} has no smallest or largest element")
+        return filled(x._graph, kept, _OF_NOTHING[op], x.dtype)
+    return reshaped(apply(op, x, axes=axes) if axes else x, kept)
+
+
+def ordered(x: Expression) -> Expression:
+    """`x` in a type that the primitives can order."""
+    return cast(x, UINT8) if x.dtype == BOOL else x
+
+
+def _accumulable(x: Operand, dtype: DTypeLike | None) -> Expression:
+    """`x` in the type of its sum: integers have 64 bits unless `dtype` says otherwise."""
+    x = tensor(x)
+    if dtype is not None:
+        return cast(x, as_dtype(dtype))
+    return x if is_float(x.dtype) else cast(x, UINT64 if x.dtype.kind == "u" else INT64)
+
+
+def _averageable(x: Operand, dtype: DTypeLike | None = None) -> Expression:
+    x = tensor(x, dtype=None if dtype is None else as_dtype(dtype))
+    return x if is_float(x.dtype) else cast(x, FLOAT64)
+
+
+def _as_asked(x: Expression, dtype: DTypeLike | None) -> Expression:
+    return x if dtype is None else cast(x, as_dtype(dtype))
+
+
+@operator
+def sum(
+    x: Operand, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Expression:
+    """The sum. Booleans and integers are summed in 64 bits unless `dtype` is given.
+
+    >>> run(dmlx.sum(constant([[1, 2], [3, 4]]), axis=-1, keepdims=True))
+    [[3], [7]]
+    """
+    x = _accumulable(x, dtype)
+    if x.dtype == BOOL:
+        return any(x, axis, keepdims=keepdims)
+    return _reduce("reduce_sum", x, axis, keepdims)
+
+
+@operator
+def prod(
+    x: Operand, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Expression:
+    """The product, with the types of `sum`."""
+    x = _accumulable(x, dtype)
+    return cast(_reduce("reduce_prod", ordered(x), axis, keepdims), x.dtype)
+
+
+@operator
+def min(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """The smallest element; NaN if there is one."""
+    x = tensor(x)
+    return cast(_reduce("reduce_min", ordered(x), axis, keepdims), x.dtype)
+
+
+@operator
+def max(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """The largest element; NaN if there is one."""
+    x = tensor(x)
+    return cast(_reduce("reduce_max", ordered(x), axis, keepdims), x.dtype)
+
+
+@operator
+def ptp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """The largest element less the smallest."""
+    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
+
+
+@operator
+def mean(
+    x: Operand, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Expression:
+    """The arithmetic mean. Booleans and integers give float64."""
+    return _as_asked(_reduce("reduce_mean", _averageable(x, dtype), axis, keepdims), dtype)
+
+
+def _variance(x: Expression, axis: Ints | None, ddof: float, keepdims: bool) -> Expression:
+    count = math.prod([x.shape[a] for a in axis_indices(axis, x.ndim)])
+    deviation = x - mean(x, axis, keepdims=True)
+    if ddof == 0:
+        return mean(deviation * deviation, axis, keepdims=keepdims)
+    return sum(deviation * deviation, axis, keepdims=keepdims) / builtins.max(
+        count - float(ddof), 0
+    )
+
+
+@operator
+def var(
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Expression:
+    """The variance: the sum of squared deviations over the count less `ddof`.
+
+    >>> run(dmlx.var(constant([1.0, 3.0]), ddof=1))
+    2.0
+    """
+    x = _averageable(x, dtype)
+    return _as_asked(cast(_variance(widened(x), axis, ddof, keepdims), x.dtype), dtype)
+
+
+@operator
+def std(
+    x: Operand,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Expression:
+    """The square root of `var`."""
+    x = _averageable(x, dtype)
+    return _as_asked(cast(sqrt(_variance(widened(x), axis, ddof, keepdims)), x.dtype), dtype)
+
+
+@operator
+def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """Whether some element is non-zero."""
+    flags = ordered(truth(tensor(x)))
+    return truth(_reduce("reduce_max" if flags.size else "reduce_sum", flags, axis, keepdims))
+
+
+@operator
+def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """Whether every element is non-zero."""
+    flags = ordered(truth(tensor(x)))
+    return truth(_reduce("reduce_min" if flags.size else "reduce_prod", flags, axis, keepdims))
+
+
+@operator
+def count_nonzero(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """The number of non-zero elements, as int64."""
+    return sum(truth(tensor(x)), axis, keepdims=keepdims)
+
+
+@operator
+def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
+    """`log(sum(exp(x)))`, without overflow."""
+
+    def formula(v: Expression) -> Expression:
+        if v.size == 0:
+            return log(sum(v, axis, keepdims=keepdims))
+        largest = max(v, axis, keepdims=True)
+        shift = where(isfinite(largest), largest, 0)
+        total = log(sum(exp(v - shift), axis, keepdims=keepdims))
+        return total + reshaped(shift, total.shape)
+
+    return in_working_type(formula, x)
+
+
+@operator
+def vector_norm(
+    x: Operand, *, axis: Ints | None = None, keepdims: bool = False, ord: float = 2
+) -> Expression:
+    """`sum(abs(x) ** ord) ** (1 / ord)`, as `numpy.linalg.vector_norm`.
+
+    >>> run(dmlx.vector_norm(constant([3.0, -4.0])))
+    5.0
+    """
+
+    def formula(v: Expression) -> Expression:
+        if ord == 0:
+            return sum(cast(v != 0, v.dtype), axis, keepdims=keepdims)
+        if ord == 1 or (ord == math.inf and v.size == 0):
+            return sum(abs(v), axis, keepdims=keepdims)
+        if math.isinf(ord):
+            return (max if ord > 0 else min)(abs(v), axis, keepdims=keepdims)
+        powers = v * v if ord == 2 else abs(v) ** float(ord)
+        return sum(powers, axis, keepdims=keepdims) ** (1 / float(ord))
+
+    return in_working_type(formula, _averageable(x))
+
+
+def _arg_extreme(op: str, x: Operand, axis: int | None, keepdims: bool) -> Expression:
+    rank = tensor(x).ndim
+    x, index = flat_or_along(x, axis)
+    result = _reduce(op, ordered(x), index, keepdims)
+    return reshaped(result, (1,) * rank) if keepdims and x.ndim != rank else result
+
+
+@operator
+def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Expression:
+    """The int64 index of the first smallest element, or of the first NaN."""
+    return _arg_extreme("arg_min", x, axis, keepdims)
+
+
+@operator
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Expression:
+    """The int64 index of the first largest element, or of the first NaN.
+
+    >>> run(dmlx.argmax(constant([[1, 5, 5], [7, 2, 3]]), axis=1))
+    [1, 0]
+    """
+    return _arg_extreme("arg_max", x, axis, keepdims)
+
+
+def _scan(op: str, x: Operand, axis: int | None, dtype: DTypeLike | None) -> Expression:
+    x, axis = flat_or_along(_accumulable(x, dtype), axis)
+    return cast(apply(op, cast(x, INT64) if x.dtype == BOOL else x, axes=(axis,)), x.dtype)
+
+
+@operator
+def cumsum(x: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Expression:
+    """Running sums along `axis`, or over the flattened tensor, with the types of `sum`.
+
+    >>> run(dmlx.cumsum(constant([1, 2, 3])))
+    [1, 3, 6]
+    """
+    return _scan("cum_sum", x, axis, dtype)
+
+
+@operator
+def cumprod(x: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Expression:
+    """Running products along `axis`, or over the flattened tensor, with the types of `sum`."""
+    return _scan("cum_prod", x, axis, dtype)
+
+
+@operator
+def diff(x: Operand, n: int = 1, axis: int = -1) -> Expression:
+    """The differences between neighbours along `axis`, taken `n` times."""
+    x = tensor(x)
+    axis = axis_index(axis, x.ndim)
+    for _ in range(builtins.min(at_least(0, n, "n"), x.shape[axis])):
+        count = x.shape[axis] - 1
+        later, earlier = sliced(x, axis, 1, count), sliced(x, axis, 0, count)
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x
