@@ -61,6 +61,7 @@ from .arithmetic import (
     trunc,
 )
 from .attention import rotary_embedding, scaled_dot_product_attention
+from .contraction import einsum
 from .convolution import (
     conv1d,
     conv2d,
@@ -128,6 +129,7 @@ from .normalization import (
     normalize,
     rms_norm,
 )
+from .patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from .pooling_layers import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -149,6 +151,8 @@ from .pooling_layers import (
     max_unpool3d,
 )
 from .products import dot, inner, linear, matmul, outer, tensordot, trace, vecdot
+from .quantization import conv_integer, dequantize, matmul_integer, quantize
+from .recurrent import gru, lstm, rnn
 from .reductions import (
     all,
     any,
@@ -169,6 +173,8 @@ from .reductions import (
     var,
     vector_norm,
 )
+from .resampling import interpolate
+from .sampling import affine_grid, grid_sample
 from .sorting import argsort, sort, topk
 from .transcendental import (
     arccos,
@@ -253,6 +259,7 @@ __all__ = [
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
     "add",
+    "affine_grid",
     "all",
     "any",
     "arccos",
@@ -294,6 +301,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_integer",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -304,11 +312,13 @@ __all__ = [
     "cumprod",
     "cumsum",
     "deg2rad",
+    "dequantize",
     "diagonal",
     "diff",
     "divide",
     "divmod",
     "dot",
+    "einsum",
     "elu",
     "embedding",
     "equal",
@@ -325,6 +335,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "fold",
     "full_like",
     "gather",
     "gather_nd",
@@ -332,7 +343,9 @@ __all__ = [
     "glu",
     "greater",
     "greater_equal",
+    "grid_sample",
     "group_norm",
+    "gru",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
@@ -345,6 +358,7 @@ __all__ = [
     "index_put",
     "inner",
     "instance_norm",
+    "interpolate",
     "invert",
     "isclose",
     "isfinite",
@@ -372,7 +386,9 @@ __all__ = [
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "lstm",
     "matmul",
+    "matmul_integer",
     "matrix_transpose",
     "max",
     "max_pool1d",
@@ -398,12 +414,15 @@ __all__ = [
     "outer",
     "pad",
     "permute_dims",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "positive",
     "pow",
     "power",
     "prelu",
     "prod",
     "ptp",
+    "quantize",
     "rad2deg",
     "ravel",
     "reciprocal",
@@ -415,6 +434,7 @@ __all__ = [
     "right_shift",
     "rint",
     "rms_norm",
+    "rnn",
     "roll",
     "rotary_embedding",
     "round",
@@ -460,6 +480,7 @@ __all__ = [
     "triu",
     "true_divide",
     "trunc",
+    "unfold",
     "unstack",
     "update_slice",
     "var",

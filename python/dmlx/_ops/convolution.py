@@ -34,20 +34,18 @@ _Convolution: TypeAlias = Callable[
 ]
 
 
-def _checked(x: Operand, w: Operand, window: Window, groups: int) -> tuple[Expression, Expression]:
-    x, w = promote(x, w)
-    window.check(require_float(x))
+def check_filters(
+    x: Expression, w: Expression, window: Window, groups: int, transposed: bool
+) -> None:
+    window.check(x)
     if w.shape[2:] != tuple(window.size):
         raise ShapeError(f"a weight of shape {w.shape} does not hold kernels of {window.size}")
     if w.shape[0] % at_least(1, groups, "groups"):
         raise ShapeError(f"axis 0 of the weight {w.shape} does not divide into {groups} groups")
-    return x, w
-
-
-def _require_channels(x: Expression, w: Expression, groups: int, expected: int) -> None:
-    if x.shape[1] != expected:
+    channels = w.shape[0] if transposed else w.shape[1] * groups
+    if x.shape[1] != channels:
         raise ShapeError(
-            f"the weight {w.shape} with groups={groups} needs {expected} input channels, "
+            f"the weight {w.shape} with groups={groups} needs {channels} input channels, "
             f"not {x.shape[1]}"
         )
 
@@ -82,8 +80,8 @@ def convolve(
     x: Operand, w: Operand, bias: Operand | None, window: Window, groups: int
 ) -> Expression:
     """Cross-correlates x [N, C, ...] with w [O, C / groups, ...]."""
-    x, w = _checked(x, w, window, groups)
-    _require_channels(x, w, groups, w.shape[1] * groups)
+    x, w = promote(x, w)
+    check_filters(require_float(x), w, window, groups, transposed=False)
     return _with_bias(_correlate(x, w, window, groups), bias)
 
 
@@ -116,8 +114,8 @@ def convolve_transposed(
     Output q * stride + p is the sum over t of x[q - t] * w[t * stride + p]. So each phase p is an
     ordinary convolution with its own share of the taps, and no zero is inserted into the input.
     """
-    x, w = _checked(x, w, window, groups)
-    _require_channels(x, w, groups, w.shape[0])
+    x, w = promote(x, w)
+    check_filters(require_float(x), w, window, groups, transposed=True)
     grouped = reshaped(w, (groups, w.shape[0] // groups, *w.shape[1:]))
     w = flatten(swapaxes(grouped, 1, 2), 0, 1)
     dilations, pads, kept = [], [], []

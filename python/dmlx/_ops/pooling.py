@@ -25,7 +25,7 @@ from .building import (
 from .dtypes import INT64, index_type
 from .indexing import take, take_along_axis
 from .movement import zeros_like
-from .resampling import weighted_sum
+from .resampling import area_means, covering_taps
 from .updates import scatter
 from .views import flatten
 from .windows import Window
@@ -120,13 +120,6 @@ def max_unpool(x: Expression, indices: Operand, spatial: Shape) -> Expression:
     return reshaped(scatter(planes, 2, flatten(indices, 2), flatten(x, 2)), x.shape[:2] + spatial)
 
 
-def _adaptive_taps(size: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The taps of `count` windows that cover `size`, and their lengths. Short ones repeat a tap."""
-    outputs = np.arange(count)[:, None]
-    starts, ends = outputs * size // count, -(-(outputs + 1) * size // count)
-    return np.minimum(starts + np.arange((ends - starts).max()), ends - 1), ends - starts
-
-
 def _even_window(x: Expression, output: Shape) -> Window | None:
     """The window of an adaptive pooling whose windows all have one size."""
     require_rank(x, 3)
@@ -142,13 +135,7 @@ def adaptive_average_pool(x: Expression, output: Shape) -> Expression:
     window = _even_window(require_float(x), output)
     if max(output) == 1:
         return reductions.mean(x, range(2, x.ndim), keepdims=True)
-    if window is not None:
-        return average_pool(x, window)
-    result = widened(x)
-    for axis, count in enumerate(output, 2):
-        taps, lengths = _adaptive_taps(x.shape[axis], count)
-        result = weighted_sum(result, axis, taps, (np.arange(taps.shape[1]) < lengths) / lengths)
-    return cast(result, x.dtype)
+    return area_means(x, output) if window is None else average_pool(x, window)
 
 
 def adaptive_max_pool(x: Expression, output: Shape) -> Expression:
@@ -158,10 +145,10 @@ def adaptive_max_pool(x: Expression, output: Shape) -> Expression:
     if window is not None:
         return max_pool(x, window)
     for axis, count in enumerate(output, 2):
-        x = reductions.max(take(x, _adaptive_taps(x.shape[axis], count)[0], axis), axis + 1)
+        x = reductions.max(take(x, covering_taps(x.shape[axis], count)[0], axis), axis + 1)
     return x
 
 
 def adaptive_max_pool_indices(x: Expression, output: Shape) -> Expression:
     sizes = zip(x.shape[2:], output, strict=True)
-    return _index_of_maximum(x, [_adaptive_taps(size, count)[0] for size, count in sizes])
+    return _index_of_maximum(x, [covering_taps(size, count)[0] for size, count in sizes])

@@ -84,7 +84,7 @@ class Window(NamedTuple):
         }
 
 
-def _each_axis(values: Any, rank: int, name: str) -> list[Any]:
+def each_axis(values: Any, rank: int, name: str) -> list[Any]:
     items = list(values) if is_sequence(values) else [values]
     if len(items) not in (1, rank):
         raise ShapeError(f"{name} needs one value or {rank}, not {values}")
@@ -92,7 +92,7 @@ def _each_axis(values: Any, rank: int, name: str) -> list[Any]:
 
 
 def per_axis(values: Ints, rank: int, name: str, minimum: int = 1) -> Shape:
-    return tuple([at_least(minimum, value, name) for value in _each_axis(values, rank, name)])
+    return tuple([at_least(minimum, value, name) for value in each_axis(values, rank, name)])
 
 
 def window_of(rank: int, size: Ints, stride: Ints, padding: Padding, dilation: Ints) -> Window:
@@ -104,7 +104,7 @@ def window_of(rank: int, size: Ints, stride: Ints, padding: Padding, dilation: I
         ((0, 0),) * rank,
     )
     if not isinstance(padding, str):
-        pairs = [per_axis(pad, 2, "padding", 0) for pad in _each_axis(padding, rank, "padding")]
+        pairs = [per_axis(pad, 2, "padding", 0) for pad in each_axis(padding, rank, "padding")]
         return window._replace(pads=[(before, after) for before, after in pairs])
     require_choice(padding, ("valid", "same"), "padding")
     if padding == "valid":

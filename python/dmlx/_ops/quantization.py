@@ -1,0 +1,171 @@
+"""Linear quantisation, and exact products of quantised tensors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._errors import DTypeError, ShapeError
+from .._expression import Expression
+from .arithmetic import clip, rint
+from .building import (
+    Ints,
+    Operand,
+    along,
+    at_least,
+    axis_index,
+    cast,
+    graph_of,
+    operator,
+    replaced,
+    require_float,
+    require_rank,
+    reshaped,
+    sliced,
+    tensor,
+    type_of,
+    widened,
+)
+from .convolution import check_filters
+from .dtypes import FLOAT32, FLOAT64, INT32, UINT8, as_dtype, is_float, is_integer, working_type
+from .movement import repeat
+from .patches import to_columns
+from .products import matmul
+from .windows import Padding, window_of
+
+
+def _require_integer(x: Expression) -> Expression:
+    if not is_integer(x.dtype):
+        raise DTypeError(f"needs an integer type, not {x.dtype}")
+    return x
+
+
+def _spread(parameter: Expression, x: Expression, axis: int, block_size: int = 0) -> Expression:
+    """A scale or zero point for the whole of `x`, each slice or each block, ready to broadcast."""
+    if parameter.size == 1:
+        return reshaped(parameter, ())
+    axis = axis_index(axis, x.ndim)
+    size = x.shape[axis]
+    if at_least(0, block_size, "block_size"):
+        expected = replaced(x.shape, axis, -(-size // block_size))
+        if parameter.shape == expected:
+            return sliced(repeat(parameter, min(block_size, size), axis), axis, 0, size)
+    elif parameter.shape == (expected := (size,)):
+        return along(parameter, axis, x.ndim)
+    elif parameter.ndim == x.ndim:
+        return parameter
+    raise ShapeError(
+        f"a scale or zero point needs one element or {expected}, not {parameter.shape}"
+    )
+
+
+@operator
+def quantize(
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: DTypeLike | None = None,
+) -> Expression:
+    """`rint(x / scale) + zero_point`, limited to `dtype`: by default the zero point's, or uint8.
+
+    `scale` and `zero_point` hold one value, one for each slice along `axis`, or one for each
+    `block_size` elements along it, with the other axes as in `x`.
+
+    >>> run(dmlx.quantize(constant([-9.0, 0.25, 1.0, 900.0]), 0.5, np.uint8(10)))
+    [0, 10, 12, 255]
+    """
+    x = widened(require_float(tensor(x, graph_of(x, scale, zero_point))))
+    if dtype is None:
+        given = int if zero_point is None else type_of(zero_point)
+        dtype = UINT8 if given is int else given
+    target = as_dtype(dtype)
+    if not is_integer(target) or target.itemsize > 4:
+        raise DTypeError(f"the result must be an integer of at most 32 bits, not {target}")
+    levels = rint(x / _spread(tensor(scale, x._graph, x.dtype), x, axis, block_size))
+    levels = cast(levels, FLOAT64) if target.itemsize == 4 else levels
+    if zero_point is not None:
+        levels = levels + _spread(tensor(zero_point, x._graph, levels.dtype), x, axis, block_size)
+    return cast(clip(levels, np.iinfo(target).min, np.iinfo(target).max), target)
+
+
+@operator
+def dequantize(
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: DTypeLike | None = None,
+) -> Expression:
+    """`(x - zero_point) * scale`, the inverse of `quantize`.
+
+    The result has `dtype`: by default that of `scale`, or float32 if that is a Python number.
+    """
+    x = _require_integer(tensor(x, graph_of(x, scale, zero_point)))
+    if dtype is None:
+        dtype = FLOAT32 if isinstance(given := type_of(scale), type) else given
+    target = as_dtype(dtype)
+    if not is_float(target):
+        raise DTypeError(f"the result must be a float, not {target}")
+    levels = cast(x, working_type(target))
+    if zero_point is not None:
+        levels = levels - _spread(tensor(zero_point, x._graph, levels.dtype), x, axis, block_size)
+    factor = _spread(tensor(scale, x._graph, levels.dtype), x, axis, block_size)
+    return cast(levels * factor, target)
+
+
+def _centred(x: Expression, zero_point: Operand | None, axis: int) -> Expression:
+    wide = cast(_require_integer(x), INT32)
+    if zero_point is None:
+        return wide
+    return wide - _spread(tensor(zero_point, x._graph, INT32), x, axis)
+
+
+@operator
+def matmul_integer(
+    a: Operand, b: Operand, a_zero_point: Operand | None = None, b_zero_point: Operand | None = None
+) -> Expression:
+    """`(a - a_zero_point) @ (b - b_zero_point)` in int32.
+
+    A zero point holds one value, or one for each row of `a` or each column of `b`.
+
+    >>> run(dmlx.matmul_integer(constant([[255, 255]], np.uint8), [[100], [100]], 55))
+    [[40000]]
+    """
+    graph = graph_of(a, b)
+    left = _centred(tensor(a, graph), a_zero_point, -2)
+    return matmul(left, _centred(tensor(b, graph), b_zero_point, -1))
+
+
+@operator
+def conv_integer(
+    x: Operand,
+    weight: Operand,
+    x_zero_point: Operand | None = None,
+    weight_zero_point: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Expression:
+    """Convolves `x - x_zero_point` [N, C, ...] with `weight - weight_zero_point`, in int32.
+
+    It takes any number of spatial axes, and the arguments of `conv2d`. A zero point holds one
+    value, or one for each input or output channel.
+    """
+    graph = graph_of(x, weight)
+    x = _centred(tensor(x, graph), x_zero_point, 1)
+    w = _centred(tensor(weight, graph), weight_zero_point, 0)
+    require_rank(w, 3, "weight")
+    window = window_of(w.ndim - 2, w.shape[2:], stride, padding, dilation)
+    check_filters(x, w, window, groups, transposed=False)
+    columns, depth = to_columns(x, window), math.prod(w.shape[1:])
+    columns = reshaped(columns, (x.shape[0], groups, depth, columns.shape[-1]))
+    product = matmul(reshaped(w, (groups, w.shape[0] // groups, depth)), columns)
+    return reshaped(product, (x.shape[0], w.shape[0], *window.output_shape(x.shape[2:])))
