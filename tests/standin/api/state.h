@@ -1,0 +1,55 @@
+// The process-wide state: what happened so far, and the faults that a test has asked for.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "breach.h"
+#include "directx.h"
+
+namespace standin {
+
+class Tracked;
+
+// Mirrored in __init__.py.
+struct Counters {
+  int64_t live_objects;
+  int64_t live_bytes;
+  int64_t created_objects;
+  int64_t created_resources;
+  int64_t uploaded_bytes;
+  int64_t initialized_bytes;
+  int64_t submissions;
+  int64_t dispatches;
+  int64_t fallible_calls;
+};
+
+struct PlannedFailure {
+  int64_t calls_left = -1;  // negative when there is none
+  HRESULT code = S_OK;
+  std::string among;  // only calls whose name holds this count
+  std::string failed_call;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  std::unordered_map<const IUnknown*, Tracked*> objects;  // those with a COM reference
+  std::vector<std::string> breaches;
+  Counters counters{};
+  PlannedFailure failure;
+  bool hang_next_submission = false;
+  bool has_debug_layers = true;
+  int64_t memory_limit = INT64_MAX;
+};
+
+State& state();
+using Lock = std::lock_guard<std::recursive_mutex>;
+
+void report(const std::string& call, const Breach& breach);
+
+// Counts a fallible call, and returns the code that it must fail with, or S_OK.
+HRESULT planned_result(const std::string& call);
+
+}  // namespace standin
