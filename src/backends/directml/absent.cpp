@@ -3,7 +3,9 @@
 
 namespace dmlx::directml {
 
-Discovery discover() { return {{}, "this build of dmlx has no directml backend"}; }
+Discovery discover() {
+  return {{}, "this build of dmlx has no DirectML backend: " DMLX_WHY_NO_DIRECTML};
+}
 
 std::unique_ptr<Backend> open(size_t /*index*/, const DeviceOptions& /*options*/) {
   throw Error(ErrorKind::Device, discover().why_absent);

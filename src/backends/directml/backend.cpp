@@ -1,0 +1,133 @@
+// The DirectML backend as the run time sees it.
+#include "backends/backend.h"
+
+#include <algorithm>
+
+#include "backends/directml/buffer.h"
+#include "backends/directml/executable.h"
+#include "backends/directml/lowering/lower.h"
+
+namespace dmlx::directml {
+namespace {
+
+// The adapters of the latest discovery, by LUID, so that an index still means the same adapter
+// when another has come or gone since.
+class Discovered {
+ public:
+  void set(std::vector<uint64_t> luids) {
+    const std::scoped_lock lock(mutex_);
+    luids_ = std::move(luids);
+  }
+  std::optional<uint64_t> at(size_t index) {
+    const std::scoped_lock lock(mutex_);
+    return index < luids_.size() ? std::optional(luids_[index]) : std::nullopt;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<uint64_t> luids_;
+};
+
+Discovered& discovered() {
+  static Discovered adapters;
+  return adapters;
+}
+
+std::string device_id(size_t index) { return text("directml:{}", index); }
+
+DML_FEATURE_LEVEL parse_level(const std::string& name) {
+  for (const DML_FEATURE_LEVEL level : kLevels) {
+    if (level_name(level) == name) return level;
+  }
+  fail(ErrorKind::Value,
+       "min_feature_level must be one of DirectML's, from '{}' to '{}', but is '{}'",
+       level_name(kLevels.front()), level_name(kLevels.back()), name);
+}
+
+class DirectMLBackend final : public Backend {
+ public:
+  DirectMLBackend(const Libraries& libraries, const Adapter& adapter, const DeviceOptions& options)
+      : gpu_(std::make_unique<Gpu>(libraries, adapter, options.debug)),
+        metacommands_(options.metacommands) {}
+
+  const Capabilities& capabilities() const { return gpu_->context.capabilities(); }
+  const DeviceInfo& info() const override { return gpu_->context.info(); }
+  bool lost() const override { return gpu_->context.lost(); }
+
+  std::unique_ptr<Buffer> allocate(int64_t bytes) override {
+    return std::make_unique<DeviceBuffer>(*gpu_, bytes);
+  }
+
+  bool has_native(const Node& node) const override {
+    return has_operator(node.op, capabilities().level);
+  }
+  std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const override {
+    return why_not_lowered(graph, id, capabilities());
+  }
+  bool prefers_half_activations() const override { return capabilities().supports(DType::Float16); }
+
+  std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
+    DML_EXECUTION_FLAGS flags = DML_EXECUTION_FLAG_NONE;
+    if (options.precision == Precision::Float16)
+      flags |= DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION;
+    if (!metacommands_) flags |= DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;  // rule 95
+    return make_executable(*gpu_, graph, flags);
+  }
+
+  void run(std::span<Binding* const> bindings, int64_t times) override {
+    run_bindings(*gpu_, bindings, times);
+  }
+
+ private:
+  std::unique_ptr<Gpu> gpu_;
+  bool metacommands_;
+};
+
+}  // namespace
+
+// Only a device can tell its feature level, so each adapter is opened for a moment.
+Discovery discover() {
+  Discovery found;
+  std::vector<uint64_t> luids;
+  std::string causes;
+  try {
+    const Libraries libraries;
+    for (Adapter& adapter : list_adapters(libraries)) {
+      try {
+        adapter.info.id = device_id(luids.size());
+        found.adapters.push_back(Context(libraries, adapter, /*debug=*/false).info());
+        luids.push_back(adapter.luid);
+      } catch (const Error& error) {
+        causes += text(causes.empty() ? "{}: {}" : "; {}: {}", adapter.info.name, error.what());
+      }
+    }
+  } catch (const Error& error) {
+    causes = error.what();
+  }
+  if (luids.empty()) {
+    found.why_absent =
+        !causes.empty() ? causes : "no adapter has a Direct3D 12 driver: install your GPU's";
+  }
+  discovered().set(std::move(luids));
+  return found;
+}
+
+std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
+  const DML_FEATURE_LEVEL minimum = parse_level(options.min_feature_level.value_or("5_0"));
+  const Libraries libraries;
+  std::vector<Adapter> adapters = list_adapters(libraries);
+  const std::optional<uint64_t> luid = discovered().at(index);
+  const auto adapter = luid ? std::ranges::find(adapters, *luid, &Adapter::luid) : adapters.end();
+  require(adapter != adapters.end(), ErrorKind::Device, "{} is no longer present",
+          device_id(index));
+
+  adapter->info.id = device_id(index);
+  auto backend = std::make_unique<DirectMLBackend>(libraries, *adapter, options);
+  const DML_FEATURE_LEVEL level = backend->capabilities().level;
+  require(level >= minimum, ErrorKind::Device,
+          "{} ({}) has feature level {}, and min_feature_level asks for {}", device_id(index),
+          adapter->info.name, level_name(level), level_name(minimum));
+  return backend;
+}
+
+}  // namespace dmlx::directml

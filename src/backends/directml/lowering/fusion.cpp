@@ -1,0 +1,62 @@
+// Folds a bias or an activation into the operator before it (rules 91 and 92). The unfused operator
+// is left behind, and goes with the dead ones.
+#include "backends/directml/lowering/operators.h"
+
+namespace dmlx::directml {
+namespace {
+
+constexpr size_t kAddendSlot = 2;  // GEMM's C, and CONVOLUTION's bias
+
+// A copy of the float operator that made `x`, if it has no activation yet.
+std::optional<Operator> open_producer(const Value& x) {
+  const Operator* op = x.network->producer(x);
+  if (op == nullptr || op->activation || !is_float(x.dtype) || op->outputs[0].dtype != x.dtype) {
+    return std::nullopt;
+  }
+  return *op;
+}
+
+bool is_product(const Operator& op) {
+  return op.operation.type == DML_OPERATOR_GEMM || op.operation.type == DML_OPERATOR_CONVOLUTION;
+}
+
+Value redo(Operator op, const Value& x) {
+  const ResultDesc result = {x.dtype, op.outputs[0].shape};
+  return reshape(x.network->add(std::move(op), {result}), x.shape);
+}
+
+// [1, C, 1, 1], if `addend` has one value for each channel (rule 81).
+std::optional<Value> as_bias(Value addend) {
+  for (const size_t axis : {0, 2, 3}) {
+    if (addend.shape[axis] > 1 && addend.strides[axis] != 0) return std::nullopt;
+    addend.shape[axis] = 1;
+  }
+  return is_packed(addend.shape, addend.strides) ? std::optional(addend) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Value> fuse_addend(const Value& x, const Value& addend) {
+  std::optional<Operator> op = open_producer(x);
+  if (!op || !is_product(*op) || op->inputs[kAddendSlot]) return std::nullopt;
+  const Shape& shape = op->outputs[0].shape;
+  if (!reshape_strides(addend.shape, addend.strides, shape)) return std::nullopt;
+  const Value view = reshape(addend, shape);
+  op->inputs[kAddendSlot] = op->operation.type == DML_OPERATOR_GEMM ? view : as_bias(view);
+  if (!op->inputs[kAddendSlot]) return std::nullopt;
+  return redo(std::move(*op), x);
+}
+
+std::optional<Value> fuse_activation(const Value& x, const Operation& activation) {
+  std::optional<Operator> op = open_producer(x);
+  if (!op) return std::nullopt;
+  if (op->operation.type == DML_OPERATOR_ELEMENT_WISE_ADD) {
+    op->operation = DMLX_ELEMENTWISE(ELEMENT_WISE_ADD1);
+  } else if (!is_product(*op)) {
+    return std::nullopt;
+  }
+  op->activation = activation;
+  return redo(std::move(*op), x);
+}
+
+}  // namespace dmlx::directml

@@ -1,0 +1,218 @@
+#include "backends/directml/lowering/lower.h"
+
+#include "backends/directml/lowering/operators.h"
+#include "base/interrupt.h"
+
+namespace dmlx::directml {
+namespace {
+
+// Bytes from outside may hold any value for true, and the formulas count on 1.
+Value as_type(const Value& x, DType dtype) {
+  return dtype == DType::Bool ? convert(as_unsigned(x), dtype) : reinterpret(x, dtype);
+}
+
+bool is_activated_type(DType dtype) { return dtype == DType::Float16 || dtype == DType::Float32; }
+
+class NodeLowering {
+ public:
+  // `unshared[i]` says that nothing else reads operand i, which allows fusing into its producer.
+  NodeLowering(const Graph& graph, NodeId id, std::vector<Value> operands,
+               std::vector<bool> unshared)
+      : graph_(graph),
+        node_(graph[id]),
+        operands_(std::move(operands)),
+        unshared_(std::move(unshared)) {}
+
+  Value result() const {
+    const Value& x = operands_[0];
+    const Attributes& attributes = node_.attributes;
+    switch (family(node_.op)) {
+      case Family::Elementwise:
+        return pointwise();
+      case Family::View:
+        return view();
+      case Family::Movement:
+        return movement();
+      case Family::Reduction:
+        if (node_.op != Op::ArgMin && node_.op != Op::ArgMax)
+          return reduce(node_.op, x, attributes.axes);
+        return arg_reduce(node_.op, x, axis());
+      case Family::AlongAxis:
+        if (node_.op == Op::Softmax) return softmax(x, axis());
+        if (node_.op != Op::ArgSort) return scan(node_.op, x, axis());
+        return convert(arg_sort(x, axis(), attributes.descending), DType::Int64);
+      case Family::Norm:
+        return normalize(node_.op, x, attributes.epsilon);
+      case Family::MatMul:
+        return matmul(x, operands_[1]);
+      case Family::Window:
+        if (node_.op == Op::Conv2d) return convolve(x, operands_[1], attributes, node_.shape);
+        return pool(node_.op, x, attributes, node_.shape);
+      default:
+        fail(ErrorKind::Unsupported, "it has no {} operator", node_.op);
+    }
+  }
+
+ private:
+  int64_t axis() const { return node_.attributes.axes[0]; }
+
+  Value view() const {
+    const Value& x = operands_[0];
+    const Attributes& attributes = node_.attributes;
+    if (node_.op == Op::Reshape) return reshape(x, node_.shape);
+    if (node_.op == Op::Transpose) return transpose(x, attributes.axes);
+    if (node_.op == Op::Broadcast) return broadcast(x, node_.shape);
+    return slice(x, attributes.starts, attributes.steps, node_.shape);
+  }
+
+  Value movement() const {
+    const Value& x = operands_[0];
+    const Attributes& attributes = node_.attributes;
+    if (node_.op == Op::Concat) return concat(operands_, axis());
+    if (node_.op == Op::Pad)
+      return pad(x, operands_[1], attributes.pad_before, attributes.pad_after);
+    if (node_.op == Op::Gather) return gather(x, operands_[1], axis());
+    return scatter(x, operands_[1], operands_[2], axis(), attributes.combine);
+  }
+
+  Value pointwise() const {
+    if (node_.op == Op::Cast) return convert(operands_[0], node_.dtype);
+    if (node_.op == Op::Bitcast) return as_type(operands_[0], node_.dtype);
+    if (const auto function = activation(node_.op); function && is_activated_type(node_.dtype)) {
+      return activate(*function, 0);
+    }
+    if (operands_.size() == 2) {
+      if (auto result = shortcut(0, 1)) return *result;
+      if (auto result = node_.op != Op::Power ? shortcut(1, 0) : std::nullopt) return *result;
+    }
+    return elementwise(node_.op, operands_);
+  }
+
+  // A cheaper form of a binary operator, for what is known of its operands.
+  std::optional<Value> shortcut(size_t slot, size_t other) const {
+    if (node_.op == Op::Add) {
+      return unshared_[slot] ? fuse_addend(operands_[slot], operands_[other]) : std::nullopt;
+    }
+    if (node_.op != Op::Maximum && node_.op != Op::Minimum && node_.op != Op::Power) return {};
+    const std::optional<double> constant = uniform_value(graph_, node_.operands[other]);
+    if (!constant) return std::nullopt;
+    if (node_.op == Op::Maximum && *constant == 0 && is_activated_type(node_.dtype)) {
+      return activate(relu(), slot);
+    }
+    return with_constant(node_.op, operands_[slot], *constant);
+  }
+
+  Value activate(const Operation& function, size_t slot) const {
+    const auto fused = unshared_[slot] ? fuse_activation(operands_[slot], function) : std::nullopt;
+    return fused ? *fused : map(function, {operands_[slot]});
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  std::vector<Value> operands_;
+  std::vector<bool> unshared_;
+};
+
+Value lower_source(const Node& node, size_t position, Network& network) {
+  const Value x = node.op == Op::Input ? network.input(position, node.dtype, node.shape)
+                                       : network.weight(node.constant, node.dtype, node.shape);
+  return node.bytes() > 0 ? as_type(x, node.dtype) : x;  // nothing reads an empty one
+}
+
+// Each output is the packed result of an operator of its own (rules 29 and 31).
+SourceId output_source(const Value& x) {
+  const bool ready = x.network->producer(x) != nullptr && !x.network->is_output(x.source);
+  return ready ? x.source : copy(x).source;
+}
+
+std::string refusal(const Error& error, const Capabilities& capabilities) {
+  return text("at DirectML feature level {}, {}", level_name(capabilities.level), error.what());
+}
+
+class GraphLowering {
+ public:
+  GraphLowering(const Graph& graph, Network& network)
+      : graph_(graph), network_(network), uses_(count_uses(graph)) {}
+
+  void run() {
+    NodeId id = 0;
+    try {
+      for (; id < graph_.size(); ++id) add_node(id);
+      for (const NodeId output : graph_.outputs()) {
+        network_.set_node(id = output);
+        const bool empty = graph_[id].bytes() == 0;
+        network_.add_output(empty ? std::nullopt : std::optional(output_source(values_[id])));
+      }
+    } catch (const Error& error) {
+      // Only a copy that a view turns out to need gets past `why_not_lowered`.
+      if (error.kind() != ErrorKind::Unsupported) throw;
+      fail(error.kind(), "{}: {}", describe(graph_[id]), refusal(error, network_.capabilities()));
+    }
+    network_.remove_dead_operators();
+  }
+
+ private:
+  void add_node(NodeId id) {
+    check_interrupt();
+    network_.set_node(id);
+    const Node& node = graph_[id];
+    std::vector<Value> operands;
+    std::vector<bool> unshared;
+    for (const NodeId operand : node.operands) {
+      operands.push_back(values_[operand]);
+      unshared.push_back(unshared_[operand]);
+    }
+    unshared_.push_back(uses_[id] == 1 && (family(node.op) != Family::View || unshared[0]));
+    values_.push_back(
+        family(node.op) == Family::Source
+            ? lower_source(node, inputs_seen_, network_)
+            : NodeLowering(graph_, id, std::move(operands), std::move(unshared)).result());
+    if (node.op == Op::Input) ++inputs_seen_;
+  }
+
+  const Graph& graph_;
+  Network& network_;
+  std::vector<int32_t> uses_;
+  std::vector<Value> values_;  // by node, as is `unshared_`
+  std::vector<bool> unshared_;
+  size_t inputs_seen_ = 0;
+};
+
+// Stands for an operand of any size, as one element repeated.
+Value placeholder(const Node& node, Network& network) {
+  return {&network, network.input(0, node.dtype, {}).source, node.dtype, node.shape,
+          Strides(node.shape.size(), 0)};
+}
+
+}  // namespace
+
+bool has_operator(Op op, DML_FEATURE_LEVEL level) {
+  if (op == Op::Gelu) return level >= DML_FEATURE_LEVEL_5_1;
+  if (op == Op::RmsNorm) return level >= DML_FEATURE_LEVEL_6_3;
+  // MULTIHEAD_ATTENTION has no word on rows that are masked throughout.
+  return op != Op::Attention;
+}
+
+std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,
+                                           const Capabilities& capabilities) {
+  const Node& node = graph[id];
+  Network network(capabilities);
+  try {
+    std::vector<Value> operands;
+    for (const NodeId operand : node.operands)
+      operands.push_back(placeholder(graph[operand], network));
+    if (family(node.op) == Family::Source) {
+      lower_source(node, 0, network);
+    } else {
+      NodeLowering(graph, id, operands, std::vector<bool>(operands.size())).result();
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    return refusal(error, capabilities);
+  }
+  return std::nullopt;
+}
+
+void lower(const Graph& graph, Network& network) { GraphLowering(graph, network).run(); }
+
+}  // namespace dmlx::directml

@@ -1,0 +1,26 @@
+// Compiles and initializes a network. Most become one DirectML graph; a large one is cut into
+// stages, so that none needs a buffer of 4 GiB (rule 71) and compiling can be interrupted.
+#pragma once
+
+#include <map>
+
+#include "backends/backend.h"
+#include "backends/directml/compiler.h"
+#include "backends/directml/gpu.h"
+
+namespace dmlx::directml {
+
+struct Stage {
+  Subgraph subgraph;
+  std::set<SourceId> owned = {};  // the weights that live in `persistent`
+  std::vector<std::shared_ptr<std::monostate>> claims = {};     // in Gpu::owned_weights
+  std::map<SourceId, std::shared_ptr<Allocation>> shared = {};  // the other weights
+  Ref<IDMLCompiledOperator> compiled = {};
+  Allocation persistent = {};
+  int64_t temporary_bytes = 0;
+};
+
+std::vector<Stage> build_stages(Gpu& gpu, const Graph& graph, const Network& network,
+                                DML_EXECUTION_FLAGS flags);
+
+}  // namespace dmlx::directml
