@@ -12,6 +12,10 @@
 #include <wsl/winadapter.h>
 #endif
 
+#if defined(__MINGW32__) && !defined(_Maybenull_)
+#define _Maybenull_  // an annotation in DirectML.h that MinGW's sal.h lacks
+#endif
+
 #include <d3d12.h>
 #include <dxcore.h>
 

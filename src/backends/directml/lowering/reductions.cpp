@@ -7,9 +7,9 @@ namespace dmlx::directml {
 namespace {
 
 // Most see their operand `around` its axis, as [outer, n, inner].
-constexpr std::array<UINT, 1> kMiddle = {1};
+constexpr std::array<UINT, 1> kMiddleAxis = {1};
 // The norms and SOFTMAX see it as [1, 1, rows, n].
-constexpr std::array<UINT, 1> kLast = {3};
+constexpr std::array<UINT, 1> kLastAxis = {3};
 
 Value as_rows(const Value& x) {
   return reshape(x, {1, 1, element_count(x.shape) / x.shape.back(), x.shape.back()});
@@ -42,7 +42,7 @@ Value extreme(DML_REDUCE_FUNCTION function, const Value& x, const Axes& axes) {
 
 template <class Desc>
 Description describe_first_tie(const Tensors& t) {
-  return Desc{t.in[0], t.out[0], 1, kMiddle.data(), DML_AXIS_DIRECTION_INCREASING};
+  return Desc{t.in[0], t.out[0], 1, kMiddleAxis.data(), DML_AXIS_DIRECTION_INCREASING};
 }
 
 Value position_of(Op op, const Value& rows) {
@@ -55,7 +55,8 @@ Value position_of(Op op, const Value& rows) {
 
 template <class Desc>
 Description describe_scan(const Tensors& t) {
-  return Desc{t.in[0], t.out[0], kMiddle[0], DML_AXIS_DIRECTION_INCREASING, /*exclusive=*/FALSE};
+  return Desc{t.in[0], t.out[0], kMiddleAxis[0], DML_AXIS_DIRECTION_INCREASING,
+              /*exclusive=*/FALSE};
 }
 
 // Integers in the order of the floats, with the two zeros equal and every NaN last.
@@ -111,7 +112,7 @@ Value arg_sort(const Value& x, int64_t axis, bool descending) {
   const Value keys = around(sort_keys(x), axis);
   const auto direction = descending ? DML_AXIS_DIRECTION_DECREASING : DML_AXIS_DIRECTION_INCREASING;
   const auto describe = [count = static_cast<UINT>(x.shape[axis]), direction](const Tensors& t) {
-    return DML_TOP_K1_OPERATOR_DESC{t.in[0], t.out[0], t.out[1], kMiddle[0], count, direction};
+    return DML_TOP_K1_OPERATOR_DESC{t.in[0], t.out[0], t.out[1], kMiddleAxis[0], count, direction};
   };
   const Value order = x.network->add({{DMLX_OPERATOR(TOP_K1), describe}, {keys}},
                                      {{keys.dtype, keys.shape}, {DType::UInt32, keys.shape}});
@@ -122,7 +123,7 @@ Value softmax(const Value& x, int64_t axis) {
   const Value rows = around(native(x), axis);
   if (x.capabilities().level >= DML_FEATURE_LEVEL_5_1) {
     const auto describe = [](const Tensors& t) {
-      return DML_ACTIVATION_SOFTMAX1_OPERATOR_DESC{t.in[0], t.out[0], 1, kMiddle.data()};
+      return DML_ACTIVATION_SOFTMAX1_OPERATOR_DESC{t.in[0], t.out[0], 1, kMiddleAxis.data()};
     };
     return reshape(convert(map({DMLX_OPERATOR(ACTIVATION_SOFTMAX1), describe}, {rows}), x.dtype),
                    x.shape);
@@ -137,13 +138,13 @@ Value normalize(Op op, const Value& x, double epsilon) {
   const auto slack = static_cast<float>(epsilon);
   const auto centred = [slack](const Tensors& t) {
     return DML_MEAN_VARIANCE_NORMALIZATION1_OPERATOR_DESC{
-        t.in[0], nullptr, nullptr, t.out[0], 1, kLast.data(), /*NormalizeVariance=*/TRUE,
+        t.in[0], nullptr, nullptr, t.out[0], 1, kLastAxis.data(), /*NormalizeVariance=*/TRUE,
         slack,   nullptr};
   };
   const auto uncentred = [slack](const Tensors& t) {
     return DML_MEAN_VARIANCE_NORMALIZATION2_OPERATOR_DESC{
-        t.in[0], nullptr,      nullptr,           t.out[0],
-        1,       kLast.data(), /*UseMean=*/FALSE, /*UseVariance=*/TRUE,
+        t.in[0], nullptr,          nullptr,           t.out[0],
+        1,       kLastAxis.data(), /*UseMean=*/FALSE, /*UseVariance=*/TRUE,
         slack,   nullptr};
   };
   const Operation operation =
