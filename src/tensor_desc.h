@@ -31,6 +31,7 @@ inline constexpr int kDTypeCount = 13;
 std::string to_text(DType dtype);  // NumPy's name
 int64_t item_size(DType dtype);
 constexpr bool is_float(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_narrow_float(DType d) { return d == DType::Float16 || d == DType::BFloat16; }
 constexpr bool is_signed_integer(DType d) { return d >= DType::Int8 && d <= DType::Int64; }
 constexpr bool is_unsigned_integer(DType d) { return d >= DType::UInt8 && d <= DType::UInt64; }
 constexpr bool is_integer(DType d) { return is_signed_integer(d) || is_unsigned_integer(d); }
@@ -48,6 +49,9 @@ int64_t element_count(const Shape& shape);
 Strides packed_strides(const Shape& shape);
 // Row-major with no gaps. The stride of an axis of size 1 never matters.
 bool is_packed(const Shape& shape, const Strides& strides);
+Axes all_axes(size_t rank);  // 0, 1, ..., rank - 1
+bool is_permutation(const Axes& axes, size_t rank);
+Axes inverse_permutation(const Axes& axes);
 // result[i] = values[axes[i]]
 std::vector<int64_t> permute(const std::vector<int64_t>& values, const Axes& axes);
 // Stride 0 repeats an axis without copying: [3] seen as [2, 3] has strides [0, 1].

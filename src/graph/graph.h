@@ -34,6 +34,8 @@ class Graph {
   NodeId add(Op op, std::vector<NodeId> operands, Attributes attributes = {});
   // Adds a node of another graph over operands of this one.
   NodeId add_like(const Node& node, std::vector<NodeId> operands);
+  // The same, unchecked and cheaper, for operands with the types and shapes of the original's.
+  NodeId add_copy(const Graph& source, NodeId id, std::vector<NodeId> operands);
   void add_output(NodeId id);
   // The label of the nodes added from now on.
   void set_label(std::string label) { label_ = std::move(label); }
@@ -60,6 +62,10 @@ class Graph {
   std::string label_;
 };
 
+// The nodes that `outputs` need, as a graph with those outputs. It has only the inputs they need.
+Graph subgraph(const Graph& graph, const std::vector<NodeId>& outputs);
+// For each node, whether no input affects it.
+std::vector<bool> find_constant_nodes(const Graph& graph);
 // For each node, the operand slots and graph outputs that refer to it.
 std::vector<int32_t> count_uses(const Graph& graph);
 // The node that `id` shows, through any number of views.

@@ -1,0 +1,57 @@
+#include "compiler.h"
+
+#include "passes/decompose.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace dmlx {
+namespace {
+
+Graph decompose_for(const Graph& graph, const Backend& backend) {
+  return decompose(graph, [&](const Node& node) { return backend.has_native(node); });
+}
+
+}  // namespace
+
+Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs) {
+  Graph copy = graph;
+  for (const NodeId id : outputs) {
+    require(id >= 0 && id < graph.size(), ErrorKind::Value, "the graph has no node {}", id);
+    copy.add_output(id);
+  }
+  return remove_dead_nodes(copy);
+}
+
+Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options) {
+  Graph result = remove_empty_tensors(graph);
+  if (options.optimize) {
+    result = merge_duplicates(simplify(result));
+    result = fold_into_convolutions(result);
+    if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {
+      result = use_half_precision(result);
+    }
+    result = fold_constants(result, evaluate);
+  }
+  return decompose_for(result, backend);
+}
+
+std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend) {
+  std::vector<std::string> lines;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (const std::optional<std::string> reason = backend.why_unsupported(graph, id)) {
+      lines.push_back(text("{}: {}", describe(graph[id]), *reason));
+    }
+  }
+  return lines;
+}
+
+ConstBytes evaluate(const Graph& graph) {
+  // Never destroyed, as a daemon thread may still be compiling while the process exits.
+  static Backend* const engine = cpu::open(0, {.threads = 1}).release();
+  Bytes result = allocate_bytes(graph[graph.outputs()[0]].bytes());
+  std::byte* const outputs[] = {result.get()};
+  engine->compile(decompose_for(remove_empty_tensors(graph), *engine), {})->run({}, outputs);
+  return result;
+}
+
+}  // namespace dmlx

@@ -1,0 +1,156 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "graph/infer.h"
+
+namespace dmlx {
+
+NodeId Graph::append(Node node) {
+  require(size() < kMaxNodes, ErrorKind::Unsupported, "the graph is past the limit of {} nodes",
+          kMaxNodes);
+  if (node.op == Op::Input) inputs_.push_back(size());
+  nodes_.push_back(std::make_shared<const Node>(std::move(node)));
+  return size() - 1;
+}
+
+NodeId Graph::add_input(std::string name, DType dtype, Shape shape) {
+  check_shape(shape, dtype);
+  return append({Op::Input, {}, {}, dtype, std::move(shape), nullptr, std::move(name)});
+}
+
+NodeId Graph::add_constant(ConstantPtr constant, DType dtype, Shape shape) {
+  check_shape(shape, dtype);
+  require(constant->size() == element_count(shape) * item_size(dtype), ErrorKind::Shape,
+          "constant: {} bytes do not make a {} tensor of shape {}", constant->size(), dtype, shape);
+  return append({Op::Constant, {}, {}, dtype, std::move(shape), std::move(constant), label_});
+}
+
+NodeId Graph::add(Op op, std::vector<NodeId> operands, Attributes attributes) {
+  Node node{op, std::move(operands), std::move(attributes), {}, {}, nullptr, label_};
+  infer_result(*this, node);
+  return append(std::move(node));
+}
+
+NodeId Graph::add_like(const Node& node, std::vector<NodeId> operands) {
+  Node copy = node;
+  copy.operands = std::move(operands);
+  if (!copy.operands.empty()) infer_result(*this, copy);
+  return append(std::move(copy));
+}
+
+NodeId Graph::add_copy(const Graph& source, NodeId id, std::vector<NodeId> operands) {
+  if (source[id].operands == operands && source[id].op != Op::Input) {
+    nodes_.push_back(source.nodes_[id]);
+    return size() - 1;
+  }
+  Node copy = source[id];
+  copy.operands = std::move(operands);
+  return append(std::move(copy));
+}
+
+void Graph::add_output(NodeId id) { outputs_.push_back(id); }
+
+NodeId Graph::reshape(NodeId x, Shape shape) {
+  return (*this)[x].shape == shape ? x : add(Op::Reshape, {x}, {.shape = std::move(shape)});
+}
+
+NodeId Graph::transpose(NodeId x, Axes axes) {
+  return axes == all_axes(axes.size()) ? x : add(Op::Transpose, {x}, {.axes = std::move(axes)});
+}
+
+NodeId Graph::broadcast(NodeId x, Shape shape) {
+  Shape padded = (*this)[x].shape;
+  if (padded.size() < shape.size()) padded.insert(padded.begin(), shape.size() - padded.size(), 1);
+  x = reshape(x, padded);
+  return padded == shape ? x : add(Op::Broadcast, {x}, {.shape = std::move(shape)});
+}
+
+NodeId Graph::cast(NodeId x, DType dtype) {
+  return (*this)[x].dtype == dtype ? x : add(Op::Cast, {x}, {.dtype = dtype});
+}
+
+NodeId Graph::full(double value, DType dtype, Shape shape) {
+  const NodeId one = add_constant(Constant::scalar(value, dtype), dtype, Shape(shape.size(), 1));
+  return broadcast(one, std::move(shape));
+}
+
+Graph subgraph(const Graph& graph, const std::vector<NodeId>& outputs) {
+  std::map<NodeId, NodeId> renamed;
+  for (std::vector<NodeId> pending = outputs; !pending.empty();) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    if (!renamed.emplace(id, 0).second) continue;
+    pending.insert(pending.end(), graph[id].operands.begin(), graph[id].operands.end());
+  }
+  Graph result;
+  for (auto& [id, new_id] : renamed) {
+    std::vector<NodeId> operands = graph[id].operands;
+    for (NodeId& operand : operands) operand = renamed[operand];
+    new_id = result.add_copy(graph, id, std::move(operands));
+  }
+  for (const NodeId id : outputs) result.add_output(renamed[id]);
+  return result;
+}
+
+std::vector<bool> find_constant_nodes(const Graph& graph) {
+  std::vector<bool> constant(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    constant[id] = graph[id].op != Op::Input &&
+                   std::ranges::all_of(graph[id].operands, [&](NodeId x) { return constant[x]; });
+  }
+  return constant;
+}
+
+std::vector<int32_t> count_uses(const Graph& graph) {
+  std::vector<int32_t> uses(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++uses[operand];
+  }
+  for (const NodeId id : graph.outputs()) ++uses[id];
+  return uses;
+}
+
+NodeId view_source(const Graph& graph, NodeId id) {
+  while (family(graph[id].op) == Family::View) id = graph[id].operands[0];
+  return id;
+}
+
+std::optional<double> uniform_value(const Graph& graph, NodeId id) {
+  const Node& source = graph[view_source(graph, id)];
+  if (source.op != Op::Constant || element_count(source.shape) != 1) return std::nullopt;
+  return read_element(source.constant->load().get(), source.dtype);
+}
+
+std::optional<size_t> in_place_input(const Graph& graph, size_t output) {
+  const Node& node = graph[graph.outputs()[output]];
+  if (node.op != Op::Scatter) return std::nullopt;
+  const auto input = std::ranges::find(graph.inputs(), node.operands[0]);
+  if (input == graph.inputs().end() || count_uses(graph)[*input] != 1) return std::nullopt;
+  return input - graph.inputs().begin();
+}
+
+Fingerprint operation_fingerprint(const Node& node) {
+  const Attributes& a = node.attributes;
+  Fingerprint result = Fingerprint{}
+                           .with(static_cast<int64_t>(node.op))
+                           .with(static_cast<int64_t>(node.dtype))
+                           .with(node.shape);
+  if (node.op == Op::Constant) return result.with(node.constant->fingerprint());
+  if (family(node.op) == Family::Elementwise) return result;
+  for (const Shape* values :
+       {&a.axes, &a.starts, &a.steps, &a.window, &a.dilations, &a.pad_before, &a.pad_after}) {
+    result = result.with(*values);
+  }
+  const int64_t scalars[] = {a.groups,
+                             std::bit_cast<int64_t>(a.epsilon),
+                             std::bit_cast<int64_t>(a.scale),
+                             a.causal,
+                             a.descending,
+                             static_cast<int64_t>(a.combine.value_or(Op::Input))};
+  return result.with(scalars);
+}
+
+}  // namespace dmlx

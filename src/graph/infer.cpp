@@ -1,0 +1,294 @@
+#include "graph/infer.h"
+
+#include <algorithm>
+
+namespace dmlx {
+namespace {
+
+// Keeps the arithmetic on attributes far from overflow.
+constexpr int64_t kMaxWindowValue = int64_t{1} << 30;
+
+class Inference {
+ public:
+  Inference(const Graph& graph, const Node& node)
+      : graph_(graph), node_(node), attributes_(node.attributes) {}
+
+  DType dtype() const {
+    const DType type = operand(node_.op == Op::Where ? 1 : 0).dtype;
+    const TypeSet kind = is_float(type) ? kFloats : is_integer(type) ? kIntegers : kBools;
+    check_type((info(node_.op).accepts & kind) != 0, "{} is not supported", type);
+    for (size_t slot = 0; slot < node_.operands.size(); ++slot) check_operand_type(slot, type);
+    switch (info(node_.op).result) {
+      case ResultType::Bool: return DType::Bool;
+      case ResultType::Index: return DType::Int64;
+      case ResultType::Attribute: return converted(type);
+      case ResultType::Operand: break;
+    }
+    return type;
+  }
+
+  Shape shape() const {
+    switch (node_.op) {
+      case Op::Reshape: return reshape();
+      case Op::Transpose: return transpose();
+      case Op::Broadcast: return broadcast();
+      case Op::Slice: return slice();
+      case Op::Concat: return concat();
+      case Op::Pad: return pad();
+      case Op::Gather: return gather();
+      case Op::Scatter: return scatter();
+      default: break;
+    }
+    switch (family(node_.op)) {
+      case Family::Reduction: return reduction();
+      case Family::AlongAxis: return with_axis(x(), x()[axis()]);
+      case Family::Norm: return norm();
+      case Family::MatMul: return matmul();
+      case Family::Window: return window();
+      case Family::Attention: return attention();
+      default: return elementwise();
+    }
+  }
+
+ private:
+  const Node& operand(size_t slot) const { return graph_[node_.operands[slot]]; }
+  const Shape& x() const { return operand(0).shape; }
+
+  template <class... Values>
+  void check(bool condition, std::string_view pattern, const Values&... values) const {
+    if (!condition) fail(ErrorKind::Shape, "{}: {}", node_.op, text(pattern, values...));
+  }
+  template <class... Values>
+  void check_type(bool condition, std::string_view pattern, const Values&... values) const {
+    if (!condition) fail(ErrorKind::DType, "{}: {}", node_.op, text(pattern, values...));
+  }
+
+  void check_operand_type(size_t slot, DType common) const {
+    const DType type = operand(slot).dtype;
+    if (node_.op == Op::Where && slot == 0) {
+      check_type(type == DType::Bool, "the condition must be bool, not {}", type);
+    } else if ((node_.op == Op::Gather || node_.op == Op::Scatter) && slot == 1) {
+      check_type(type == DType::Int32 || type == DType::Int64,
+                 "indices must be int32 or int64, not {}", type);
+    } else {
+      check_type(type == common, "the operands' types {} and {} differ", common, type);
+    }
+  }
+
+  DType converted(DType from) const {
+    if (!attributes_.dtype) fail(ErrorKind::DType, "{}: no type to convert to", node_.op);
+    const DType to = *attributes_.dtype;
+    check_type(node_.op == Op::Cast || item_size(from) == item_size(to),
+               "{} and {} differ in size", from, to);
+    return to;
+  }
+
+  void check_values(const Shape& values, size_t count, int64_t low, int64_t high,
+                    std::string_view name) const {
+    const auto fits = [&](int64_t value) { return value >= low && value <= high; };
+    check(values.size() == count && std::ranges::all_of(values, fits),
+          "{} must be {} values from {} to {}, got {}", name, count, low, high, values);
+  }
+
+  size_t axis() const {
+    check_values(attributes_.axes, 1, 0, std::ssize(x()) - 1, "axes");
+    return attributes_.axes[0];
+  }
+
+  Shape with_axis(Shape shape, int64_t size) const {
+    shape[axis()] = size;
+    return shape;
+  }
+
+  Shape elementwise() const {
+    for (const NodeId id : node_.operands) {
+      check(graph_[id].shape == x(), "the shapes {} and {} differ", x(), graph_[id].shape);
+    }
+    return x();
+  }
+
+  Shape reshape() const {
+    check_shape(attributes_.shape, DType::Bool);
+    check(element_count(attributes_.shape) == element_count(x()), "cannot reshape {} to {}", x(),
+          attributes_.shape);
+    return attributes_.shape;
+  }
+
+  Shape transpose() const {
+    check(is_permutation(attributes_.axes, x().size()),
+          "{} is not a permutation of the axes of the shape {}", attributes_.axes, x());
+    return permute(x(), attributes_.axes);
+  }
+
+  Shape broadcast() const {
+    const auto stretches = [](int64_t from, int64_t to) { return from == to || from == 1; };
+    check(std::ranges::equal(x(), attributes_.shape, stretches), "cannot broadcast {} to {}", x(),
+          attributes_.shape);
+    return attributes_.shape;
+  }
+
+  Shape slice() const {
+    check_values(attributes_.shape, x().size(), 0, kMaxTensorBytes, "shape");
+    check_values(attributes_.starts, x().size(), -1, kMaxTensorBytes, "starts");
+    check(attributes_.steps.size() == x().size(), "one step per axis is needed, got {}",
+          attributes_.steps);
+    for (size_t i = 0; i < x().size(); ++i) {
+      const int64_t count = attributes_.shape[i];
+      const int64_t start = attributes_.starts[i];
+      const int64_t step = attributes_.steps[i];
+      const int64_t room = step > 0 ? x()[i] - 1 - start : -start;
+      check(step != 0 && (count == 0 || (start >= 0 && start < x()[i] && count - 1 <= room / step)),
+            "{} elements from {} in steps of {} leave axis {} of the shape {}", count, start, step,
+            i, x());
+    }
+    return attributes_.shape;
+  }
+
+  Shape concat() const {
+    const Shape others = with_axis(x(), 0);
+    int64_t total = 0;
+    for (const NodeId id : node_.operands) {
+      const Shape& part = graph_[id].shape;
+      check(part.size() == x().size() && with_axis(part, 0) == others,
+            "the shapes {} and {} must match on every axis but {}", x(), part, axis());
+      total += part[axis()];
+    }
+    return with_axis(x(), total);
+  }
+
+  Shape pad() const {
+    check(operand(1).shape.empty(), "the value must be 0-d, not {}", operand(1).shape);
+    check_values(attributes_.pad_before, x().size(), 0, kMaxTensorBytes, "padding");
+    check_values(attributes_.pad_after, x().size(), 0, kMaxTensorBytes, "padding");
+    Shape shape = x();
+    for (size_t i = 0; i < shape.size(); ++i) {
+      shape[i] += attributes_.pad_before[i] + attributes_.pad_after[i];
+    }
+    return shape;
+  }
+
+  Shape gather() const {
+    const Shape& indices = operand(1).shape;
+    check(indices.size() == 1, "indices must be 1-D, not {}", indices);
+    check(x()[axis()] > 0 || indices[0] == 0, "cannot index the empty axis {} of the shape {}",
+          axis(), x());
+    return with_axis(x(), indices[0]);
+  }
+
+  Shape scatter() const {
+    const Shape expected = gather();
+    check(operand(2).shape == expected, "the updates must have the shape {}, not {}", expected,
+          operand(2).shape);
+    if (const std::optional<Op> op = attributes_.combine) {
+      const bool known =
+          op == Op::Add || op == Op::Multiply || op == Op::Minimum || op == Op::Maximum;
+      check_type(known && operand(0).dtype != DType::Bool, "cannot combine {} values with {}",
+                 operand(0).dtype, *op);
+    }
+    return x();
+  }
+
+  Shape reduction() const {
+    const Op op = node_.op;
+    const Axes& axes = attributes_.axes;
+    const size_t count = info(op).result == ResultType::Index ? 1 : axes.size();
+    check_values(axes, count, 0, std::ssize(x()) - 1, "axes");
+    check(std::ranges::adjacent_find(axes, std::greater_equal()) == axes.end(),
+          "the axes {} must ascend", axes);
+    const bool has_identity = op == Op::ReduceSum || op == Op::ReduceProd || op == Op::ReduceMean;
+    Shape shape = x();
+    for (const int64_t axis : axes) {
+      check(has_identity || shape[axis] > 0, "axis {} of the shape {} is empty", axis, x());
+      shape[axis] = 1;
+    }
+    return shape;
+  }
+
+  Shape norm() const {
+    check(!x().empty(), "a 0-d tensor has no axis to normalise");
+    return x();
+  }
+
+  Shape matmul() const {
+    const Shape& b = operand(1).shape;
+    const size_t rank = x().size();
+    check(rank >= 2 && b.size() == rank && std::equal(b.begin(), b.end() - 2, x().begin()) &&
+              x().back() == b[rank - 2],
+          "cannot multiply {} by {}: the batch sizes and the inner sizes must match", x(), b);
+    Shape shape = x();
+    shape.back() = b.back();
+    return shape;
+  }
+
+  // The output channels, after checking the weights against the input.
+  int64_t convolution_channels() const {
+    const Shape& w = operand(1).shape;
+    const int64_t groups = attributes_.groups;
+    check(w.size() == 4 && groups > 0 && w[0] % groups == 0 && x()[1] % groups == 0 &&
+              w[1] == x()[1] / groups,
+          "weights of shape {} do not fit an input of shape {} in {} group(s)", w, x(), groups);
+    return w[0];
+  }
+
+  Shape window() const {
+    check(x().size() == 4, "the input must have the shape (N, C, H, W), not {}", x());
+    Shape shape = x();
+    Shape window = attributes_.window;
+    if (node_.op == Op::Conv2d) {
+      shape[1] = convolution_channels();
+      window.assign(operand(1).shape.begin() + 2, operand(1).shape.end());
+    }
+    check_values(window, 2, 1, kMaxWindowValue, "the window");
+    check_values(attributes_.steps, 2, 1, kMaxWindowValue, "strides");
+    check_values(attributes_.dilations, 2, 1, kMaxWindowValue, "dilations");
+    check_values(attributes_.pad_before, 2, 0, kMaxWindowValue, "padding");
+    check_values(attributes_.pad_after, 2, 0, kMaxWindowValue, "padding");
+    for (size_t i = 0; i < 2; ++i) {
+      const int64_t padded = x()[2 + i] + attributes_.pad_before[i] + attributes_.pad_after[i];
+      const int64_t reach = (window[i] - 1) * attributes_.dilations[i] + 1;
+      check(reach <= padded, "a {} window with dilations {} does not fit the padded input {}",
+            window, attributes_.dilations, x());
+      shape[2 + i] = (padded - reach) / attributes_.steps[i] + 1;
+    }
+    return shape;
+  }
+
+  Shape attention() const {
+    const size_t count = node_.operands.size();
+    check(count == 3 || count == 4, "takes q, k, v and perhaps a mask, got {} operands", count);
+    const Shape& q = x();
+    const Shape& k = operand(1).shape;
+    const Shape& v = operand(2).shape;
+    check(q.size() == 4 && k.size() == 4 && v.size() == 4 && q[0] == k[0] && q[3] == k[3] &&
+              q[3] > 0 && (q[1] == k[1] || (k[1] > 0 && q[1] % k[1] == 0)) &&
+              std::equal(k.begin(), k.end() - 1, v.begin()),
+          "the query {}, key {} and value {} do not fit together", q, k, v);
+    if (count == 4) {
+      const Shape scores = {q[0], q[1], q[2], k[2]};
+      check(operand(3).shape == scores, "the mask must have the shape {}, not {}", scores,
+            operand(3).shape);
+    }
+    return {q[0], q[1], q[2], v[3]};
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const Attributes& attributes_;
+};
+
+}  // namespace
+
+void infer_result(const Graph& graph, Node& node) {
+  const int arity = info(node.op).arity;
+  require(!node.operands.empty() && (arity == kVariadic || arity == std::ssize(node.operands)),
+          ErrorKind::Value, "{}: cannot take {} operands", node.op, node.operands.size());
+  for (const NodeId id : node.operands) {
+    require(id >= 0 && id < graph.size(), ErrorKind::Value, "{}: there is no node {}", node.op, id);
+  }
+  const Inference inference(graph, node);
+  node.dtype = inference.dtype();
+  node.shape = inference.shape();
+  check_shape(node.shape, node.dtype);
+}
+
+}  // namespace dmlx

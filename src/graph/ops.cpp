@@ -1,0 +1,112 @@
+#include "graph/ops.h"
+
+namespace dmlx {
+namespace {
+
+using enum Family;
+
+constexpr OpInfo kTable[] = {
+    {Op::Input, "input", Source, 0, kAllTypes},
+    {Op::Constant, "constant", Source, 0, kAllTypes},
+    {Op::Negative, "negative", Elementwise, 1, kNumbers},
+    {Op::Abs, "abs", Elementwise, 1, kNumbers},
+    {Op::Sign, "sign", Elementwise, 1, kNumbers},
+    {Op::Floor, "floor", Elementwise, 1, kFloats},
+    {Op::Ceil, "ceil", Elementwise, 1, kFloats},
+    {Op::Trunc, "trunc", Elementwise, 1, kFloats},
+    {Op::Rint, "rint", Elementwise, 1, kFloats},
+    {Op::Sqrt, "sqrt", Elementwise, 1, kFloats},
+    {Op::Exp, "exp", Elementwise, 1, kFloats},
+    {Op::Expm1, "expm1", Elementwise, 1, kFloats},
+    {Op::Log, "log", Elementwise, 1, kFloats},
+    {Op::Log1p, "log1p", Elementwise, 1, kFloats},
+    {Op::Sin, "sin", Elementwise, 1, kFloats},
+    {Op::Cos, "cos", Elementwise, 1, kFloats},
+    {Op::Tan, "tan", Elementwise, 1, kFloats},
+    {Op::Asin, "asin", Elementwise, 1, kFloats},
+    {Op::Acos, "acos", Elementwise, 1, kFloats},
+    {Op::Atan, "atan", Elementwise, 1, kFloats},
+    {Op::Sinh, "sinh", Elementwise, 1, kFloats},
+    {Op::Cosh, "cosh", Elementwise, 1, kFloats},
+    {Op::Tanh, "tanh", Elementwise, 1, kFloats},
+    {Op::Asinh, "asinh", Elementwise, 1, kFloats},
+    {Op::Acosh, "acosh", Elementwise, 1, kFloats},
+    {Op::Atanh, "atanh", Elementwise, 1, kFloats},
+    {Op::Erf, "erf", Elementwise, 1, kFloats},
+    {Op::Sigmoid, "sigmoid", Elementwise, 1, kFloats},
+    {Op::Gelu, "gelu", Elementwise, 1, kFloats},
+    {Op::IsNan, "is_nan", Elementwise, 1, kFloats, ResultType::Bool},
+    {Op::Not, "not", Elementwise, 1, kBits},
+    {Op::Cast, "cast", Elementwise, 1, kAllTypes, ResultType::Attribute},
+    {Op::Bitcast, "bitcast", Elementwise, 1, kAllTypes, ResultType::Attribute},
+    {Op::Add, "add", Elementwise, 2, kNumbers},
+    {Op::Subtract, "subtract", Elementwise, 2, kNumbers},
+    {Op::Multiply, "multiply", Elementwise, 2, kNumbers},
+    {Op::Divide, "divide", Elementwise, 2, kFloats},
+    {Op::FloorDivide, "floor_divide", Elementwise, 2, kNumbers},
+    {Op::Remainder, "remainder", Elementwise, 2, kNumbers},
+    {Op::Fmod, "fmod", Elementwise, 2, kNumbers},
+    {Op::Power, "power", Elementwise, 2, kNumbers},
+    {Op::Maximum, "maximum", Elementwise, 2, kNumbers},
+    {Op::Minimum, "minimum", Elementwise, 2, kNumbers},
+    {Op::Atan2, "atan2", Elementwise, 2, kFloats},
+    {Op::And, "and", Elementwise, 2, kBits},
+    {Op::Or, "or", Elementwise, 2, kBits},
+    {Op::Xor, "xor", Elementwise, 2, kBits},
+    {Op::ShiftLeft, "shift_left", Elementwise, 2, kIntegers},
+    {Op::ShiftRight, "shift_right", Elementwise, 2, kIntegers},
+    {Op::Equal, "equal", Elementwise, 2, kAllTypes, ResultType::Bool},
+    {Op::NotEqual, "not_equal", Elementwise, 2, kAllTypes, ResultType::Bool},
+    {Op::Less, "less", Elementwise, 2, kNumbers, ResultType::Bool},
+    {Op::LessEqual, "less_equal", Elementwise, 2, kNumbers, ResultType::Bool},
+    {Op::Where, "where", Elementwise, 3, kAllTypes},
+    {Op::Reshape, "reshape", View, 1, kAllTypes},
+    {Op::Transpose, "transpose", View, 1, kAllTypes},
+    {Op::Broadcast, "broadcast", View, 1, kAllTypes},
+    {Op::Slice, "slice", View, 1, kAllTypes},
+    {Op::Concat, "concat", Movement, kVariadic, kAllTypes},
+    {Op::Pad, "pad", Movement, 2, kAllTypes},
+    {Op::Gather, "gather", Movement, 2, kAllTypes},
+    {Op::Scatter, "scatter", Movement, 3, kAllTypes},
+    {Op::ReduceSum, "reduce_sum", Reduction, 1, kNumbers},
+    {Op::ReduceProd, "reduce_prod", Reduction, 1, kNumbers},
+    {Op::ReduceMin, "reduce_min", Reduction, 1, kNumbers},
+    {Op::ReduceMax, "reduce_max", Reduction, 1, kNumbers},
+    {Op::ReduceMean, "reduce_mean", Reduction, 1, kFloats},
+    {Op::ArgMin, "arg_min", Reduction, 1, kNumbers, ResultType::Index},
+    {Op::ArgMax, "arg_max", Reduction, 1, kNumbers, ResultType::Index},
+    {Op::CumSum, "cum_sum", AlongAxis, 1, kNumbers},
+    {Op::CumProd, "cum_prod", AlongAxis, 1, kNumbers},
+    {Op::ArgSort, "arg_sort", AlongAxis, 1, kNumbers, ResultType::Index},
+    {Op::Softmax, "softmax", AlongAxis, 1, kFloats},
+    {Op::LayerNorm, "layer_norm", Norm, 1, kFloats},
+    {Op::RmsNorm, "rms_norm", Norm, 1, kFloats},
+    {Op::MatMul, "mat_mul", MatMul, 2, kNumbers},
+    {Op::Conv2d, "conv2d", Window, 2, kFloats},
+    {Op::MaxPool2d, "max_pool2d", Window, 1, kNumbers},
+    {Op::AveragePool2d, "average_pool2d", Window, 1, kFloats},
+    {Op::Attention, "attention", Attention, kVariadic, kFloats},
+};
+
+constexpr bool has_every_op_in_order() {
+  for (size_t i = 0; i < std::size(kTable); ++i) {
+    if (kTable[i].op != static_cast<Op>(i)) return false;
+  }
+  return std::end(kTable)[-1].op == Op::Attention;
+}
+static_assert(has_every_op_in_order());
+
+}  // namespace
+
+std::span<const OpInfo> op_table() { return kTable; }
+
+const OpInfo& info(Op op) { return kTable[static_cast<size_t>(op)]; }
+
+Op op_named(std::string_view name) {
+  for (const OpInfo& row : kTable) {
+    if (row.name == name) return row.op;
+  }
+  fail(ErrorKind::Value, "there is no primitive operator named '{}'", name);
+}
+
+}  // namespace dmlx

@@ -1,0 +1,66 @@
+// Graphs as text.
+#include "graph/graph.h"
+
+namespace dmlx {
+namespace {
+
+std::string attribute_text(const Attributes& a) {
+  std::string result;
+  const Attributes defaults;
+  const auto show = [&](std::string_view name, auto Attributes::* field) {
+    if (a.*field != defaults.*field) result += text(", {}={}", name, a.*field);
+  };
+  show("axes", &Attributes::axes);
+  show("starts", &Attributes::starts);
+  show("steps", &Attributes::steps);
+  show("window", &Attributes::window);
+  show("dilations", &Attributes::dilations);
+  show("pad_before", &Attributes::pad_before);
+  show("pad_after", &Attributes::pad_after);
+  show("groups", &Attributes::groups);
+  show("epsilon", &Attributes::epsilon);
+  show("scale", &Attributes::scale);
+  show("causal", &Attributes::causal);
+  show("descending", &Attributes::descending);
+  if (a.combine) result += text(", combine={}", *a.combine);
+  return result;
+}
+
+std::string id_list(const std::vector<NodeId>& ids) {
+  std::string result;
+  for (const NodeId id : ids) result += text(result.empty() ? "%{}" : ", %{}", id);
+  return result;
+}
+
+// A label stays on its line, and cannot send commands to a terminal.
+std::string label_text(const Node& node) {
+  if (node.label.empty()) return "";
+  std::string label = node.label;
+  for (char& letter : label) {
+    if (static_cast<unsigned char>(letter) < ' ') letter = ' ';
+  }
+  return text(" [{}]", label);
+}
+
+}  // namespace
+
+std::string describe(const Node& node) {
+  return text("{} {}{}{}", node.op, node.dtype, node.shape, label_text(node));
+}
+
+std::string to_text(const Graph& graph) {
+  std::string result;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    std::string arguments = id_list(node.operands) + attribute_text(node.attributes);
+    if (node.op == Op::Constant) {
+      if (const auto value = uniform_value(graph, id)) arguments = to_text(*value);
+    }
+    result += text("%{} = {}({}) : {}{}{}\n", id, node.op, arguments, node.dtype, node.shape,
+                   label_text(node));
+  }
+  if (!graph.outputs().empty()) result += text("return {}\n", id_list(graph.outputs()));
+  return result;
+}
+
+}  // namespace dmlx

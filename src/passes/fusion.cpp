@@ -1,0 +1,69 @@
+#include "passes/fusion.h"
+
+#include <algorithm>
+
+namespace dmlx {
+namespace {
+
+// Besides the root of the one group that reads a node:
+constexpr NodeId kUnread = -1;
+constexpr NodeId kStored = -2;  // an output, or read by several groups or by another kind of step
+
+// Adds an element-wise node to the group, unless the kernel would grow past its limits.
+bool try_join(const Graph& graph, const PlanOptions& options, FusedGroup& group, NodeId id) {
+  std::vector<NodeId> leaves = group.leaves;
+  std::erase(leaves, id);
+  for (const NodeId operand : graph[id].operands) {
+    if (std::ranges::find(leaves, operand) == leaves.end()) leaves.push_back(operand);
+  }
+  const size_t loads =
+      std::ranges::count(leaves, nullptr, [&](NodeId leaf) { return scalar_source(graph, leaf); });
+  const size_t terms = group.members.size() + 1 + leaves.size() + (group.producer ? 1 : 0);
+  if (!group.members.empty() && (loads > options.max_loads || terms > options.max_terms)) {
+    return false;
+  }
+  group.members.insert(group.members.begin(), id);
+  group.leaves = std::move(leaves);
+  return true;
+}
+
+bool takes_epilogue(const Node& node, const PlanOptions& options) {
+  const Family kind = family(node.op);
+  return (kind == Family::MatMul || kind == Family::Window || kind == Family::Norm) &&
+         options.takes_epilogue && options.takes_epilogue(node);
+}
+
+}  // namespace
+
+const Node* scalar_source(const Graph& graph, NodeId id) {
+  const Node& source = graph[view_source(graph, id)];
+  return source.op == Op::Constant && element_count(source.shape) == 1 ? &source : nullptr;
+}
+
+// From the outputs back, a node joins a group when nothing outside that group reads it.
+Fusion fuse(const Graph& graph, const PlanOptions& options) {
+  Fusion fusion{{}, std::vector<bool>(graph.size())};
+  std::vector<NodeId> reader(graph.size(), kUnread);
+  for (const NodeId id : graph.outputs()) reader[id] = kStored;
+
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    FusedGroup* group = reader[id] >= 0 ? &fusion.groups[reader[id]] : nullptr;
+    NodeId root = kStored;
+    if (family(node.op) == Family::Elementwise) {
+      fusion.absorbed[id] = group != nullptr && try_join(graph, options, *group, id);
+      root = fusion.absorbed[id] ? reader[id] : id;
+      if (root == id) try_join(graph, options, fusion.groups[id], id);
+    } else if (group != nullptr && !group->producer && takes_epilogue(node, options)) {
+      fusion.absorbed[id] = true;
+      group->producer = id;
+      std::erase(group->leaves, id);
+    }
+    for (const NodeId operand : node.operands) {
+      reader[operand] = reader[operand] == kUnread || reader[operand] == root ? root : kStored;
+    }
+  }
+  return fusion;
+}
+
+}  // namespace dmlx

@@ -1,0 +1,33 @@
+// The graph-to-graph passes that need no knowledge of a backend.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace dmlx {
+
+// Replaces work on empty tensors by its result. Only inputs and constant outputs stay empty.
+Graph remove_empty_tensors(const Graph& graph);
+
+// Merges views, and drops operators that change nothing. Results keep their values.
+Graph simplify(const Graph& graph);
+
+// Computes each common subexpression once.
+Graph merge_duplicates(const Graph& graph);
+
+// conv(x, w) * scale + shift  ->  conv(x, w * scale) + shift, for constants that vary by channel
+// alone, which covers batch normalisation. Rounding changes.
+Graph fold_into_convolutions(const Graph& graph);
+
+// Runs float32 products, convolutions and attention in float16, and holds the values that they
+// read in float16. Everything else is still computed in float32.
+Graph use_half_precision(const Graph& graph);
+
+// Computes the one output of a graph that has no inputs.
+using Evaluator = std::function<ConstBytes(const Graph&)>;
+
+// Turns what depends on no input into constants, unless it is far larger than its sources.
+Graph fold_constants(const Graph& graph, const Evaluator& evaluate);
+
+}  // namespace dmlx

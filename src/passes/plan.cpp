@@ -1,0 +1,330 @@
+// Turns a graph into steps: gives every stored value a layout, and copies where a kernel needs
+// another one.
+#include "passes/plan.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "passes/fusion.h"
+#include "passes/layout.h"
+
+namespace dmlx {
+namespace {
+
+class PlanBuilder {
+ public:
+  PlanBuilder(const Graph& graph, const PlanOptions& options)
+      : graph_(graph),
+        fusion_(fuse(graph, options)),
+        wishes_(find_layout_wishes(graph)),
+        views_(graph.size()),
+        deferred_(graph.size()) {
+    defer_joined_groups();
+  }
+
+  Plan build() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!fusion_.absorbed[id] && !deferred_[id]) views_[id] = lower(id);
+    }
+    for (size_t position = 0; position < graph_.outputs().size(); ++position) deliver(position);
+    return std::move(plan_);
+  }
+
+ private:
+  // A group that only a Concat or Pad reads writes straight into its part of that node's result.
+  void defer_joined_groups() {
+    const std::vector<int32_t> uses = count_uses(graph_);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (node.op != Op::Concat && node.op != Op::Pad) continue;
+      const size_t parts = node.op == Op::Pad ? 1 : node.operands.size();
+      for (const NodeId part : std::span(node.operands).first(parts)) {
+        const auto group = fusion_.groups.find(part);
+        deferred_[part] = uses[part] == 1 && group != fusion_.groups.end() && !group->second.producer;
+      }
+    }
+  }
+
+  View lower(NodeId id) {
+    const Node& node = graph_[id];
+    switch (node.op) {
+      case Op::Input: return add_storage(node, {Storage::Kind::Input, node.bytes(), inputs_++});
+      case Op::Constant:
+        return add_storage(node, {Storage::Kind::Constant, node.bytes(), 0, 0, node.constant});
+      case Op::Concat: return concat(id);
+      case Op::Pad: return pad(id);
+      case Op::Gather: return along_axes(node);
+      case Op::Scatter: return scatter(id);
+      default: break;
+    }
+    switch (family(node.op)) {
+      case Family::View: return view(node);
+      case Family::Elementwise: return fused(id);
+      case Family::Reduction:
+      case Family::AlongAxis: return along_axes(node);
+      default: return finish(producer_step(node, node.dtype));
+    }
+  }
+
+  View add_storage(const Node& node, Storage storage) {
+    plan_.storages.push_back(std::move(storage));
+    return {static_cast<StorageId>(plan_.storages.size() - 1), node.dtype, node.shape,
+            packed_strides(node.shape)};
+  }
+
+  View allocate(const Node& node, const Order& order) {
+    View view = add_storage(node, {Storage::Kind::Arena, node.bytes()});
+    view.strides = strides_in_order(node.shape, order);
+    return view;
+  }
+
+  // Appends the step, and returns its output as it was before any axes were merged.
+  View finish(Step step) {
+    View output = step.output;
+    if (!step.op) merge_elementwise_axes(step);
+    if (step.op == Op::MatMul) merge_batch_axes(step);
+    plan_.steps.push_back(std::move(step));
+    return output;
+  }
+
+  static Step start(const Node& node) {
+    return {.op = node.op, .attributes = node.attributes, .sources = {describe(node)}};
+  }
+
+  // Formulas
+
+  int32_t add_leaf(Step& step, NodeId id) const {
+    Term term{Term::Kind::Load, graph_[id].dtype};
+    if (const Node* scalar = scalar_source(graph_, id)) {
+      term.kind = Term::Kind::Scalar;
+      std::memcpy(&term.bits, scalar->constant->load().get(), item_size(term.dtype));
+    } else {
+      term.load = static_cast<int32_t>(step.loads.size());
+      step.loads.push_back(views_[id]);
+    }
+    step.formula.push_back(term);
+    return static_cast<int32_t>(step.formula.size() - 1);
+  }
+
+  void add_formula(Step& step, const FusedGroup& group) const {
+    std::map<NodeId, int32_t> terms;
+    if (group.producer) {
+      terms[*group.producer] = 0;
+      step.formula.push_back({Term::Kind::Result, graph_[*group.producer].dtype});
+    }
+    for (const NodeId id : group.members) {
+      const Node& node = graph_[id];
+      Term term{Term::Kind::Apply, node.dtype, node.op};
+      for (size_t slot = 0; slot < node.operands.size(); ++slot) {
+        const auto [known, is_new] = terms.try_emplace(node.operands[slot]);
+        if (is_new) known->second = add_leaf(step, node.operands[slot]);
+        term.arguments[slot] = known->second;
+      }
+      terms[id] = static_cast<int32_t>(step.formula.size());
+      step.formula.push_back(term);
+      step.sources.push_back(describe(node));
+    }
+  }
+
+  // Writes a node's value, or that of a 0-d node everywhere, into `destination`.
+  View write(NodeId id, View destination, const Node& cause) {
+    Step step{.op = std::nullopt, .output = std::move(destination)};
+    if (deferred_[id]) {
+      add_formula(step, fusion_.groups.at(id));
+    } else {
+      add_leaf(step, id);
+    }
+    for (View& load : step.loads) {
+      load.strides = broadcast_strides(load.shape, load.strides, step.output.shape);
+      load.shape = step.output.shape;
+    }
+    step.sources.push_back(describe(cause));
+    return finish(std::move(step));
+  }
+
+  // Layouts
+
+  View packed(NodeId id, const Order& order) {
+    View view = views_[id];
+    if (!is_packed_in_order(view, order)) {
+      const auto [copy, is_new] = copies_.try_emplace({id, order});
+      if (is_new) copy->second = write(id, allocate(graph_[id], order), graph_[id]);
+      return copy->second;
+    }
+    view.strides = strides_in_order(view.shape, order);
+    return view;
+  }
+
+  Order row_major(NodeId id) const { return all_axes(graph_[id].shape.size()); }
+
+  // What the readers wish for, else the order of the largest of the values that it is made from.
+  Order choose_order(NodeId id, const std::vector<NodeId>& sources) const {
+    const LayoutWish& wish = wishes_[id];
+    if (wish.order) return *wish.order;
+    const View* model = nullptr;
+    for (const NodeId source : sources) {
+      const View& view = views_[source];
+      if (deferred_[source] || repeats_elements(view)) continue;
+      if (model == nullptr || element_count(view.shape) > element_count(model->shape)) model = &view;
+    }
+    if (model == nullptr) return row_major(id);
+    const Order order = order_of(*model);
+    const Shape& shape = graph_[id].shape;
+    const bool blocks_reshape =
+        wish.reshaped_to && !reshape_strides(shape, strides_in_order(shape, order), *wish.reshaped_to);
+    return blocks_reshape ? row_major(id) : order;
+  }
+
+  // Operators
+
+  View view(const Node& node) {
+    const NodeId x = node.operands[0];
+    const Attributes& attributes = node.attributes;
+    View view = views_[x];
+    if (node.op == Op::Transpose) return transposed(std::move(view), attributes.axes);
+    if (node.op == Op::Slice) {
+      return sliced(std::move(view), attributes.starts, attributes.steps, node.shape);
+    }
+    if (node.op == Op::Broadcast) {
+      view.strides = broadcast_strides(view.shape, view.strides, node.shape);
+    } else if (auto strides = reshape_strides(view.shape, view.strides, node.shape)) {
+      view.strides = std::move(*strides);
+    } else {
+      view = packed(x, row_major(x));
+      view.strides = packed_strides(node.shape);
+    }
+    view.shape = node.shape;
+    return view;
+  }
+
+  View fused(NodeId root) {
+    const FusedGroup& group = fusion_.groups.at(root);
+    const Node& node = graph_[root];
+    Step step = group.producer ? producer_step(graph_[*group.producer], node.dtype)
+                               : Step{.op = std::nullopt,
+                                      .output = allocate(node, choose_order(root, group.leaves))};
+    add_formula(step, group);
+    return finish(std::move(step));
+  }
+
+  // A product, window, norm or attention, storing `dtype`.
+  Step producer_step(const Node& node, DType dtype) {
+    Step step = start(node);
+    for (const NodeId id : node.operands) step.operands.push_back(views_[id]);
+    Order order = all_axes(node.shape.size());
+    if (family(node.op) == Family::Window) order = channels_last();
+    if (node.op == Op::Attention) {
+      order = {0, 2, 1, 3};
+      for (size_t slot = 0; slot < 3; ++slot) {
+        const NodeId id = node.operands[slot];
+        View& view = step.operands[slot];
+        if (view.shape[3] > 1 && view.strides[3] != 1) view = packed(id, row_major(id));
+        view.strides[3] = 1;
+      }
+    } else if (node.op != Op::MatMul) {
+      step.operands[0] = packed(node.operands[0], order);
+    }
+    step.output = allocate({node.op, {}, {}, dtype, node.shape, nullptr, {}}, order);
+    return step;
+  }
+
+  // A reduction, a scan or a gather, in whatever order its operand already lies if it can.
+  View along_axes(const Node& node) {
+    const NodeId x = node.operands[0];
+    const Shape& shape = graph_[x].shape;
+    const Axes& axes = node.attributes.axes;
+    Order order = order_of(views_[x]);
+    if (!is_packed_in_order(views_[x], order)) order = row_major(x);
+    if (!are_neighbours(shape, order, axes)) {
+      std::ranges::stable_partition(order, [&](int64_t a) { return !std::ranges::count(axes, a); });
+    }
+    Step step = start(node);
+    step.operands.push_back(around_axes(packed(x, order), shape, order, axes));
+    if (node.op == Op::Gather) step.operands.push_back(packed(node.operands[1], {0}));
+    const View result = allocate(node, order);
+    step.output = around_axes(result, shape, order, axes);
+    finish(std::move(step));
+    return result;
+  }
+
+  View scatter(NodeId id) {
+    const Node& node = graph_[id];
+    const Axes& axes = node.attributes.axes;
+    const Order order = row_major(id);
+    const View result = write(node.operands[0], allocate(node, order), node);
+    plan_.steps.back().skip_if_in_place = graph_[node.operands[0]].op == Op::Input;
+    Step step = start(node);
+    step.operands = {packed(node.operands[1], {0}),
+                     around_axes(packed(node.operands[2], order), node.shape, order, axes)};
+    step.output = around_axes(result, node.shape, order, axes);
+    finish(std::move(step));
+    return result;
+  }
+
+  View concat(NodeId id) {
+    const Node& node = graph_[id];
+    const int64_t axis = node.attributes.axes[0];
+    const View result = allocate(node, choose_order(id, node.operands));
+    View part = result;
+    for (const NodeId operand : node.operands) {
+      part.shape = graph_[operand].shape;
+      write(operand, part, node);
+      part.offset += part.shape[axis] * part.strides[axis];
+    }
+    return result;
+  }
+
+  // Fills the borders axis by axis, each time narrowing to what is left, and then the middle.
+  View pad(NodeId id) {
+    const Node& node = graph_[id];
+    const View result = allocate(node, choose_order(id, {node.operands[0]}));
+    View rest = result;
+    for (const int64_t axis : order_of(result)) {
+      const int64_t before = node.attributes.pad_before[axis];
+      const int64_t after = node.attributes.pad_after[axis];
+      for (const auto& [start, size] : {std::pair(int64_t{0}, before), {node.shape[axis] - after, after}}) {
+        View border = rest;
+        border.offset += start * rest.strides[axis];
+        border.shape[axis] = size;
+        if (size > 0) write(node.operands[1], std::move(border), node);
+      }
+      rest.offset += before * rest.strides[axis];
+      rest.shape[axis] -= before + after;
+    }
+    write(node.operands[0], std::move(rest), node);
+    return result;
+  }
+
+  // A value that fills its arena storage in row-major order is computed in the output itself.
+  void deliver(size_t position) {
+    const NodeId id = graph_.outputs()[position];
+    const Node& node = graph_[id];
+    const View& view = views_[id];
+    const Storage output{Storage::Kind::Output, node.bytes(), position};
+    Storage& storage = plan_.storages[view.storage];
+    if (storage.kind == Storage::Kind::Arena && storage.bytes == output.bytes &&
+        is_packed(view.shape, view.strides)) {
+      storage = output;
+    } else if (const View destination = add_storage(node, output); output.bytes > 0) {
+      write(id, destination, node);
+    }
+  }
+
+  const Graph& graph_;
+  const Fusion fusion_;
+  const std::vector<LayoutWish> wishes_;
+  std::vector<View> views_;
+  std::vector<bool> deferred_;
+  std::map<std::pair<NodeId, Order>, View> copies_;
+  size_t inputs_ = 0;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const PlanOptions& options) {
+  return PlanBuilder(graph, options).build();
+}
+
+}  // namespace dmlx

@@ -1,0 +1,86 @@
+// Names, costs and identities of a plan's parts.
+#include <algorithm>
+
+#include "passes/plan.h"
+
+namespace dmlx {
+namespace {
+
+int64_t distinct_bytes(const View& view) {
+  int64_t bytes = item_size(view.dtype);
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.strides[axis] != 0) bytes *= view.shape[axis];
+  }
+  return bytes;
+}
+
+int64_t operator_flops(Op op, const Step& step) {
+  const int64_t results = element_count(step.output.shape);
+  const Shape& x = step.operands[0].shape;
+  switch (family(op)) {
+    case Family::Movement: return 0;
+    case Family::MatMul: return 2 * results * x.back();
+    case Family::Window: {
+      if (op != Op::Conv2d) return results * element_count(step.attributes.window);
+      const Shape& weights = step.operands[1].shape;
+      return 2 * results * (element_count(weights) / weights[0]);
+    }
+    case Family::Attention: return 2 * (element_count(x) + results) * step.operands[1].shape[2];
+    default: return element_count(x);
+  }
+}
+
+std::string view_text(const Plan& plan, const View& view) {
+  static constexpr const char* kPrefixes[] = {"input", "output", "constant", "temp"};
+  const Storage& storage = plan.storages[view.storage];
+  const bool is_argument = storage.kind <= Storage::Kind::Output;
+  return text("{}{}:{}{}", kPrefixes[static_cast<int>(storage.kind)],
+              is_argument ? storage.position : view.storage, view.dtype, view.shape);
+}
+
+}  // namespace
+
+std::string step_name(const Step& step) {
+  std::string name = step.op ? to_text(*step.op) : "";
+  for (const Term& term : step.formula) {
+    if (term.kind == Term::Kind::Apply) name += (name.empty() ? "" : "+") + to_text(term.op);
+  }
+  if (!name.empty()) return name;
+  return step.loads.empty() ? "fill" : "copy";
+}
+
+int64_t step_flops(const Step& step) {
+  const int64_t applied = std::ranges::count(step.formula, Term::Kind::Apply, &Term::kind);
+  return applied * element_count(step.output.shape) + (step.op ? operator_flops(*step.op, step) : 0);
+}
+
+int64_t step_bytes(const Step& step) {
+  if (step.op == Op::Gather) return 2 * distinct_bytes(step.output);
+  if (step.op == Op::Scatter) return 2 * distinct_bytes(step.operands[1]);
+  int64_t bytes = distinct_bytes(step.output);
+  for (const View& view : step.operands) bytes += distinct_bytes(view);
+  for (const View& view : step.loads) bytes += distinct_bytes(view);
+  return bytes;
+}
+
+Fingerprint view_fingerprint(const Plan& plan, const View& view) {
+  Fingerprint result = plan.storages[view.storage].constant->fingerprint();
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    result = result.with(view.shape[axis]).with(view.shape[axis] == 1 ? 0 : view.strides[axis]);
+  }
+  return result.with(view.offset).with(static_cast<int64_t>(view.dtype));
+}
+
+std::string to_text(const Plan& plan) {
+  std::string result;
+  for (const Step& step : plan.steps) {
+    std::string reads;
+    for (const auto* views : {&step.operands, &step.loads}) {
+      for (const View& view : *views) reads += (reads.empty() ? "" : ", ") + view_text(plan, view);
+    }
+    result += text("{} = {}({})\n", view_text(plan, step.output), step_name(step), reads);
+  }
+  return result;
+}
+
+}  // namespace dmlx

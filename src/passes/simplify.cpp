@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace dmlx {
+namespace {
+
+using Result = std::optional<NodeId>;
+
+// A view, cast, pad, concatenation or reduction that changes nothing  ->  its operand
+Result drop_identity(const Rewrite& r) {
+  const Node& node = r.node();
+  if (node.operands.empty()) return {};
+  const Node& x = r.target[r.operand(0)];
+  if (x.shape != node.shape || x.dtype != node.dtype) return {};
+  const auto ascends = [](int64_t step) { return step > 0; };
+  const bool identity =
+      node.op == Op::Cast || node.op == Op::Bitcast || node.op == Op::Pad ||
+      node.op == Op::Concat || node.op == Op::Broadcast ||
+      (node.op == Op::Slice && std::ranges::all_of(node.attributes.steps, ascends)) ||
+      (family(node.op) == Family::Reduction && info(node.op).result == ResultType::Operand);
+  return identity ? Result(r.operand(0)) : std::nullopt;
+}
+
+// reshape(reshape(x))  ->  reshape(x), and the same for transposes and broadcasts
+Result merge_views(const Rewrite& r) {
+  const Node& node = r.node();
+  if (family(node.op) != Family::View || node.op == Op::Slice) return {};
+  const Node& inner = r.target[r.operand(0)];
+  const bool repeated = inner.op == node.op;
+  const NodeId x = repeated ? inner.operands[0] : r.operand(0);
+  if (node.op == Op::Reshape) return r.target.reshape(x, node.shape);
+  if (node.op == Op::Broadcast) return r.target.broadcast(x, node.shape);
+  const Axes& axes = node.attributes.axes;
+  return r.target.transpose(x, repeated ? permute(inner.attributes.axes, axes) : axes);
+}
+
+// Any view of a single element  ->  one broadcast of it, which needs no memory
+Result view_of_scalar(const Rewrite& r) {
+  if (family(r.node().op) != Family::View) return {};
+  const Node& inner = r.target[r.operand(0)];
+  if (inner.op != Op::Broadcast || element_count(r.target[inner.operands[0]].shape) != 1) return {};
+  const Shape& shape = r.node().shape;
+  return r.target.broadcast(r.target.reshape(inner.operands[0], Shape(shape.size(), 1)), shape);
+}
+
+// x * 1, 1 * x, x / 1, x ** 1  ->  x, and x ** 2  ->  x * x
+Result simplify_arithmetic(const Rewrite& r) {
+  const Op op = r.node().op;
+  if (op != Op::Multiply && op != Op::Divide && op != Op::Power) return {};
+  const NodeId x = r.operand(0);
+  const std::optional<double> right = uniform_value(r.target, r.operand(1));
+  if (right == 1) return x;
+  if (op == Op::Power && right == 2) return r.target.add(Op::Multiply, {x, x});
+  if (op == Op::Multiply && uniform_value(r.target, x) == 1) return r.operand(1);
+  return {};
+}
+
+// f(broadcast(a), broadcast(b))  ->  broadcast(f(a, b)), so that f runs on fewer elements
+Result sink_broadcast(const Rewrite& r) {
+  const Node& node = r.node();
+  if (family(node.op) != Family::Elementwise) return {};
+  std::vector<NodeId> operands = r.operands();
+  Shape common(node.shape.size(), 1);
+  for (NodeId& operand : operands) {
+    if (r.target[operand].op != Op::Broadcast) return {};
+    operand = r.target[operand].operands[0];
+    std::ranges::transform(common, r.target[operand].shape, common.begin(), std::ranges::max);
+  }
+  if (common == node.shape) return {};
+  for (NodeId& operand : operands) operand = r.target.broadcast(operand, common);
+  return r.target.broadcast(r.target.add_like(node, std::move(operands)), node.shape);
+}
+
+constexpr Result (*kRules[])(const Rewrite&) = {
+    drop_identity, view_of_scalar, merge_views, simplify_arithmetic, sink_broadcast,
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  return rewrite(graph, [](const Rewrite& r) -> Result {
+    for (const auto rule : kRules) {
+      if (const Result result = rule(r)) return result;
+    }
+    return {};
+  });
+}
+
+Graph merge_duplicates(const Graph& graph) {
+  std::map<Fingerprint, NodeId> seen;
+  return rewrite(graph, [&](const Rewrite& r) {
+    Fingerprint key = operation_fingerprint(r.node());
+    for (const NodeId operand : r.node().operands) key = key.with(r.renamed[operand]);
+    const auto [entry, is_new] = seen.try_emplace(key);
+    if (is_new) entry->second = r.target.add_copy(r.source, r.id, r.operands());
+    return entry->second;
+  });
+}
+
+}  // namespace dmlx
