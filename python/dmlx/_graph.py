@@ -1,0 +1,145 @@
+"""Graph: the inputs, constants and operators that compile into a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._arrays import Array, ShapeLike, as_array, as_dtype, as_shape
+from ._device import Device, as_device
+from ._drawing import Drawable
+from ._errors import ArgumentError
+from ._expression import Expression
+from ._program import Program
+from ._recipe import Precision, Recipe
+
+Outputs: TypeAlias = Expression | Sequence[Expression] | Mapping[str, Expression]
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"a name must be a string with at least one character, got {name!r}")
+    return name
+
+
+def _named(outputs: Outputs) -> dict[str, Any]:
+    if isinstance(outputs, Mapping):
+        return {_checked_name(name): value for name, value in outputs.items()}
+    if isinstance(outputs, list | tuple):
+        return {f"output{position}": value for position, value in enumerate(outputs)}
+    return {"output": outputs}
+
+
+class Graph(Drawable):
+    """A computation over tensors of fixed shapes.
+
+    >>> g = dmlx.Graph()
+    >>> x = g.input("x", (3,), np.float32)
+    >>> g.compile(x * 2 + 1, device="cpu")([1, 2, 3])
+    array([3., 5., 7.], dtype=float32)
+    """
+
+    def __init__(self) -> None:
+        self._core = _core.Graph()
+        self._input_names: set[str] = set()
+        self._label = ""
+
+    def input(self, name: str, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Expression:
+        """Adds an input. A Program takes its graph's inputs in the order that they were added."""
+        if _checked_name(name) in self._input_names:
+            raise ArgumentError(f"the graph already has an input named {name!r}")
+        added = self._core.add_input(name, as_dtype(dtype), as_shape(shape))
+        self._input_names.add(name)
+        return Expression(self, *added)
+
+    def constant(self, array: Any, dtype: DTypeLike | None = None) -> Expression:
+        """Adds a copy of an array-like, so later changes to it have no effect."""
+        if type(array) is not np.ndarray:
+            array = as_array(array, "constant")
+        if dtype is not None:
+            array = array.astype(as_dtype(dtype), copy=False)
+        return self._shared(_core.Constant(array))
+
+    def compile(
+        self,
+        outputs: Outputs,
+        device: Device | str | None = None,
+        *,
+        keep: Mapping[str, Expression] | None = None,
+        precision: Precision = "float32",
+        tune: bool = False,
+    ) -> Program:
+        """Compiles one expression, a list or a dict of them. The graph can be added to afterwards.
+
+        `keep` names intermediates that a BindingTable holds, but that a call does not return.
+        `precision="float16"` lets float32 products and convolutions use half precision.
+        `tune` measures kernel variants on a GPU, and remembers the best.
+        """
+        return self._compile(outputs, device, keep=keep, precision=precision, tune=tune)
+
+    def __str__(self) -> str:
+        return str(self._core)
+
+    def __repr__(self) -> str:
+        return f"<dmlx.Graph of {len(self._core)} nodes>"
+
+    def _drawn(self) -> tuple[_core.Graph, Sequence[str]]:
+        return self._core, ()
+
+    def _apply(self, op: str, operands: Sequence[Expression], **attributes: Any) -> Expression:
+        """Adds one primitive over expressions of this graph."""
+        return Expression(self, *self._core.add(op, self._nodes(operands), attributes))
+
+    def _shared(self, constant: _core.Constant) -> Expression:
+        return Expression(self, *self._core.add_constant(constant))
+
+    def _evaluate(self, expression: Expression) -> Array | None:
+        """The expression's value, unless it depends on an input."""
+        return self._core.evaluate(expression._node)
+
+    @contextmanager
+    def _labelled(self, label: str) -> Iterator[None]:
+        outer, self._label = self._label, label
+        self._core.set_label(label)
+        try:
+            yield
+        finally:
+            self._label = outer
+            self._core.set_label(outer)
+
+    def _nodes(self, expressions: Sequence[Expression]) -> list[int]:
+        for expression in expressions:
+            if expression._graph is not self:
+                raise ArgumentError(f"{expression!r} belongs to another Graph")
+        return [expression._node for expression in expressions]
+
+    def _with_outputs(self, outputs: Mapping[str, Any]) -> _core.Graph:
+        for name, value in outputs.items():
+            if not isinstance(value, Expression):
+                raise ArgumentError(f"{name!r} must be an Expression, not a {type(value).__name__}")
+        return self._core.with_outputs(self._nodes(list(outputs.values())))
+
+    def _compile(
+        self,
+        outputs: Outputs,
+        device: Device | str | None,
+        *,
+        keep: Mapping[str, Expression] | None = None,
+        **options: Any,
+    ) -> Program:
+        returned, kept = _named(outputs), _named(keep or {})
+        if not returned:
+            raise ArgumentError("a program needs at least one output")
+        if repeated := sorted(returned.keys() & kept.keys()):
+            raise ArgumentError(f"{repeated} cannot name both outputs and kept intermediates")
+        graph = self._with_outputs(returned | kept)
+        return Program(Recipe(graph, tuple(returned), tuple(kept), **options), as_device(device))
+
+    def _unsupported(self, outputs: Outputs, device: Device) -> list[str]:
+        """The nodes that `compile` would refuse."""
+        return self._with_outputs(_named(outputs)).unsupported(device._core)

@@ -1,0 +1,164 @@
+#include <algorithm>
+
+#include "bindings/support.h"
+#include "compiler.h"
+#include "device.h"
+
+namespace dmlx::bindings {
+namespace {
+
+struct TypedConstant {
+  ConstantPtr values;
+  DType dtype;
+  Shape shape;
+};
+
+// Lays out any array as the core needs it, with one copy.
+TypedConstant make_constant(const py::array& array) {
+  const DType dtype = to_dtype(array.dtype());
+  Shape shape(array.shape(), array.shape() + array.ndim());
+  check_shape(shape, dtype);
+  const int64_t size = element_count(shape) * item_size(dtype);
+  if (is_plain_array(array, dtype, shape)) return {Constant::copy_of(array.data(), size), dtype, shape};
+  Bytes copy = allocate_bytes(size);
+  py::array(from_dtype(dtype), shape, copy.get(), py::none())[py::ellipsis()] = array;
+  return {Constant::adopt(std::move(copy), size), dtype, std::move(shape)};
+}
+
+py::array to_array(const ConstBytes& bytes, const Node& node) {
+  return {from_dtype(node.dtype), node.shape, bytes.get()};
+}
+
+template <class Visit>
+void for_each_plain_attribute(Visit visit) {
+  visit("shape", &Attributes::shape);
+  visit("axes", &Attributes::axes);
+  visit("starts", &Attributes::starts);
+  visit("steps", &Attributes::steps);
+  visit("window", &Attributes::window);
+  visit("dilations", &Attributes::dilations);
+  visit("pad_before", &Attributes::pad_before);
+  visit("pad_after", &Attributes::pad_after);
+  visit("groups", &Attributes::groups);
+  visit("epsilon", &Attributes::epsilon);
+  visit("scale", &Attributes::scale);
+  visit("causal", &Attributes::causal);
+  visit("descending", &Attributes::descending);
+}
+
+void set_attribute(Attributes& attributes, std::string_view name, py::handle value) {
+  if (value.is_none()) return;
+  if (name == "dtype") {
+    attributes.dtype = to_dtype(py::dtype::from_args(py::reinterpret_borrow<py::object>(value)));
+  } else if (name == "combine") {
+    attributes.combine = op_named(value.cast<std::string_view>());
+  } else {
+    bool known = false;
+    for_each_plain_attribute([&]<class T>(std::string_view key, T Attributes::* field) {
+      if (key != name) return;
+      attributes.*field = value.cast<T>();
+      known = true;
+    });
+    require(known, ErrorKind::Value, "no operator has the attribute '{}'", name);
+  }
+}
+
+using NodeResult = py::typing::Tuple<int, py::typing::Tuple<int, py::ellipsis>, py::dtype>;
+
+NodeResult result_of(const Graph& graph, NodeId id) {
+  return py::make_tuple(id, to_tuple(graph[id].shape), from_dtype(graph[id].dtype));
+}
+
+NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands, const py::dict& values) {
+  Attributes attributes;
+  for (const auto& [name, value] : values) {
+    try {
+      set_attribute(attributes, name.cast<std::string_view>(), value);
+    } catch (const py::cast_error&) {
+      fail(ErrorKind::Value, "{}: {} cannot be {}", op, name.cast<std::string>(),
+           py::repr(value).cast<std::string>());
+    }
+  }
+  return result_of(graph, graph.add(op_named(op), std::move(operands), std::move(attributes)));
+}
+
+const Node& node_at(const Graph& graph, NodeId id) {
+  require(id >= 0 && id < graph.size(), ErrorKind::Value, "the graph has no node {}", id);
+  return graph[id];
+}
+
+py::dict node_fields(const Graph& graph, NodeId id) {
+  const Node& node = node_at(graph, id);
+  py::dict attributes;
+  const Attributes defaults;
+  for_each_plain_attribute([&](const char* name, auto field) {
+    if (node.attributes.*field != defaults.*field) attributes[name] = node.attributes.*field;
+  });
+  if (node.attributes.dtype) attributes["dtype"] = from_dtype(node.dtype);
+  if (node.attributes.combine) attributes["combine"] = to_text(*node.attributes.combine);
+  return py::dict("op"_a = to_text(node.op), "operands"_a = node.operands,
+                  "attributes"_a = attributes, "shape"_a = to_tuple(node.shape),
+                  "dtype"_a = from_dtype(node.dtype), "label"_a = node.label);
+}
+
+std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
+  const Node& node = node_at(graph, id);
+  if (node.op == Op::Constant) return to_array(node.constant->load(), node);
+  const Graph recipe = subgraph(graph, {id});
+  if (!recipe.inputs().empty()) return std::nullopt;
+  const ConstBytes bytes = [&] {
+    const WithoutGil released;
+    return evaluate(recipe);
+  }();
+  return to_array(bytes, node);
+}
+
+}  // namespace
+
+void bind_graph(py::module_& module) {
+  py::class_<TypedConstant>(module, "Constant", "A copy of an array, to share among graphs.")
+      .def(py::init(&make_constant), "array"_a)
+      .def_property_readonly("dtype", [](const TypedConstant& c) { return from_dtype(c.dtype); })
+      .def_property_readonly("shape", [](const TypedConstant& c) { return to_tuple(c.shape); })
+      .def("view", [](const py::object& self) {
+        const auto& constant = self.cast<const TypedConstant&>();
+        py::array array(from_dtype(constant.dtype), constant.shape, constant.values->load().get(), self);
+        array.attr("setflags")("write"_a = false);
+        return array;
+      }, "The values, read-only and not copied.");
+
+  py::class_<Graph>(module, "Graph")
+      .def(py::init())
+      .def("add_input",
+           [](Graph& graph, std::string name, const py::dtype& dtype, Shape shape) {
+             return result_of(graph, graph.add_input(std::move(name), to_dtype(dtype), std::move(shape)));
+           }, "name"_a, "dtype"_a, "shape"_a)
+      .def("add_constant",
+           [](Graph& graph, const TypedConstant& c) {
+             return result_of(graph, graph.add_constant(c.values, c.dtype, c.shape));
+           }, "constant"_a)
+      .def("add", &add, "op"_a, "operands"_a, "attributes"_a)
+      .def("set_label", &Graph::set_label, "label"_a)
+      .def("node", &node_fields, "id"_a)
+      .def("evaluate", &evaluate_node, "id"_a)
+      .def("with_outputs", &with_outputs, "outputs"_a)
+      .def_property_readonly("outputs", &Graph::outputs)
+      .def("unsupported",
+           [](const Graph& graph, const Device& device) {
+             const WithoutGil released;
+             return unsupported_nodes(prepare(graph, device.backend(), {}), device.backend());
+           }, "device"_a)
+      .def("__len__", &Graph::size)
+      .def("__str__", [](const Graph& graph) { return to_text(graph); });
+
+  module.def("primitives", [] {
+    std::vector<std::string> names;
+    for (const OpInfo& row : op_table()) names.emplace_back(row.name);
+    return names;
+  });
+  module.attr("MAX_RANK") = kMaxRank;
+  module.attr("MAX_TENSOR_BYTES") = kMaxTensorBytes;
+  module.attr("MAX_NODES") = kMaxNodes;
+}
+
+}  // namespace dmlx::bindings

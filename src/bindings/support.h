@@ -1,0 +1,68 @@
+// What the parts of the Python module share.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <pybind11/typing.h>
+
+#include <chrono>
+#include <optional>
+
+#include "base/interrupt.h"
+#include "tensor_desc.h"
+
+namespace dmlx::bindings {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+DType to_dtype(const py::dtype& dtype);
+py::dtype from_dtype(DType dtype);
+py::tuple to_tuple(const std::vector<int64_t>& values);
+
+// Whether the core can use this object's memory as it is.
+bool is_plain_array(py::handle object, DType dtype, const Shape& shape);
+
+// Releases the GIL for its lifetime, and lets Ctrl-C stop the work that it covers. Every call that
+// can wait for one of the core's locks needs it, since the holder may be waiting for the GIL.
+class WithoutGil : Observer {
+ public:
+  explicit WithoutGil(py::handle on_progress = {});
+  ~WithoutGil() override;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  void poll() override;
+  void progress(size_t done, size_t total) override;
+  template <class Call>
+  void with_gil(Call call);
+
+  py::handle on_progress_;
+  PyThreadState* state_;
+  std::optional<std::chrono::steady_clock::time_point> next_poll_;
+};
+
+// For Python objects whose destructors reach a backend.
+template <class Object>
+std::shared_ptr<Object> released_without_gil(std::unique_ptr<Object> object) {
+  return {object.release(), [](Object* owned) {
+            std::optional<WithoutGil> released;
+            if (PyGILState_Check() != 0) released.emplace();
+            delete owned;
+          }};
+}
+
+template <class Object, class... Arguments>
+std::shared_ptr<Object> make_without_gil(Arguments... arguments) {
+  const WithoutGil released;
+  return released_without_gil(std::make_unique<Object>(std::move(arguments)...));
+}
+
+void bind_tensor_desc(py::module_& module);
+void bind_graph(py::module_& module);
+void bind_device(py::module_& module);
+void bind_runtime(py::module_& module);
+
+}  // namespace dmlx::bindings
