@@ -27,13 +27,14 @@ void take_gil(PyThreadState* state) {
 void (*const volatile take_gil_indirectly)(PyThreadState*) = take_gil;
 
 void translate_error(std::exception_ptr pointer) {  // NOLINT(performance-unnecessary-value-param)
-  static constexpr const char* kClasses[] = {"ArgumentError",    "ShapeError",  "DTypeError",
+  static constexpr const char* kClasses[] = {"ArgumentError",    "ShapeError",       "DTypeError",
                                              "UnsupportedError", "OutOfMemoryError", "DeviceError",
                                              "DeviceLostError"};
   const auto raise = [](ErrorKind kind, std::string_view message) {
     // A driver's message need not be UTF-8.
     const py::object words = py::bytes(message).attr("decode")("utf-8", "replace");
-    py::set_error(py::module_::import("dmlx._errors").attr(kClasses[static_cast<int>(kind)]), words);
+    py::set_error(py::module_::import("dmlx._errors").attr(kClasses[static_cast<int>(kind)]),
+                  words);
   };
   try {
     if (pointer) std::rethrow_exception(pointer);

@@ -57,7 +57,8 @@ Adapter best_adapter() {
   for (const Provider& provider : kProviders) {
     const std::vector<DeviceInfo> adapters = discover(provider).adapters;
     const auto gpu = std::ranges::find_if(adapters, is_gpu);
-    if (gpu != adapters.end()) return {&provider, static_cast<size_t>(gpu - adapters.begin()), gpu->id};
+    if (gpu != adapters.end())
+      return {&provider, static_cast<size_t>(gpu - adapters.begin()), gpu->id};
   }
   return {kCpu, 0, kCpu->name};
 }
@@ -100,7 +101,8 @@ std::string request_key(std::string_view spec, const DeviceOptions& options) {
                          options.min_feature_level.value_or(""), options.metacommands);
   for (const Provider& provider : kProviders) {
     const char* value = std::getenv(provider.variable);
-    if (value != nullptr && (spec.empty() || spec.starts_with(provider.name))) key += text(" {}", value);
+    if (value != nullptr && (spec.empty() || spec.starts_with(provider.name)))
+      key += text(" {}", value);
   }
   return key;
 }
@@ -160,7 +162,8 @@ Device::Device(const std::string& spec, const DeviceOptions& options) {
   const std::string key = request_key(adapter.id, relevant);
   state_ = find_open(key);
   if (!state_) {
-    state_.reset(new State{adapter.provider->open(adapter.index, relevant), relevant, fork_generation()});
+    state_.reset(
+        new State{adapter.provider->open(adapter.index, relevant), relevant, fork_generation()});
   }
   (*opened)[request] = (*opened)[key] = state_;
 }

@@ -61,7 +61,8 @@ class BindingTable {
 
   std::vector<Buffer*> check(const std::vector<Tensor>& tensors,
                              const std::vector<Parameter>& parameters) const;
-  void check_aliasing(const std::vector<Buffer*>& inputs, const std::vector<Buffer*>& outputs) const;
+  void check_aliasing(const std::vector<Buffer*>& inputs,
+                      const std::vector<Buffer*>& outputs) const;
 
   std::shared_ptr<Program> program_;
   std::vector<Tensor> inputs_;

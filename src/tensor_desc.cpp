@@ -15,8 +15,8 @@ struct TypeInfo {
 };
 
 constexpr TypeInfo kTypes[kDTypeCount] = {
-    {"bool", 1},    {"int8", 1},     {"int16", 2},   {"int32", 4},  {"int64", 8},
-    {"uint8", 1},   {"uint16", 2},   {"uint32", 4},  {"uint64", 8}, {"float16", 2},
+    {"bool", 1},     {"int8", 1},    {"int16", 2},   {"int32", 4},  {"int64", 8},
+    {"uint8", 1},    {"uint16", 2},  {"uint32", 4},  {"uint64", 8}, {"float16", 2},
     {"bfloat16", 2}, {"float32", 4}, {"float64", 8},
 };
 
@@ -143,8 +143,9 @@ TensorDesc::TensorDesc(DType dtype, Shape shape, std::optional<Strides> strides,
   strides_ = strides ? std::move(*strides) : packed_strides(shape_);
   require(strides_.size() == shape_.size() &&
               std::ranges::all_of(strides_, [](int64_t stride) { return stride >= 0; }),
-          ErrorKind::Shape, "TensorDesc: the shape {} needs one stride of 0 or more per axis, got {}",
-          shape_, strides_);
+          ErrorKind::Shape,
+          "TensorDesc: the shape {} needs one stride of 0 or more per axis, got {}", shape_,
+          strides_);
   total_bytes_ = minimum_bytes(dtype_, shape_, strides_);
 }
 
@@ -160,9 +161,10 @@ TensorDesc TensorDesc::transpose(const Axes& permutation) const {
 }
 
 TensorDesc TensorDesc::broadcast_to(const Shape& shape, int64_t ignorable_tails) const {
-  require(ignorable_tails >= 0 && ignorable_tails <= std::min(std::ssize(shape), std::ssize(shape_)),
-          ErrorKind::Shape, "broadcast_to: the shapes {} and {} do not both have {} axes to ignore",
-          shape_, shape, ignorable_tails);
+  require(
+      ignorable_tails >= 0 && ignorable_tails <= std::min(std::ssize(shape), std::ssize(shape_)),
+      ErrorKind::Shape, "broadcast_to: the shapes {} and {} do not both have {} axes to ignore",
+      shape_, shape, ignorable_tails);
   Shape target = shape;
   std::copy(shape_.end() - ignorable_tails, shape_.end(), target.end() - ignorable_tails);
   return viewed_as(target, broadcast_strides(shape_, strides_, target));

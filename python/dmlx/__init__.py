@@ -25,6 +25,28 @@ from ._program import Program
 __version__ = "0.1.0"
 
 __all__ = [
-    "ArgumentError", "BindingTable", "DTypeError", "Device", "DeviceError", "DeviceInfo", "DeviceLostError", "Error", "Expression", "Graph", "MemoryUse", "OutOfMemoryError", "Pipeline", "Profile", "Program", "ShapeError", "StepProfile", "Tensor", "TensorDesc", "UnsupportedError", "devices", "from_onnx", "jit",
+    "ArgumentError",
+    "BindingTable",
+    "DTypeError",
+    "Device",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceLostError",
+    "Error",
+    "Expression",
+    "Graph",
+    "MemoryUse",
+    "OutOfMemoryError",
+    "Pipeline",
+    "Profile",
+    "Program",
+    "ShapeError",
+    "StepProfile",
+    "Tensor",
+    "TensorDesc",
+    "UnsupportedError",
+    "devices",
+    "from_onnx",
+    "jit",
 ]
 __all__ += _ops.__all__

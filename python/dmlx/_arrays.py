@@ -82,7 +82,9 @@ def conform(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str)
     return convert(array, dtype, name)
 
 
-def match_arguments(names: Sequence[str], by_position: Sequence[T], by_name: Mapping[str, T]) -> list[T]:
+def match_arguments(
+    names: Sequence[str], by_position: Sequence[T], by_name: Mapping[str, T]
+) -> list[T]:
     """One argument for each name, in that order."""
     expected = f"the inputs are {list(names)}"
     if len(by_position) > len(names):

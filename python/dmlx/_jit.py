@@ -66,9 +66,14 @@ class _Slot:
 
 def _is_array(value: object) -> bool:
     if isinstance(value, list):
-        return bool(value) and all(isinstance(item, int | float) or (isinstance(item, list) and _is_array(item)) for item in value)
+        return bool(value) and all(
+            isinstance(item, int | float) or (isinstance(item, list) and _is_array(item))
+            for item in value
+        )
     return not isinstance(value, type) and (
-        hasattr(value, "__array__") or hasattr(value, "__dlpack__") or isinstance(value, Expression | memoryview)
+        hasattr(value, "__array__")
+        or hasattr(value, "__dlpack__")
+        or isinstance(value, Expression | memoryview)
     )
 
 
@@ -102,7 +107,13 @@ def _signature(value: Any, arrays: list[Any]) -> Hashable:
 class JitFunction:
     """What `jit` makes of a function."""
 
-    def __init__(self, function: Callable[..., Any], device: Device | str | None, precision: Precision, tune: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        device: Device | str | None,
+        precision: Precision,
+        tune: bool,
+    ) -> None:
         functools.update_wrapper(self, function)
         self._function = function
         self._device = device
@@ -131,11 +142,15 @@ class JitFunction:
     def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _specialize(self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any) -> tuple[Program, Any]:
+    def _specialize(
+        self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any
+    ) -> tuple[Program, Any]:
         device = self._device or next((a.device for a in arrays if isinstance(a, Tensor)), None)
         return self._traces.get((key, device), lambda: self._trace(arrays, args, kwargs, device))
 
-    def _trace(self, arrays: list[Any], args: Any, kwargs: Any, device: Device | str | None) -> tuple[Program, Any]:
+    def _trace(
+        self, arrays: list[Any], args: Any, kwargs: Any, device: Device | str | None
+    ) -> tuple[Program, Any]:
         graph = Graph()
         inputs = iter([graph.input(f"input{i}", a.shape, a.dtype) for i, a in enumerate(arrays)])
         args, kwargs = _map_leaves((args, kwargs), lambda x: next(inputs) if _is_array(x) else x)
@@ -150,19 +165,35 @@ class JitFunction:
         structure = _map_leaves(self._function(*args, **kwargs), collect)
         if not outputs:
             raise ArgumentError(f"a jit function must return an array, but gave {structure!r}")
-        program = graph.compile(outputs, as_device(device), precision=self._precision, tune=self._tune)
+        program = graph.compile(
+            outputs, as_device(device), precision=self._precision, tune=self._tune
+        )
         return program, structure
 
 
 @overload
-def jit(function: Callable[..., Any], *, device: Device | str | None = None, precision: Precision = "float32", tune: bool = False) -> JitFunction: ...
+def jit(
+    function: Callable[..., Any],
+    *,
+    device: Device | str | None = None,
+    precision: Precision = "float32",
+    tune: bool = False,
+) -> JitFunction: ...
 
 
 @overload
-def jit(*, device: Device | str | None = None, precision: Precision = "float32", tune: bool = False) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
+    *, device: Device | str | None = None, precision: Precision = "float32", tune: bool = False
+) -> Callable[[Callable[..., Any]], JitFunction]: ...
 
 
-def jit(function: Callable[..., Any] | None = None, *, device: Device | str | None = None, precision: Precision = "float32", tune: bool = False) -> Any:
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    device: Device | str | None = None,
+    precision: Precision = "float32",
+    tune: bool = False,
+) -> Any:
     """Traces and compiles a function once for each set of shapes and types that it is called with.
 
     Arrays and Tensors, also inside tuples, lists and dicts, are traced. Other arguments, Python

@@ -62,7 +62,9 @@ class Profile:
                 "bytes/s": step.bytes_per_second,
             }
             span = {"ts": start * 1e6, "dur": step.seconds * 1e6}
-            events.append({"name": step.name, "ph": "X", "pid": 0, "tid": 0, **span, "args": details})
+            events.append(
+                {"name": step.name, "ph": "X", "pid": 0, "tid": 0, **span, "args": details}
+            )
             start += step.seconds
         return json.dumps({"traceEvents": events})
 
@@ -78,7 +80,9 @@ class Profile:
 
     def __repr__(self) -> str:
         total = self.seconds
-        lines = [f"{'step':{_NAME_WIDTH}} {'ms':>9} {'share':>6} {'GFLOP/s':>9} {'GB/s':>8}  source"]
+        lines = [
+            f"{'step':{_NAME_WIDTH}} {'ms':>9} {'share':>6} {'GFLOP/s':>9} {'GB/s':>8}  source"
+        ]
         for step in self.steps:
             name = textwrap.shorten(step.name.replace("+", "+ "), _NAME_WIDTH, placeholder="...")
             more = f" and {len(step.sources) - 1} more" if len(step.sources) > 1 else ""

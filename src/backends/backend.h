@@ -19,9 +19,9 @@ namespace dmlx {
 
 struct DeviceOptions {
   std::optional<int> threads = {};                    // cpu
-  bool debug = false;                            // the driver's validation layers
+  bool debug = false;                                 // the driver's validation layers
   std::optional<std::string> min_feature_level = {};  // directml, such as "6_0"
-  bool metacommands = true;                      // directml: allow the driver's own kernels
+  bool metacommands = true;                           // directml: allow the driver's own kernels
 
   bool operator==(const DeviceOptions&) const = default;
 };

@@ -80,11 +80,13 @@ std::optional<py::array> host_view(const py::object& self) {
 }  // namespace
 
 void bind_device(py::module_& module) {
-  module.def("set_install_paths",
-             [](std::string slang_library, std::string directml_folder, std::string cache_folder) {
-               install_paths() = {std::move(slang_library), std::move(directml_folder),
-                                  std::move(cache_folder)};
-             }, "slang_library"_a, "directml_folder"_a, "cache_folder"_a);
+  module.def(
+      "set_install_paths",
+      [](std::string slang_library, std::string directml_folder, std::string cache_folder) {
+        install_paths() = {std::move(slang_library), std::move(directml_folder),
+                           std::move(cache_folder)};
+      },
+      "slang_library"_a, "directml_folder"_a, "cache_folder"_a);
   module.def("devices", &devices);
   module.def("absent_backends", &absent_backends, py::call_guard<WithoutGil>());
 

@@ -7,6 +7,8 @@
 namespace dmlx::bindings {
 namespace {
 
+constexpr int64_t kMaxEvaluatedBytes = int64_t{1} << 28;
+
 struct TypedConstant {
   ConstantPtr values;
   DType dtype;
@@ -19,7 +21,8 @@ TypedConstant make_constant(const py::array& array) {
   Shape shape(array.shape(), array.shape() + array.ndim());
   check_shape(shape, dtype);
   const int64_t size = element_count(shape) * item_size(dtype);
-  if (is_plain_array(array, dtype, shape)) return {Constant::copy_of(array.data(), size), dtype, shape};
+  if (is_plain_array(array, dtype, shape))
+    return {Constant::copy_of(array.data(), size), dtype, shape};
   Bytes copy = allocate_bytes(size);
   py::array(from_dtype(dtype), shape, copy.get(), py::none())[py::ellipsis()] = array;
   return {Constant::adopt(std::move(copy), size), dtype, std::move(shape)};
@@ -69,7 +72,8 @@ NodeResult result_of(const Graph& graph, NodeId id) {
   return py::make_tuple(id, to_tuple(graph[id].shape), from_dtype(graph[id].dtype));
 }
 
-NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands, const py::dict& values) {
+NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands,
+               const py::dict& values) {
   Attributes attributes;
   for (const auto& [name, value] : values) {
     try {
@@ -106,6 +110,11 @@ std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
   if (node.op == Op::Constant) return to_array(node.constant->load(), node);
   const Graph recipe = subgraph(graph, {id});
   if (!recipe.inputs().empty()) return std::nullopt;
+  for (NodeId part = 0; part < recipe.size(); ++part) {
+    if (recipe[part].op == Op::Constant || recipe[part].bytes() <= kMaxEvaluatedBytes) continue;
+    fail(ErrorKind::Unsupported, "{} is past the limit of {} bytes for values that decide shapes",
+         describe(recipe[part]), kMaxEvaluatedBytes);
+  }
   const ConstBytes bytes = [&] {
     const WithoutGil released;
     return evaluate(recipe);
@@ -120,34 +129,45 @@ void bind_graph(py::module_& module) {
       .def(py::init(&make_constant), "array"_a)
       .def_property_readonly("dtype", [](const TypedConstant& c) { return from_dtype(c.dtype); })
       .def_property_readonly("shape", [](const TypedConstant& c) { return to_tuple(c.shape); })
-      .def("view", [](const py::object& self) {
-        const auto& constant = self.cast<const TypedConstant&>();
-        py::array array(from_dtype(constant.dtype), constant.shape, constant.values->load().get(), self);
-        array.attr("setflags")("write"_a = false);
-        return array;
-      }, "The values, read-only and not copied.");
+      .def(
+          "view",
+          [](const py::object& self) {
+            const auto& constant = self.cast<const TypedConstant&>();
+            py::array array(from_dtype(constant.dtype), constant.shape,
+                            constant.values->load().get(), self);
+            array.attr("setflags")("write"_a = false);
+            return array;
+          },
+          "The values, read-only and not copied.");
 
   py::class_<Graph>(module, "Graph")
       .def(py::init())
-      .def("add_input",
-           [](Graph& graph, std::string name, const py::dtype& dtype, Shape shape) {
-             return result_of(graph, graph.add_input(std::move(name), to_dtype(dtype), std::move(shape)));
-           }, "name"_a, "dtype"_a, "shape"_a)
-      .def("add_constant",
-           [](Graph& graph, const TypedConstant& c) {
-             return result_of(graph, graph.add_constant(c.values, c.dtype, c.shape));
-           }, "constant"_a)
+      .def(
+          "add_input",
+          [](Graph& graph, std::string name, const py::dtype& dtype, Shape shape) {
+            return result_of(graph,
+                             graph.add_input(std::move(name), to_dtype(dtype), std::move(shape)));
+          },
+          "name"_a, "dtype"_a, "shape"_a)
+      .def(
+          "add_constant",
+          [](Graph& graph, const TypedConstant& c) {
+            return result_of(graph, graph.add_constant(c.values, c.dtype, c.shape));
+          },
+          "constant"_a)
       .def("add", &add, "op"_a, "operands"_a, "attributes"_a)
       .def("set_label", &Graph::set_label, "label"_a)
       .def("node", &node_fields, "id"_a)
       .def("evaluate", &evaluate_node, "id"_a)
       .def("with_outputs", &with_outputs, "outputs"_a)
       .def_property_readonly("outputs", &Graph::outputs)
-      .def("unsupported",
-           [](const Graph& graph, const Device& device) {
-             const WithoutGil released;
-             return unsupported_nodes(prepare(graph, device.backend(), {}), device.backend());
-           }, "device"_a)
+      .def(
+          "unsupported",
+          [](const Graph& graph, const Device& device) {
+            const WithoutGil released;
+            return unsupported_nodes(prepare(graph, device.backend(), {}), device.backend());
+          },
+          "device"_a)
       .def("__len__", &Graph::size)
       .def("__str__", [](const Graph& graph) { return to_text(graph); });
 

@@ -27,7 +27,8 @@ std::optional<std::vector<Byte*>> plain_memory(const py::tuple& arrays,
 }
 
 template <class Byte>
-std::vector<Byte*> checked_memory(const py::tuple& arrays, const std::vector<Parameter>& parameters) {
+std::vector<Byte*> checked_memory(const py::tuple& arrays,
+                                  const std::vector<Parameter>& parameters) {
   auto memory = plain_memory<Byte>(arrays, parameters);
   if (!memory) fail(ErrorKind::Value, "the arrays do not match the program's parameters");
   return std::move(*memory);
@@ -62,7 +63,8 @@ auto on_arrays(Program& program, const py::tuple& inputs, const py::tuple& outpu
 std::vector<std::pair<std::string, TensorDesc>> describe(const std::vector<Parameter>& parameters) {
   std::vector<std::pair<std::string, TensorDesc>> result;
   result.reserve(parameters.size());
-  for (const auto& [name, dtype, shape] : parameters) result.emplace_back(name, TensorDesc(dtype, shape));
+  for (const auto& [name, dtype, shape] : parameters)
+    result.emplace_back(name, TensorDesc(dtype, shape));
   return result;
 }
 
@@ -85,12 +87,13 @@ void bind_runtime(py::module_& module) {
       .def("inputs", [](const Program& program) { return describe(program.inputs()); })
       .def("outputs", [](const Program& program) { return describe(program.outputs()); })
       .def("describe", &Program::describe, py::call_guard<WithoutGil>())
-      .def("memory",
-           [](Program& program) {
-             const MemoryUse use = program.memory();
-             return std::tuple(use.weights, use.arena, use.staging);
-           },
-           py::call_guard<WithoutGil>());
+      .def(
+          "memory",
+          [](Program& program) {
+            const MemoryUse use = program.memory();
+            return std::tuple(use.weights, use.arena, use.staging);
+          },
+          py::call_guard<WithoutGil>());
 
   py::class_<BindingTable, std::shared_ptr<BindingTable>>(module, "BindingTable")
       .def(py::init(&make_without_gil<BindingTable, std::shared_ptr<Program>, std::vector<Tensor>,

@@ -42,12 +42,14 @@ void bind_tensor_desc(py::module_& module) {
       .def(py::init(&make_desc), "dtype"_a, "shape"_a, "strides"_a = py::none(),
            "flags"_a = py::none(), "total_bytes"_a = py::none())
       .def_property_readonly("dtype", [](const TensorDesc& d) { return from_dtype(d.dtype()); })
-      .def_property_readonly("shape", [](const TensorDesc& d) { return IntTuple(to_tuple(d.shape())); })
+      .def_property_readonly("shape",
+                             [](const TensorDesc& d) { return IntTuple(to_tuple(d.shape())); })
       .def_property_readonly("strides",
                              [](const TensorDesc& d) { return IntTuple(to_tuple(d.strides())); })
       .def_property_readonly("flags", &flags_name, "None, or 'owned_by_device' for a weight.")
-      .def_property_readonly("total_bytes", &TensorDesc::total_bytes,
-                             "The bytes up to the last element's end, rounded up to a multiple of 4.")
+      .def_property_readonly(
+          "total_bytes", &TensorDesc::total_bytes,
+          "The bytes up to the last element's end, rounded up to a multiple of 4.")
       .def("transpose", &TensorDesc::transpose, "permutation"_a,
            "The view whose axis i is this one's axis `permutation[i]`.")
       .def("broadcast_to", &TensorDesc::broadcast_to, "shape"_a, "ignorable_tails"_a = 0,
@@ -58,10 +60,12 @@ void bind_tensor_desc(py::module_& module) {
            "Puts axis i at `axes[i]`: (2, 3) at rank 4 with axes (0, 3) is (2, 1, 1, 3).")
       .def("with_total_bytes", &TensorDesc::with_total_bytes, "total_bytes"_a,
            "The same tensor in a larger buffer.")
-      .def("__eq__",
-           [](const TensorDesc& desc, const py::object& other) {
-             return py::isinstance<TensorDesc>(other) && desc == other.cast<TensorDesc>();
-           }, "other"_a)
+      .def(
+          "__eq__",
+          [](const TensorDesc& desc, const py::object& other) {
+            return py::isinstance<TensorDesc>(other) && desc == other.cast<TensorDesc>();
+          },
+          "other"_a)
       .def("__hash__", [](const TensorDesc& desc) { return py::hash(fields(desc)); })
       .def("__reduce__",
            [](const TensorDesc& desc) {

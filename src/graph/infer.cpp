@@ -19,34 +19,54 @@ class Inference {
     check_type((info(node_.op).accepts & kind) != 0, "{} is not supported", type);
     for (size_t slot = 0; slot < node_.operands.size(); ++slot) check_operand_type(slot, type);
     switch (info(node_.op).result) {
-      case ResultType::Bool: return DType::Bool;
-      case ResultType::Index: return DType::Int64;
-      case ResultType::Attribute: return converted(type);
-      case ResultType::Operand: break;
+      case ResultType::Bool:
+        return DType::Bool;
+      case ResultType::Index:
+        return DType::Int64;
+      case ResultType::Attribute:
+        return converted(type);
+      case ResultType::Operand:
+        break;
     }
     return type;
   }
 
   Shape shape() const {
     switch (node_.op) {
-      case Op::Reshape: return reshape();
-      case Op::Transpose: return transpose();
-      case Op::Broadcast: return broadcast();
-      case Op::Slice: return slice();
-      case Op::Concat: return concat();
-      case Op::Pad: return pad();
-      case Op::Gather: return gather();
-      case Op::Scatter: return scatter();
-      default: break;
+      case Op::Reshape:
+        return reshape();
+      case Op::Transpose:
+        return transpose();
+      case Op::Broadcast:
+        return broadcast();
+      case Op::Slice:
+        return slice();
+      case Op::Concat:
+        return concat();
+      case Op::Pad:
+        return pad();
+      case Op::Gather:
+        return gather();
+      case Op::Scatter:
+        return scatter();
+      default:
+        break;
     }
     switch (family(node_.op)) {
-      case Family::Reduction: return reduction();
-      case Family::AlongAxis: return with_axis(x(), x()[axis()]);
-      case Family::Norm: return norm();
-      case Family::MatMul: return matmul();
-      case Family::Window: return window();
-      case Family::Attention: return attention();
-      default: return elementwise();
+      case Family::Reduction:
+        return reduction();
+      case Family::AlongAxis:
+        return with_axis(x(), x()[axis()]);
+      case Family::Norm:
+        return norm();
+      case Family::MatMul:
+        return matmul();
+      case Family::Window:
+        return window();
+      case Family::Attention:
+        return attention();
+      default:
+        return elementwise();
     }
   }
 
@@ -78,8 +98,8 @@ class Inference {
   DType converted(DType from) const {
     if (!attributes_.dtype) fail(ErrorKind::DType, "{}: no type to convert to", node_.op);
     const DType to = *attributes_.dtype;
-    check_type(node_.op == Op::Cast || item_size(from) == item_size(to),
-               "{} and {} differ in size", from, to);
+    check_type(node_.op == Op::Cast || item_size(from) == item_size(to), "{} and {} differ in size",
+               from, to);
     return to;
   }
 

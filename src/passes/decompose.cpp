@@ -62,7 +62,9 @@ class Composer {
   }
 
  private:
-  NodeId like(NodeId x, double value) { return graph_.full(value, graph_[x].dtype, graph_[x].shape); }
+  NodeId like(NodeId x, double value) {
+    return graph_.full(value, graph_[x].dtype, graph_[x].shape);
+  }
   NodeId unary(Op op, NodeId x) { return graph_.add(op, {x}); }
   NodeId binary(Op op, NodeId a, NodeId b) {
     return graph_.add(op, {a, graph_.broadcast(b, graph_[a].shape)});
@@ -82,7 +84,8 @@ class Composer {
   NodeId hide_later_keys(NodeId scores) {
     const Shape& shape = graph_[scores].shape;
     const NodeId queries = graph_.broadcast(positions({shape[2], 1}), {shape[2], shape[3]});
-    return select(binary(Op::Less, queries, positions({shape[3]})), like(scores, -INFINITY), scores);
+    return select(binary(Op::Less, queries, positions({shape[3]})), like(scores, -INFINITY),
+                  scores);
   }
 
   Graph& graph_;
@@ -101,11 +104,16 @@ NodeId spell_out(const Rewrite& r) {
   }
   Composer composer(r.target);
   switch (node.op) {
-    case Op::Sigmoid: return composer.sigmoid(operands[0]);
-    case Op::Gelu: return composer.gelu(operands[0]);
-    case Op::Softmax: return composer.softmax(operands[0], node.attributes.axes[0]);
-    case Op::Attention: return composer.attention(operands, node);
-    default: return composer.norm(operands[0], node.op == Op::LayerNorm, node.attributes.epsilon);
+    case Op::Sigmoid:
+      return composer.sigmoid(operands[0]);
+    case Op::Gelu:
+      return composer.gelu(operands[0]);
+    case Op::Softmax:
+      return composer.softmax(operands[0], node.attributes.axes[0]);
+    case Op::Attention:
+      return composer.attention(operands, node);
+    default:
+      return composer.norm(operands[0], node.op == Op::LayerNorm, node.attributes.epsilon);
   }
 }
 

@@ -16,10 +16,14 @@ NodeId add_empty(Graph& graph, const Node& like) {
 // The result of an operator over no elements.
 double identity(Op op) {
   switch (op) {
-    case Op::ReduceProd: return 1;
-    case Op::ReduceMean: return NAN;
-    case Op::MaxPool2d: return -INFINITY;
-    default: return 0;
+    case Op::ReduceProd:
+      return 1;
+    case Op::ReduceMean:
+      return NAN;
+    case Op::MaxPool2d:
+      return -INFINITY;
+    default:
+      return 0;
   }
 }
 
@@ -29,10 +33,14 @@ std::optional<NodeId> remove_empty(const Rewrite& r) {
   std::vector<NodeId> operands = r.operands();
   if (std::erase_if(operands, [&](NodeId id) { return is_empty(r.target[id]); }) == 0) return {};
   switch (node.op) {
-    case Op::Concat: return r.target.add_like(node, std::move(operands));
-    case Op::Pad: return r.target.broadcast(r.operand(1), node.shape);
-    case Op::Scatter: return r.operand(0);
-    default: return r.target.full(identity(node.op), node.dtype, node.shape);
+    case Op::Concat:
+      return r.target.add_like(node, std::move(operands));
+    case Op::Pad:
+      return r.target.broadcast(r.operand(1), node.shape);
+    case Op::Scatter:
+      return r.operand(0);
+    default:
+      return r.target.full(identity(node.op), node.dtype, node.shape);
   }
 }
 

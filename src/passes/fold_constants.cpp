@@ -42,9 +42,10 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<bool>& folda
   for (const NodeId id : graph.outputs()) needed[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    const bool free_view = family(node.op) == Family::View &&
-                           !(node.op == Op::Reshape && graph[node.operands[0]].op == Op::Transpose &&
-                             node.bytes() <= graph[view_source(graph, id)].bytes());
+    const bool free_view =
+        family(node.op) == Family::View &&
+        !(node.op == Op::Reshape && graph[node.operands[0]].op == Op::Transpose &&
+          node.bytes() <= graph[view_source(graph, id)].bytes());
     if (foldable[id] && !(needed[id] && free_view)) continue;
     needed[id] = false;
     for (const NodeId operand : node.operands) needed[operand] = true;

@@ -73,6 +73,8 @@ class ConvolutionFolder {
 
 }  // namespace
 
-Graph fold_into_convolutions(const Graph& graph) { return rewrite(graph, ConvolutionFolder(graph)); }
+Graph fold_into_convolutions(const Graph& graph) {
+  return rewrite(graph, ConvolutionFolder(graph));
+}
 
 }  // namespace dmlx

@@ -45,8 +45,8 @@ class HalfPrecision {
     // Every reader widens for itself, so that the cast fuses into it.
     std::vector<NodeId> operands = node.operands;
     for (NodeId& operand : operands) {
-      operand = only_half(operand) ? r.target.cast(halves_[operand], DType::Float32)
-                                   : r.renamed[operand];
+      operand =
+          only_half(operand) ? r.target.cast(halves_[operand], DType::Float32) : r.renamed[operand];
     }
     const NodeId copy = r.target.add_copy(r.source, r.id, std::move(operands));
     if (wanted_[r.id] && halves_[r.id] == kNone) {

@@ -41,7 +41,8 @@ class PlanBuilder {
       const size_t parts = node.op == Op::Pad ? 1 : node.operands.size();
       for (const NodeId part : std::span(node.operands).first(parts)) {
         const auto group = fusion_.groups.find(part);
-        deferred_[part] = uses[part] == 1 && group != fusion_.groups.end() && !group->second.producer;
+        deferred_[part] =
+            uses[part] == 1 && group != fusion_.groups.end() && !group->second.producer;
       }
     }
   }
@@ -49,21 +50,31 @@ class PlanBuilder {
   View lower(NodeId id) {
     const Node& node = graph_[id];
     switch (node.op) {
-      case Op::Input: return add_storage(node, {Storage::Kind::Input, node.bytes(), inputs_++});
+      case Op::Input:
+        return add_storage(node, {Storage::Kind::Input, node.bytes(), inputs_++});
       case Op::Constant:
         return add_storage(node, {Storage::Kind::Constant, node.bytes(), 0, 0, node.constant});
-      case Op::Concat: return concat(id);
-      case Op::Pad: return pad(id);
-      case Op::Gather: return along_axes(node);
-      case Op::Scatter: return scatter(id);
-      default: break;
+      case Op::Concat:
+        return concat(id);
+      case Op::Pad:
+        return pad(id);
+      case Op::Gather:
+        return along_axes(node);
+      case Op::Scatter:
+        return scatter(id);
+      default:
+        break;
     }
     switch (family(node.op)) {
-      case Family::View: return view(node);
-      case Family::Elementwise: return fused(id);
+      case Family::View:
+        return view(node);
+      case Family::Elementwise:
+        return fused(id);
       case Family::Reduction:
-      case Family::AlongAxis: return along_axes(node);
-      default: return finish(producer_step(node, node.dtype));
+      case Family::AlongAxis:
+        return along_axes(node);
+      default:
+        return finish(producer_step(node, node.dtype));
     }
   }
 
@@ -166,13 +177,15 @@ class PlanBuilder {
     for (const NodeId source : sources) {
       const View& view = views_[source];
       if (deferred_[source] || repeats_elements(view)) continue;
-      if (model == nullptr || element_count(view.shape) > element_count(model->shape)) model = &view;
+      if (model == nullptr || element_count(view.shape) > element_count(model->shape))
+        model = &view;
     }
     if (model == nullptr) return row_major(id);
     const Order order = order_of(*model);
     const Shape& shape = graph_[id].shape;
     const bool blocks_reshape =
-        wish.reshaped_to && !reshape_strides(shape, strides_in_order(shape, order), *wish.reshaped_to);
+        wish.reshaped_to &&
+        !reshape_strides(shape, strides_in_order(shape, order), *wish.reshaped_to);
     return blocks_reshape ? row_major(id) : order;
   }
 
@@ -283,7 +296,8 @@ class PlanBuilder {
     for (const int64_t axis : order_of(result)) {
       const int64_t before = node.attributes.pad_before[axis];
       const int64_t after = node.attributes.pad_after[axis];
-      for (const auto& [start, size] : {std::pair(int64_t{0}, before), {node.shape[axis] - after, after}}) {
+      for (const auto& [start, size] :
+           {std::pair(int64_t{0}, before), {node.shape[axis] - after, after}}) {
         View border = rest;
         border.offset += start * rest.strides[axis];
         border.shape[axis] = size;

@@ -78,6 +78,7 @@ struct Step {
   bool skip_if_in_place = false;
   // Ascending. Steps of one wave touch no memory that another of them writes.
   int32_t wave = 0;
+  int32_t tag = 0;  // the backend's own, to know a step again after `assign_arena` has moved it
   std::vector<std::string> sources = {};  // `describe` of the nodes fused here
 };
 

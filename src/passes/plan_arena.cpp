@@ -21,7 +21,8 @@ void gather_waves(Plan& plan) {
     const StorageId output = step.output.storage;
     step.wave = after_use[output];
     for_each_read(step, [&](StorageId id) { step.wave = std::max(step.wave, after_write[id]); });
-    for_each_read(step, [&](StorageId id) { after_use[id] = std::max(after_use[id], step.wave + 1); });
+    for_each_read(step,
+                  [&](StorageId id) { after_use[id] = std::max(after_use[id], step.wave + 1); });
     after_write[output] = after_use[output] = step.wave + 1;
   }
   std::ranges::stable_sort(plan.steps, {}, &Step::wave);

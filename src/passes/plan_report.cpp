@@ -18,15 +18,19 @@ int64_t operator_flops(Op op, const Step& step) {
   const int64_t results = element_count(step.output.shape);
   const Shape& x = step.operands[0].shape;
   switch (family(op)) {
-    case Family::Movement: return 0;
-    case Family::MatMul: return 2 * results * x.back();
+    case Family::Movement:
+      return 0;
+    case Family::MatMul:
+      return 2 * results * x.back();
     case Family::Window: {
       if (op != Op::Conv2d) return results * element_count(step.attributes.window);
       const Shape& weights = step.operands[1].shape;
       return 2 * results * (element_count(weights) / weights[0]);
     }
-    case Family::Attention: return 2 * (element_count(x) + results) * step.operands[1].shape[2];
-    default: return element_count(x);
+    case Family::Attention:
+      return 2 * (element_count(x) + results) * step.operands[1].shape[2];
+    default:
+      return element_count(x);
   }
 }
 
@@ -51,7 +55,8 @@ std::string step_name(const Step& step) {
 
 int64_t step_flops(const Step& step) {
   const int64_t applied = std::ranges::count(step.formula, Term::Kind::Apply, &Term::kind);
-  return applied * element_count(step.output.shape) + (step.op ? operator_flops(*step.op, step) : 0);
+  return applied * element_count(step.output.shape) +
+         (step.op ? operator_flops(*step.op, step) : 0);
 }
 
 int64_t step_bytes(const Step& step) {
