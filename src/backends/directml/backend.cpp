@@ -93,13 +93,18 @@ Discovery discover() {
   try {
     const Libraries libraries;
     for (Adapter& adapter : list_adapters(libraries)) {
+      adapter.info.id = device_id(luids.size());
       try {
-        adapter.info.id = device_id(luids.size());
         found.adapters.push_back(Context(libraries, adapter, /*debug=*/false).info());
-        luids.push_back(adapter.luid);
       } catch (const Error& error) {
-        causes += text(causes.empty() ? "{}: {}" : "; {}: {}", adapter.info.name, error.what());
+        if (error.kind() == ErrorKind::Device) {
+          causes += text(causes.empty() ? "{}: {}" : "; {}: {}", adapter.info.name, error.what());
+          continue;
+        }
+        // Passing trouble, such as a lack of memory, must not renumber the adapters.
+        found.adapters.push_back(adapter.info);
       }
+      luids.push_back(adapter.luid);
     }
   } catch (const Error& error) {
     causes = error.what();

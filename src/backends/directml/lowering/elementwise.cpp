@@ -56,9 +56,9 @@ std::optional<Value> exact(Op op, const Value& a, const Value& b) {
     case Op::IsNan:
       return is_nan(a);
     case Op::Trunc:
-      return floats ? rounded(a, DML_ROUNDING_MODE_TOWARD_ZERO) : a;
+      return rounded(a, DML_ROUNDING_MODE_TOWARD_ZERO);
     case Op::Rint:
-      return floats ? rounded(a, DML_ROUNDING_MODE_HALVES_TO_NEAREST_EVEN) : a;
+      return rounded(a, DML_ROUNDING_MODE_HALVES_TO_NEAREST_EVEN);
     case Op::Not:
       return ~a;
     case Op::And:

@@ -141,8 +141,9 @@ bool has_plain_windows(const Attributes& attributes) {
 
 Value convolve(const Value& x, const Value& w, const Attributes& attributes, const Shape& shape) {
   // Windows 11 22H2's DirectML gets some grouped convolutions wrong (rule 93).
-  const bool faulty = attributes.groups > 1 && x.capabilities().level < DML_FEATURE_LEVEL_5_1;
-  if (faulty || !is_float(x.dtype)) return convolve_by_matmul(x, w, attributes, shape);
+  if (attributes.groups > 1 && x.capabilities().level < DML_FEATURE_LEVEL_5_1) {
+    return convolve_by_matmul(x, w, attributes, shape);
+  }
   return convert(convolve_natively(native(x), native(w), attributes, shape), x.dtype);
 }
 
