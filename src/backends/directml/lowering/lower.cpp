@@ -42,7 +42,7 @@ class NodeLowering {
         if (node_.op != Op::ArgSort) return scan(node_.op, x, axis());
         return convert(arg_sort(x, axis(), attributes.descending), DType::Int64);
       case Family::Norm:
-        return normalize(node_.op, x, attributes.epsilon);
+        return layer_norm(x, attributes.epsilon);
       case Family::MatMul:
         return matmul(x, operands_[1]);
       case Family::Window:
@@ -188,9 +188,9 @@ Value placeholder(const Node& node, Network& network) {
 
 bool has_operator(Op op, DML_FEATURE_LEVEL level) {
   if (op == Op::Gelu) return level >= DML_FEATURE_LEVEL_5_1;
-  if (op == Op::RmsNorm) return level >= DML_FEATURE_LEVEL_6_3;
-  // MULTIHEAD_ATTENTION has no word on rows that are masked throughout.
-  return op != Op::Attention;
+  // The reference says nothing of MULTIHEAD_ATTENTION on a row that is masked throughout, nor of
+  // what the variance is when MEAN_VARIANCE_NORMALIZATION2 leaves out the mean.
+  return op != Op::Attention && op != Op::RmsNorm;
 }
 
 std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,

@@ -42,7 +42,7 @@ Value arg_reduce(Op op, const Value& x, int64_t axis);
 Value scan(Op op, const Value& x, int64_t axis);
 Value arg_sort(const Value& x, int64_t axis, bool descending);  // uint32
 Value softmax(const Value& x, int64_t axis);
-Value normalize(Op op, const Value& x, double epsilon);
+Value layer_norm(const Value& x, double epsilon);
 
 // matmul.cpp and windows.cpp
 Value matmul(const Value& a, const Value& b);

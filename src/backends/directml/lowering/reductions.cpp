@@ -8,7 +8,7 @@ namespace {
 
 // Most see their operand `around` its axis, as [outer, n, inner].
 constexpr std::array<UINT, 1> kMiddleAxis = {1};
-// The norms and SOFTMAX see it as [1, 1, rows, n].
+// Layer norm and SOFTMAX see it as [1, 1, rows, n].
 constexpr std::array<UINT, 1> kLastAxis = {3};
 
 Value as_rows(const Value& x) {
@@ -104,7 +104,10 @@ Value scan(Op op, const Value& x, int64_t axis) {
                                               describe_scan<DML_CUMULATIVE_SUMMATION_OPERATOR_DESC>}
                                   : Operation{DMLX_OPERATOR(CUMULATIVE_PRODUCT),
                                               describe_scan<DML_CUMULATIVE_PRODUCT_OPERATOR_DESC>};
-  return reshape(convert(map(operation, {around(widen(x), axis)}), x.dtype), x.shape);
+  // The pages list only unsigned integers for certain, and those wrap to the same bits.
+  const Value rows = around(widen(x), axis);
+  const Value result = map(operation, {is_float(x.dtype) ? rows : as_unsigned(rows)});
+  return reshape(convert(result, x.dtype), x.shape);
 }
 
 // TOP_K1 leaves ties in the order of their indices, in both directions.
@@ -134,23 +137,20 @@ Value softmax(const Value& x, int64_t axis) {
 }
 
 // In float32, as the squares of float16 values overflow.
-Value normalize(Op op, const Value& x, double epsilon) {
-  const auto slack = static_cast<float>(epsilon);
-  const auto centred = [slack](const Tensors& t) {
-    return DML_MEAN_VARIANCE_NORMALIZATION1_OPERATOR_DESC{
-        t.in[0], nullptr, nullptr, t.out[0], 1, kLastAxis.data(), /*NormalizeVariance=*/TRUE,
-        slack,   nullptr};
+Value layer_norm(const Value& x, double epsilon) {
+  const auto describe = [epsilon](const Tensors& t) {
+    DML_MEAN_VARIANCE_NORMALIZATION1_OPERATOR_DESC desc = {};
+    desc.InputTensor = t.in[0];
+    desc.OutputTensor = t.out[0];
+    desc.AxisCount = 1;
+    desc.Axes = kLastAxis.data();
+    desc.NormalizeVariance = TRUE;
+    desc.Epsilon = static_cast<float>(epsilon);
+    return desc;
   };
-  const auto uncentred = [slack](const Tensors& t) {
-    return DML_MEAN_VARIANCE_NORMALIZATION2_OPERATOR_DESC{
-        t.in[0], nullptr,          nullptr,           t.out[0],
-        1,       kLastAxis.data(), /*UseMean=*/FALSE, /*UseVariance=*/TRUE,
-        slack,   nullptr};
-  };
-  const Operation operation =
-      op == Op::LayerNorm ? Operation{DMLX_OPERATOR(MEAN_VARIANCE_NORMALIZATION1), centred}
-                          : Operation{DMLX_OPERATOR(MEAN_VARIANCE_NORMALIZATION2), uncentred};
-  return reshape(convert(map(operation, {as_rows(widen(x))}), x.dtype), x.shape);
+  const Value rows =
+      map({DMLX_OPERATOR(MEAN_VARIANCE_NORMALIZATION1), describe}, {as_rows(widen(x))});
+  return reshape(convert(rows, x.dtype), x.shape);
 }
 
 }  // namespace dmlx::directml
