@@ -9,7 +9,7 @@ import pytest
 import dmlx
 import standin
 
-pytestmark = [pytest.mark.backends("directml"), pytest.mark.usefixtures("directml")]
+pytestmark = pytest.mark.backends("directml")
 
 KIB = 1024
 
