@@ -1,0 +1,32 @@
+"""Small helpers that converters of several subjects share."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..._errors import UnsupportedError
+from .._limits import MAX_TABLE_ELEMENTS, check_limit
+from .._registry import Operand
+
+
+def ints(values: Any) -> list[int]:
+    """An attribute, or an input whose value is known, as a list."""
+    return [int(value) for value in np.ravel(values).tolist()]
+
+
+def one_of(attribute: str, value: object, choices: Collection[object]) -> None:
+    """Refuses a value of an attribute that is not among `choices`."""
+    if value not in choices:
+        listed = ", ".join(map(str, choices))
+        raise UnsupportedError(f"{attribute} is {value!r}, and dmlx implements only {listed}")
+
+
+def check_table(elements: float) -> None:
+    """Call before computing a table whose size the model chooses."""
+    check_limit(elements, MAX_TABLE_ELEMENTS, "elements of a table computed while importing")
+
+
+def at(x: Operand, axis: int, key: int | slice) -> Operand:
+    """`x` indexed by `key` along `axis`."""
+    return x[(*[slice(None)] * axis, key)]

@@ -1,0 +1,95 @@
+"""Quantisation, and products of quantised tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as ops
+from ..._ops.building import along, widened
+from ..._ops.dtypes import is_float
+from .._registry import Operand, converts
+from .._translate import Call
+from .._types import dtype_of
+from .windows import window_over
+
+
+@converts("QuantizeLinear")
+def _quantize_linear(
+    call: Call,
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    **_saturate_and_precision: int,
+) -> Operand:
+    x = x if is_float(x.dtype) else x.astype(np.float32)
+    dtype = dtype_of(output_dtype) if output_dtype else None
+    return ops.quantize(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+
+
+@converts("DequantizeLinear")
+def _dequantize_linear(
+    call: Call,
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Operand:
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    if not is_float(x.dtype):
+        return ops.dequantize(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+    # Float8 and the like, widened when they were read, have no zero point but 0.
+    scales = ops.dequantize(ops.ones_like(x, np.int8), scale, axis=axis, block_size=block_size)
+    return (widened(x) * scales).astype(dtype)
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(call: Call, x: Operand) -> tuple[Operand, ...]:
+    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    scale = ops.where(low == high, 1, (high - low) / 255)
+    zero_point = ops.quantize(-low, scale)
+    return ops.quantize(x, scale, zero_point), scale, zero_point
+
+
+@converts("MatMulInteger")
+def _mat_mul_integer(call: Call, a: Operand, b: Operand, *zero_points: Operand) -> Operand:
+    return ops.matmul_integer(a, b, *zero_points)
+
+
+@converts("ConvInteger")
+def _conv_integer(
+    call: Call, x: Operand, w: Operand, *zero_points: Operand, group: int, **geometry: Any
+) -> Operand:
+    window = window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+    x_zero, w_zero, *_ = *zero_points, None, None
+    return ops.conv_integer(
+        x, w, x_zero, w_zero, window.strides, window.pads, window.dilations, group
+    )
+
+
+def _requantized(sums: Operand, factor: Operand, zero_point: Operand) -> Operand:
+    return ops.quantize(sums.astype(np.float32) * factor, 1, zero_point)
+
+
+@converts("QLinearMatMul")
+def _q_linear_mat_mul(call: Call, *inputs: Operand) -> Operand:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    if a_scale.ndim == 1 and a_scale.size > 1:  # one for each row
+        a_scale = a_scale[:, None]
+    factor = widened(a_scale) * widened(b_scale) / widened(y_scale)
+    return _requantized(ops.matmul_integer(a, b, a_zero, b_zero), factor, y_zero)
+
+
+@converts("QLinearConv")
+def _q_linear_conv(call: Call, *inputs: Operand, **attributes: Any) -> Operand:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias, *_ = *inputs, None
+    sums = _conv_integer(call, x, w, x_zero, w_zero, **attributes)
+    if bias is not None:
+        sums = sums + along(bias, 1, sums.ndim)
+    return _requantized(sums, along(x_scale * w_scale / y_scale, 1, sums.ndim), y_zero)

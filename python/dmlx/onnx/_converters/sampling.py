@@ -1,0 +1,166 @@
+"""Resizing, and sampling at coordinates that are known only at run time."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as ops
+from ..._errors import UnsupportedError
+from ..._ops.building import along, axis_indices, widened
+from ..._ops.indexing import positions
+from ..._ops.resampling import Axis, Filter, resize
+from .._registry import Operand, converts
+from .._translate import Call
+from .common import at, ints, one_of
+from .windows import window_over
+
+
+def _scaled(sizes: Sequence[int], scales: Any) -> list[Axis]:
+    scales = np.asarray(scales, np.float32)
+    # Rounding the product to float32, as other runtimes do, makes 10 * 0.7 give 7.
+    counts = ints(np.floor(scales * np.array(sizes, np.float32)))
+    return list(itertools.starmap(Axis, zip(counts, scales.tolist(), strict=True)))
+
+
+def _sized(sizes: Sequence[int], counts: Sequence[int], policy: str) -> list[Axis]:
+    one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    scales = [count / size if size else 1 for count, size in zip(counts, sizes, strict=True)]
+    if policy == "stretch":
+        return list(itertools.starmap(Axis, zip(counts, scales, strict=True)))
+    scale = min(scales) if policy == "not_larger" else max(scales)
+    return [Axis(int(scale * size + 0.5), scale) for size in sizes]
+
+
+@converts("Upsample", known=(1,))
+def _upsample(call: Call, x: Operand, scales: Any, *, mode: str) -> Operand:
+    how = Filter("linear" if mode == "bilinear" else mode, "asymmetric", "floor")
+    return resize(x, dict(enumerate(_scaled(x.shape, scales))), how)
+
+
+@converts("Resize", known=(1, 2, 3))
+def _resize(
+    call: Call,
+    x: Operand,
+    roi: Any = None,
+    scales: Any = None,
+    counts: Any = None,
+    *,
+    mode: str,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+    **options: Any,
+) -> Operand:
+    if call.node.opset == 10:  # its second input is the scales
+        return _upsample(call, x, roi, mode=mode)
+    how = Filter(
+        mode,
+        options["coordinate_transformation_mode"],
+        options["nearest_mode"],
+        options["cubic_coeff_a"],
+        bool(options["exclude_outside"]),
+        bool(options.get("antialias")),
+        options["extrapolation_value"],
+    )
+    axes = axis_indices(axes, x.ndim)
+    sizes = [x.shape[axis] for axis in axes]
+    if counts is None or counts.size == 0:
+        targets = _scaled(sizes, scales)
+    else:
+        targets = _sized(sizes, ints(counts), keep_aspect_ratio_policy)
+    if how.coordinates == "tf_crop_and_resize" and roi is not None and roi.size:
+        regions = zip(targets, roi.reshape(2, -1).T.tolist(), strict=True)
+        targets = [target._replace(roi=tuple(region)) for target, region in regions]
+    return resize(x, dict(zip(axes, targets, strict=True)), how)
+
+
+@converts("GridSample")
+def _grid_sample(
+    call: Call, x: Operand, grid: Operand, *, mode: str, padding_mode: str, align_corners: int
+) -> Operand:
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return ops.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+@converts("AffineGrid", known=(1,))
+def _affine_grid(call: Call, theta: Operand, size: Any, *, align_corners: int) -> Operand:
+    return ops.affine_grid(theta, ints(size), bool(align_corners))
+
+
+def _neighbours(place: Operand, size: int) -> list[tuple[Operand, Operand]]:
+    """The (index, weight) of the pixels either side. Past one pixel outside, both weigh 0."""
+    inside, place = (place >= -1) & (place <= size), ops.clip(place, 0, size - 1)
+    low = ops.floor(place)
+    index, fraction = low.astype(np.int32), place - low
+    return [(index, (1 - fraction) * inside), (ops.minimum(index + 1, size - 1), fraction * inside)]
+
+
+@converts("RoiAlign")
+def _roi_align(
+    call: Call,
+    x: Operand,
+    rois: Operand,
+    batch_indices: Operand,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Operand:
+    one_of("mode", mode, ("avg", "max"))
+    if sampling_ratio < 1:
+        raise UnsupportedError("without a sampling_ratio, the work depends on the regions' sizes")
+    centred = coordinate_transformation_mode == "half_pixel"
+    corners = widened(rois) * spatial_scale - (0.5 if centred else 0)
+    axes = []
+    for axis, bins in enumerate((output_height, output_width)):
+        start, end = corners[:, 1 - axis, None], corners[:, 3 - axis, None]
+        extent = end - start if centred else ops.maximum(end - start, 1)
+        samples = positions(x, bins * sampling_ratio).astype(corners.dtype) + 0.5
+        axes.append(_neighbours(start + samples * (extent / samples.size), x.shape[2 + axis]))
+    terms = [
+        widened(x)[batch_indices[:, None, None], :, row[:, :, None], column[:, None]]
+        * (down[:, :, None] * across[:, None])[..., None]
+        for (row, down), (column, across) in itertools.product(*axes)
+    ]
+    combine, pool = (ops.sum, ops.avg_pool2d) if mode == "avg" else (ops.max, ops.max_pool2d)
+    return pool(ops.moveaxis(combine(ops.stack(terms), 0), -1, 1), sampling_ratio).astype(x.dtype)
+
+
+@converts("DeformConv")
+def _deform_conv(
+    call: Call,
+    x: Operand,
+    w: Operand,
+    offsets: Operand,
+    bias: Operand = None,
+    mask: Operand = None,
+    *,
+    group: int,
+    offset_group: int,
+    **geometry: Any,
+) -> Operand:
+    """Samples each tap where its offset puts it, then multiplies the columns by the weights."""
+    batch, channels, *spatial = x.shape
+    window = window_over(spatial, **{"kernel_shape": w.shape[2:], **geometry})
+    rank, output, taps = window.rank, window.output_shape(x.shape[2:]), math.prod(window.size)
+    offsets = widened(offsets).reshape((batch * offset_group, *window.size, rank, *output))
+    coordinates = []
+    for axis, size in enumerate(spatial):
+        starts = positions(x, output[axis]) * window.strides[axis] - window.pads[axis][0]
+        steps = positions(x, window.size[axis]) * window.dilations[axis]
+        regular = along(starts, rank + axis, 2 * rank) + along(steps, axis, 2 * rank)
+        place = regular.astype(offsets.dtype) + at(offsets, rank + 1, axis)
+        coordinates.append((2 * place + 1) / size - 1)
+    stacked = (batch * offset_group, taps * output[0], *output[1:])
+    grid = ops.stack(coordinates[::-1], -1).reshape((*stacked, rank))
+    columns = ops.grid_sample(x.reshape((stacked[0], channels // offset_group, *spatial)), grid)
+    if mask is not None:
+        columns = columns * mask.reshape((stacked[0], 1, *stacked[1:]))
+    columns = columns.reshape((batch, group, w.shape[1] * taps, math.prod(output)))
+    y = (w.reshape((group, -1, w.shape[1] * taps)) @ columns).reshape((batch, w.shape[0], *output))
+    return y if bias is None else y + along(bias, 1, y.ndim)

@@ -1,0 +1,84 @@
+"""Fourier transforms, as products with a table, and the mel filter bank."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as ops
+from ..._errors import ShapeError
+from ..._ops.building import axis_index, widened
+from ..._ops.indexing import positions
+from .._registry import Operand, converts
+from .._translate import Call
+from .._types import dtype_of
+from .common import at, check_table
+
+
+def _roots_of_unity(rows: int, columns: int, length: int) -> Any:
+    """exp(-2 pi i row column / length), with exact zeros."""
+    check_table(max(4 * rows * columns, length))
+    turns = np.arange(length)
+    roots = np.exp(-2j * np.pi * turns / length)
+    roots = np.where(4 * turns % length == 0, roots.round(), roots)
+    return roots[np.outer(np.arange(rows), np.arange(columns)) % length]
+
+
+def _transform(x: Operand, length: int, *, inverse: bool, onesided: bool) -> Operand:
+    """Transforms x [..., samples, 1 or 2], whose last axis holds real and imaginary parts."""
+    parts, bins = x.shape[-1], length // 2 + 1 if onesided else length
+    if parts not in (1, 2) or length < 1:
+        raise ShapeError(f"cannot transform {x.shape} at length {length}")
+    inputs, outputs = (bins, length) if inverse else (length, bins)
+    x = at(x, x.ndim - 2, slice(inputs))
+    table = _roots_of_unity(x.shape[-2], outputs, length)
+    if inverse:
+        table = table.conj() / length
+    real_result = inverse and onesided
+    if real_result:
+        table[1 : (length + 1) // 2] *= 2  # these bins stand for their mirror images too
+    by_part = np.stack([table, 1j * table][:parts], 1)
+    matrix = np.stack([by_part.real] if real_result else [by_part.real, by_part.imag], -1)
+    rows = widened(x).reshape((*x.shape[:-2], x.shape[-2] * parts))
+    result = rows @ matrix.reshape(rows.shape[-1], outputs * matrix.shape[-1]).astype(rows.dtype)
+    return result.reshape((*x.shape[:-2], *matrix.shape[-2:])).astype(x.dtype)
+
+
+@converts("DFT", known=(1, 2))
+def _dft(
+    call: Call, x: Operand, length: Any = None, axis: Any = None, *, inverse: int, onesided: int
+) -> Operand:
+    axis = axis_index(-2 if axis is None else np.asarray(axis).item(), x.ndim)
+    if length is None:
+        length = np.array(2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis])
+    x = ops.moveaxis(x, axis, -2)
+    result = _transform(x, length.item(), inverse=bool(inverse), onesided=bool(onesided))
+    return ops.moveaxis(result, -2, axis)
+
+
+@converts("STFT", known=(1, 3))
+def _stft(
+    call: Call, x: Operand, step: Any, window: Operand = None, length: Any = None, *, onesided: int
+) -> Operand:
+    if x.ndim == 2:  # PyTorch's older exporter leaves out the axis of the complex parts
+        x = x[..., None]
+    if length is None:
+        length = np.array(x.shape[1] if window is None else window.size)
+    size, stride = length.item(), step.item()
+    starts = positions(x, max((x.shape[1] - size) // stride + 1, 0)) * stride
+    frames = ops.take(x, starts[:, None] + positions(x, size), 1)
+    if window is not None:
+        frames = frames * window[:, None]
+    return _transform(frames, size, inverse=False, onesided=bool(onesided))
+
+
+@converts("MelWeightMatrix", known=(0, 1, 2, 3, 4))
+def _mel_weight_matrix(call: Call, *settings: Any, output_datatype: int) -> Operand:
+    bands, length, rate, low, high = (setting.item() for setting in settings)
+    check_table((length // 2 + 1) * (bands + 2))
+    # The mel scale is a multiple of log(1 + hertz / 700), and the edges are evenly spaced on it.
+    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
+    edges = (length + 1) * 700 * np.expm1(mels) // rate
+    left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
+    slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return np.where(bins == peak, 1, np.fmax(slopes, 0)).astype(dtype_of(output_datatype))

@@ -1,0 +1,103 @@
+"""An ONNX model as plain data: it keeps no protobuf alive, and it pickles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+
+# Tensors up to this size may be worked on with NumPy while a model is specialised.
+SMALL = 4096
+
+
+class ValueInfo(NamedTuple):
+    """The declared type of a model's input or output.
+
+    Each axis is a size, the name of a symbolic dimension, or None. `shape` is None if the model
+    does not declare a rank, and `dtype` if it does not declare a type.
+    """
+
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        return (
+            f"{'?' if self.dtype is None else self.dtype}{'' if self.shape is None else self.shape}"
+        )
+
+
+class Weight:
+    """A tensor stored in the model, copied and hashed once for all specialisations."""
+
+    __slots__ = ("constant", "small", "stored_as")
+
+    def __init__(self, array: NDArray[Any], stored_as: str | None = None) -> None:
+        self.constant = _core.Constant(array)
+        self.small = self.constant.view() if array.size <= SMALL else None
+        self.stored_as = stored_as  # the narrow ONNX type that `array` was widened from
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weight, (self.constant.view(), self.stored_as)
+
+
+@dataclass(slots=True)
+class Node:
+    """One call of an operator or function. An empty name is an absent input or unused output."""
+
+    op: str  # prefixed with "domain::" outside the default domain
+    name: str
+    opset: int  # of the operator's domain
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+    references: dict[str, str]  # attributes that take their value from the enclosing function
+    serialized: bytes = b""  # kept if ONNX may have to build a function body for this node
+    refusal: str = ""  # why it cannot run, if that is plain before any shape is known
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.name!r}"
+
+    def subgraphs(self) -> Iterator[Body]:
+        """The graphs among the attributes."""
+        return (value for value in self.attributes.values() if isinstance(value, Body))
+
+    def reads(self) -> Iterator[str]:
+        """The names of its inputs, and those that its subgraphs capture."""
+        yield from filter(None, self.inputs)
+        for body in self.subgraphs():
+            yield from body.captures
+
+
+@dataclass(slots=True)
+class Body:
+    """A graph, subgraph or function. Its nodes all reach an output, and are in running order."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: dict[str, Weight]
+    nodes: list[Node]
+    captures: frozenset[str]  # the names it reads from enclosing graphs
+    output_infos: tuple[ValueInfo, ...] = ()
+
+
+@dataclass(slots=True)
+class Function:
+    """A body that calls inline, with the default values of its attributes."""
+
+    body: Body
+    defaults: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Source:
+    """A whole model."""
+
+    inputs: dict[str, ValueInfo]
+    outputs: dict[str, ValueInfo]
+    body: Body
+    functions: dict[str, Function]

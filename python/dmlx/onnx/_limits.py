@@ -1,0 +1,19 @@
+"""What a model may ask for. A file of a few bytes can describe any amount of work."""
+
+from .._errors import UnsupportedError
+
+MAX_NODES = 500_000  # after inlining functions and unrolling loops
+MAX_ITERATIONS = 10_000  # of one loop, scan or recurrent layer
+MAX_NESTING = 32  # functions and subgraphs within each other
+MAX_TABLE_ELEMENTS = 1 << 26  # of a table that the importer computes, such as a Range
+MAX_PINNED_ELEMENTS = 4096  # of an input whose value decides a shape or a branch
+
+
+class LimitError(UnsupportedError):
+    """Stops the import at once, where other refusals wait to be listed together."""
+
+
+def check_limit(amount: float, limit: int, what: str) -> None:
+    """Refuses an `amount` of `what` above `limit`."""
+    if not amount <= limit:
+        raise LimitError(f"{amount:,.0f} {what} exceed the limit of {limit:,}")

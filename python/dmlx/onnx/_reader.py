@@ -1,0 +1,249 @@
+"""From a file or protobuf to the plain data of `_ir`, refusing what can never run."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    ValueInfoProto,
+)
+
+from .._errors import ArgumentError, UnsupportedError
+from ._ir import Body, Function, Node, Source, ValueInfo, Weight
+from ._limits import MAX_NESTING, MAX_NODES, LimitError, check_limit
+from ._order import running_order
+from ._registry import CONVERTERS
+from ._schemas import definition, plain_value, qualified_name
+from ._tensors import read_weight
+from ._types import DTYPES, dtype_of
+
+ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+
+
+def read_model(model: ModelLike) -> Source:
+    """Reads and checks a model. Nothing in the result refers to `model`."""
+    proto, path = _parse(model)
+    return _Reader(proto.functions, path).source(proto)
+
+
+def read_standard_body(function: FunctionProto) -> Body:
+    """Reads one of the bodies that ONNX gives its own operators."""
+    return _Reader((), None).function(function).body
+
+
+def constant_weight(attributes: Mapping[str, Any]) -> Weight:
+    """The value of a Constant node, whichever attribute holds it."""
+    if len(attributes) != 1:
+        raise ArgumentError(f"a Constant needs exactly one attribute, not {sorted(attributes)}")
+    [(name, value)] = attributes.items()
+    if isinstance(value, Weight):
+        return value
+    if name.startswith("value_string"):
+        raise UnsupportedError("dmlx has no element type string")
+    return Weight(np.array(value, np.int64 if name.startswith("value_int") else np.float32))
+
+
+def refusal(reasons: Iterable[tuple[str, str]]) -> UnsupportedError:
+    """One error for all the (subject, reason) pairs."""
+    lines = [f"  {subject}: {reason}" for subject, reason in reasons]
+    return UnsupportedError("\n".join(["dmlx cannot run these parts of the model:", *lines]))
+
+
+def _parse(model: ModelLike) -> tuple[ModelProto, Path | None]:
+    path, subject = None, "the model given"
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).absolute()
+        model, subject = path.read_bytes(), repr(str(path))
+    if isinstance(model, bytes | bytearray | memoryview):
+        try:
+            model = ModelProto.FromString(bytes(model))
+        except DecodeError:
+            raise ArgumentError(f"{subject} is not an ONNX model, or is truncated") from None
+    if not isinstance(model, ModelProto):
+        kind = type(model).__name__
+        raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, not {kind}")
+    if not (model.graph.output and model.opset_import):
+        raise ArgumentError(
+            f"{subject} is not an ONNX model, or is truncated: it has no outputs or no opset"
+        )
+    return model, path
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def _value_info(value: ValueInfoProto) -> ValueInfo:
+    tensor = value.type.tensor_type
+    shape = tuple(
+        axis.dim_value
+        if axis.HasField("dim_value") and axis.dim_value >= 0
+        else axis.dim_param or None
+        for axis in tensor.shape.dim
+    )
+    return ValueInfo(DTYPES.get(tensor.elem_type), shape if tensor.HasField("shape") else None)
+
+
+def _check_port(value: ValueInfoProto, *, is_input: bool) -> None:
+    kind = value.type.WhichOneof("value")
+    if kind not in ("tensor_type", None):
+        raise UnsupportedError(f"dmlx passes only tensors, and this is a {kind}")
+    if is_input or value.type.tensor_type.elem_type:
+        dtype_of(value.type.tensor_type.elem_type)
+
+
+class _Reader:
+    def __init__(self, functions: Iterable[FunctionProto], path: Path | None) -> None:
+        self._protos = {qualified_name(f.domain, f.name, f.overload): f for f in functions}
+        self._path = path
+        self._functions: dict[str, Function] = {}
+        self._sizes: dict[str, int] = {}  # the nodes of each function once its calls are inlined
+        self._refusals: list[tuple[str, str]] = []
+        self._opsets: dict[str, int] = {}
+
+    def source(self, model: ModelProto) -> Source:
+        graph = model.graph
+        self._opsets = _opsets(model.opset_import)
+        body = self._graph(graph)
+        if body.captures:
+            raise ArgumentError(f"the model reads {min(body.captures)!r}, which nothing defines")
+        inputs = [value for value in graph.input if value.name in body.inputs]
+        for role, values in (("input", inputs), ("output", graph.output)):
+            for value in values:
+                try:
+                    _check_port(value, is_input=role == "input")
+                except UnsupportedError as error:
+                    self._refusals.append((f"{role} {value.name!r}", str(error)))
+        check_limit(self._survey(body, 0), MAX_NODES, "nodes, once functions are inlined,")
+        if self._refusals:
+            raise refusal(self._refusals)
+        return Source(
+            {value.name: _value_info(value) for value in inputs},
+            dict(zip(body.outputs, body.output_infos, strict=True)),
+            body,
+            self._functions,
+        )
+
+    def function(self, function: FunctionProto) -> Function:
+        outer, self._opsets = self._opsets, self._opsets | _opsets(function.opset_import)
+        body = self._body(function.node, function.input, function.output, {})
+        defaults = {item.name: self._attribute(item) for item in function.attribute_proto}
+        self._opsets = outer
+        if body.captures:
+            name = min(body.captures)
+            raise ArgumentError(f"function {function.name!r} reads {name!r}, which nothing defines")
+        return Function(body, defaults)
+
+    def _survey(self, body: Body, depth: int) -> int:
+        """Reads the functions that `body` calls, notes its refusals and counts its nodes."""
+        check_limit(depth, MAX_NESTING, "levels of functions and subgraphs")
+        size = len(body.nodes)
+        for node in body.nodes:
+            if node.refusal:
+                self._refusals.append((str(node), node.refusal))
+            size += sum(self._survey(subgraph, depth + 1) for subgraph in node.subgraphs())
+            if node.op in self._protos and node.op not in self._sizes:
+                if node.op not in self._functions:
+                    self._functions[node.op] = self.function(self._protos[node.op])
+                self._sizes[node.op] = self._survey(self._functions[node.op].body, depth + 1)
+            size += self._sizes.get(node.op, 0)
+        return size
+
+    def _graph(self, graph: GraphProto) -> Body:
+        stored: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        stored |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
+        inputs = [value.name for value in graph.input if value.name not in stored]
+        body = self._body(graph.node, inputs, [value.name for value in graph.output], stored)
+        body.output_infos = tuple(map(_value_info, graph.output))
+        return body
+
+    def _body(
+        self,
+        protos: Iterable[NodeProto],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        stored: Mapping[str, Any],
+    ) -> Body:
+        nodes = running_order([self._node(proto) for proto in protos], outputs)
+        used = {name for node in nodes for name in node.reads()}.union(outputs)
+        defined = {name for node in nodes for name in node.outputs}.union(inputs, stored)
+        weights = {}
+        for name, tensor in stored.items():
+            try:
+                if name in used:
+                    weights[name] = read_weight(tensor, self._path)
+            except UnsupportedError as error:
+                self._refusals.append((f"initializer {name!r}", str(error)))
+        remaining = []
+        for node in nodes:
+            node.outputs = tuple(name if name in used else "" for name in node.outputs)
+            if node.op == "Constant" and not (node.references or node.refusal):
+                weights[node.outputs[0]] = node.attributes["value"]
+            else:
+                remaining.append(node)
+        return Body(tuple(inputs), tuple(outputs), weights, remaining, frozenset(used - defined))
+
+    def _node(self, proto: NodeProto) -> Node:
+        node = Node(
+            op=qualified_name(proto.domain, proto.op_type, proto.overload),
+            name=proto.name or next(filter(None, proto.output), ""),
+            opset=self._opsets.get("" if proto.domain == "ai.onnx" else proto.domain, 0),
+            inputs=tuple(proto.input),
+            outputs=tuple(proto.output),
+            attributes={},
+            references={},
+        )
+        try:
+            for item in proto.attribute:
+                if item.ref_attr_name:
+                    node.references[item.name] = item.ref_attr_name
+                elif not item.name.startswith("__"):  # tools' private notes
+                    node.attributes[item.name] = self._attribute(item)
+            if node.op not in self._protos:
+                _complete_standard_node(node, proto)
+        except LimitError:
+            raise
+        except UnsupportedError as error:
+            node.refusal = str(error)
+        return node
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return read_weight(attribute.t, self._path)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_weight(attribute.sparse_tensor, self._path)
+            case AttributeProto.GRAPH:
+                return self._graph(attribute.g)
+            case AttributeProto.TYPE_PROTO:
+                return None  # values carry their own types here
+        return plain_value(attribute)
+
+
+def _complete_standard_node(node: Node, proto: NodeProto) -> None:
+    """Checks `node` against its operator's definition, and fills in the default attributes."""
+    standard = definition(node.op, node.opset)
+    if node.op not in CONVERTERS and not standard.has_body:
+        raise UnsupportedError("this operator is not implemented")
+    if unknown := node.attributes.keys() - standard.attributes:
+        raise UnsupportedError(f"opset {node.opset} gives it no attribute {min(unknown)!r}")
+    for name in _TYPE_ATTRIBUTES:
+        if code := node.attributes.get(name):
+            dtype_of(code)
+    if node.op == "Constant" and not node.references:
+        node.attributes = {"value": constant_weight(node.attributes)}
+    node.attributes = standard.defaults | node.attributes
+    if standard.has_body:
+        node.serialized = proto.SerializeToString()

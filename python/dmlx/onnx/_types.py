@@ -1,0 +1,38 @@
+"""ONNX's element types, and which of them dmlx has."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx import TensorProto, helper
+
+from .._errors import UnsupportedError
+
+_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
+DTYPES: dict[int, np.dtype[Any]] = {
+    code: helper.tensor_dtype_to_np_dtype(code)
+    for code in map(TensorProto.DataType.Value, _NAMES.split())
+}
+
+
+def type_name(code: int) -> str:
+    """The name of an element type, which may be newer than the installed onnx."""
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    """The dtype of an ONNX element type."""
+    if code not in DTYPES:
+        raise UnsupportedError(f"dmlx has no element type {type_name(code)}")
+    return DTYPES[code]
+
+
+def widened_dtype(code: int) -> np.dtype[Any] | None:
+    """A dtype that holds every value of a type meant for quantized weights, such as int4."""
+    name = type_name(code)
+    if name in ("int2", "int4", "uint2", "uint4"):
+        return np.dtype(name[:-1] + "8")
+    if name.startswith(("float4", "float6", "float8")):
+        return np.dtype(np.float32 if name == "float8e8m0" else np.float16)
+    return None
