@@ -37,6 +37,15 @@ def square_weights(count, size):
     return [random(size, size, seed=seed) / size**0.5 for seed in range(count)]
 
 
+@pytest.fixture(autouse=True)
+def no_breach(request, open_device):
+    if request.config.getoption("--real-directml"):
+        pytest.skip("these tests control the stand-in")
+    open_device("directml:0")
+    yield
+    assert standin.take_breaches() == []
+
+
 @pytest.fixture
 def small_device(device, monkeypatch):
     """The same adapter, with buffers of at most 256 KiB."""
