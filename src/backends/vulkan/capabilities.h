@@ -1,0 +1,34 @@
+// What kernels may count on, read once from the driver. No Vulkan type appears here.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "backends/device_info.h"
+
+namespace dmlx::vulkan {
+
+inline constexpr int64_t kThreads = 256;  // the largest work group that any kernel uses
+// Of every tensor's address. It also keeps two tensors out of one cache line.
+inline constexpr int64_t kAlignment = 256;
+
+// The shape of a cooperative matrix product with float16 factors and float32 sums.
+struct Fragment {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+struct Capabilities {
+  DeviceType type = DeviceType::Discrete;
+  int64_t cores = 1;  // an estimate where the driver does not say
+  int64_t shared_memory = 0;
+  int64_t subgroup = 1;  // the size that a pipeline can insist on; 1 when there is none
+  std::optional<Fragment> fragment;
+  bool native_float16 = false;  // conversions round to even and keep denormals
+  bool float64 = false;
+  bool atomics64 = false;
+  bool unified_memory = false;  // the host reads device memory through its caches
+};
+
+}  // namespace dmlx::vulkan

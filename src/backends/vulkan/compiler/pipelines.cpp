@@ -1,0 +1,171 @@
+#include "backends/vulkan/compiler/pipelines.h"
+
+#include <atomic>
+
+#include "backends/backend.h"
+#include "backends/vulkan/compiler/disk_cache.h"
+#include "backends/vulkan/compiler/float_rules.h"
+#include "backends/vulkan/compiler/slang_compiler.h"
+#include "backends/vulkan/parallel.h"
+#include "base/interrupt.h"
+
+namespace dmlx::vulkan {
+namespace {
+
+constexpr size_t kRecentPipelines = 256;
+constexpr size_t kDriverThreads = 16;
+// A Slang compiler takes as long to start as several shaders do, and much memory.
+constexpr size_t kShadersPerCompiler = 5;
+constexpr size_t kMostCompilers = 6;
+
+Fingerprint spirv_key(const Shader& shader) {
+  return shader.source_key().with(install_paths().slang_library);  // its name holds its version
+}
+
+class Progress {
+ public:
+  explicit Progress(size_t total) : total_(total) {}
+
+  void for_each(size_t count, size_t threads, const std::function<void(size_t)>& work) {
+    const auto counted = [&](size_t index) {
+      work(index);
+      ++done_;
+    };
+    parallel_for(count, threads, counted, [&] { report_compile_progress(done_, total_); });
+    if (count > 0) report_compile_progress(done_, total_);
+  }
+
+ private:
+  std::atomic<size_t> done_ = 0;
+  size_t total_;
+};
+
+}  // namespace
+
+Pipelines::Pipelines(Context& context) : context_(context) {
+  const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Arguments)};
+  const VkPipelineLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                        .pushConstantRangeCount = 1,
+                                        .pPushConstantRanges = &range};
+  layout_ = context.create("vkCreatePipelineLayout", context.vk().CreatePipelineLayout, info,
+                           context.vk().DestroyPipelineLayout);
+  const VkPhysicalDeviceProperties& adapter = context.adapter().properties;
+  driver_key_ = Fingerprint{}
+                    .with_bytes(std::as_bytes(std::span(adapter.pipelineCacheUUID)))
+                    .with(int64_t{adapter.deviceID})
+                    .with(int64_t{adapter.driverVersion});
+}
+
+PipelinePtr Pipelines::find(const Fingerprint& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = known_.find(key);
+  return entry == known_.end() ? nullptr : entry->second.lock();
+}
+
+void Pipelines::remember(const Fingerprint& key, const PipelinePtr& pipeline) {
+  const std::scoped_lock lock(mutex_);
+  known_[key] = pipeline;
+  recent_.push_back(pipeline);
+  if (recent_.size() > kRecentPipelines) recent_.pop_front();
+  if (known_.size() % kRecentPipelines == 0) {
+    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+  }
+}
+
+Owned<VkPipeline> Pipelines::link(const Shader& shader, VkShaderModule module,
+                                  VkPipelineCache cache) {
+  const auto& constants = shader.constants();
+  std::vector<VkSpecializationMapEntry> entries(constants.size());
+  for (uint32_t id = 0; id < entries.size(); ++id) {
+    entries[id] = {id, id * static_cast<uint32_t>(sizeof(Shader::Constant)), constants[id].bytes};
+  }
+  const VkSpecializationInfo values{static_cast<uint32_t>(entries.size()), entries.data(),
+                                    std::span(constants).size_bytes(), constants.data()};
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = static_cast<uint32_t>(shader.subgroup())};
+  VkComputePipelineCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = module,
+                .pName = "main",
+                .pSpecializationInfo = &values},
+      .layout = layout()};
+  if (shader.subgroup() > 1) {
+    info.stage.pNext = &subgroup;
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  }
+  const Api& vk = context_.vk();
+  VkPipeline pipeline = nullptr;
+  context_.check(vk.CreateComputePipelines(context_.device(), cache, 1, &info, nullptr, &pipeline),
+                 "vkCreateComputePipelines");
+  return {pipeline, {context_.device(), vk.DestroyPipeline}};
+}
+
+// Each pipeline has a driver cache of its own, so that processes never need to merge them.
+PipelinePtr Pipelines::create(const Shader& shader, std::string_view spirv) {
+  const Api& vk = context_.vk();
+  const std::vector<uint32_t> code = with_float_rules(spirv, context_.adapter());
+  const VkShaderModuleCreateInfo module_info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                             .codeSize = std::span(code).size_bytes(),
+                                             .pCode = code.data()};
+  const auto module = context_.create("vkCreateShaderModule", vk.CreateShaderModule, module_info,
+                                      vk.DestroyShaderModule);
+  if (context_.capabilities().type == DeviceType::Software) {
+    return link(shader, module.get(), nullptr);  // lavapipe puts nothing in a cache
+  }
+  const Fingerprint key = driver_key_.with(shader.pipeline_key());
+  const std::string saved = read_cached(key).value_or("");
+  const VkPipelineCacheCreateInfo cache_info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                             .initialDataSize = saved.size(),
+                                             .pInitialData = saved.data()};
+  const auto cache = context_.create("vkCreatePipelineCache", vk.CreatePipelineCache, cache_info,
+                                     vk.DestroyPipelineCache);
+  PipelinePtr pipeline = link(shader, module.get(), cache.get());
+  size_t size = 0;
+  vk.GetPipelineCacheData(context_.device(), cache.get(), &size, nullptr);
+  if (size != saved.size()) {
+    std::string data(size, '\0');
+    const VkResult result =
+        vk.GetPipelineCacheData(context_.device(), cache.get(), &size, data.data());
+    if (result == VK_SUCCESS) write_cached(key, data);
+  }
+  return pipeline;
+}
+
+std::vector<PipelinePtr> Pipelines::build(std::span<const Shader* const> shaders) {
+  std::map<Fingerprint, PipelinePtr> pipelines;
+  std::map<Fingerprint, std::string> binaries;
+  std::vector<Fingerprint> keys;
+  std::vector<const Shader*> unlinked;
+  std::vector<const Shader*> uncompiled;
+  for (const Shader* shader : shaders) {
+    const Fingerprint& key = keys.emplace_back(shader->pipeline_key());
+    if (pipelines.contains(key) || (pipelines[key] = find(key))) continue;
+    unlinked.push_back(shader);
+    const auto [binary, is_new] = binaries.try_emplace(spirv_key(*shader));
+    if (is_new) binary->second = read_cached(binary->first).value_or("");
+    if (is_new && binary->second.empty()) uncompiled.push_back(shader);
+  }
+
+  Progress progress(uncompiled.size() + unlinked.size());
+  const size_t compilers = std::min(1 + uncompiled.size() / kShadersPerCompiler, kMostCompilers);
+  progress.for_each(uncompiled.size(), compilers, [&](size_t i) {
+    const Fingerprint key = spirv_key(*uncompiled[i]);
+    write_cached(key, binaries.at(key) = compile_to_spirv(*uncompiled[i]));
+  });
+  release_spare_compilers();
+  progress.for_each(unlinked.size(), kDriverThreads, [&](size_t i) {
+    const Shader& shader = *unlinked[i];
+    const Fingerprint key = shader.pipeline_key();
+    remember(key, pipelines.at(key) = create(shader, binaries.at(spirv_key(shader))));
+  });
+
+  std::vector<PipelinePtr> result;
+  result.reserve(keys.size());
+  for (const Fingerprint& key : keys) result.push_back(pipelines.at(key));
+  return result;
+}
+
+}  // namespace dmlx::vulkan

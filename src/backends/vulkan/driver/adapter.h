@@ -1,0 +1,48 @@
+// A physical device: what it offers, and which of that dmlx turns on.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/vulkan/capabilities.h"
+#include "backends/vulkan/driver/instance.h"
+
+namespace dmlx::vulkan {
+
+struct Features {
+  VkPhysicalDeviceFeatures2 v10{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDeviceVulkan11Features v11{.sType =
+                                           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features v12{.sType =
+                                           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan13Features v13{.sType =
+                                           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+
+  // Links the structures for one call.
+  VkPhysicalDeviceFeatures2* chain(bool with_matrix);
+};
+
+struct Adapter {
+  VkPhysicalDevice handle = nullptr;
+  DeviceInfo info;
+  Capabilities capabilities;
+  Features features;
+  std::vector<VkExtensionProperties> extensions;
+  VkPhysicalDeviceProperties properties = {};
+  VkPhysicalDeviceVulkan12Properties float_controls = {};
+  VkPhysicalDeviceMemoryProperties memory = {};
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+
+  bool has_extension(std::string_view name) const;
+};
+
+// The usable adapters, best first. Throws ErrorKind::Device, with the cause, when there is none.
+std::vector<Adapter> find_adapters(const Instance& instance);
+
+// Takes away the capabilities that DMLX_VULKAN_DISABLE names.
+void apply_disabled_capabilities(Capabilities& capabilities);
+
+}  // namespace dmlx::vulkan

@@ -1,0 +1,74 @@
+#include "backends/vulkan/driver/memory.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <vector>
+
+#include "backends/vulkan/driver/commands.h"
+#include "backends/vulkan/parallel.h"
+#include "base/bytes.h"
+
+namespace dmlx::vulkan {
+namespace {
+
+constexpr int64_t kStagingBytes = int64_t{16} << 20;
+constexpr int64_t kPieceBytes = int64_t{256} << 10;
+constexpr int64_t kBytesPerThread = int64_t{2} << 20;  // which repay starting one
+constexpr int64_t kCopyThreads = 8;                    // more only queue for the memory bus
+
+}  // namespace
+
+void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes,
+                  const std::function<void(int64_t)>& on_progress) {
+  if (bytes < 2 * kBytesPerThread) {
+    std::copy_n(source, bytes, destination);
+    return;
+  }
+  std::vector<std::atomic<bool>> done(ceil_div(bytes, kPieceBytes));
+  const auto copy_piece = [&](size_t piece) {
+    const int64_t start = static_cast<int64_t>(piece) * kPieceBytes;
+    std::memcpy(destination + start, source + start, std::min(kPieceBytes, bytes - start));
+    done[piece] = true;
+  };
+  int64_t leading = 0;
+  const auto report = [&] {
+    while (leading < std::ssize(done) && done[leading]) ++leading;
+    if (on_progress) on_progress(std::min(leading * kPieceBytes, bytes));
+  };
+  parallel_for(done.size(), std::min(bytes / kBytesPerThread, kCopyThreads), copy_piece, report);
+}
+
+void Memory::stage(int64_t bytes, const std::function<void(int64_t, int64_t)>& transfer) {
+  const std::scoped_lock lock(staging_mutex_);
+  if (!staging_) staging_ = host_.allocate(kStagingBytes);
+  for (int64_t start = 0; start < bytes; start += kStagingBytes) {
+    transfer(start, std::min(kStagingBytes, bytes - start));
+  }
+}
+
+void Memory::copy_on_device(const Location& destination, const Location& source, int64_t bytes) {
+  Recorder recorder(context_);
+  recorder.copy(source, destination, bytes);
+  execute(context_, *recorder.finish(destination.host != nullptr));
+}
+
+void Memory::write(const Location& destination, const std::byte* source, int64_t bytes) {
+  context_.require_alive();
+  if (destination.host) return copy_on_host(destination.host, source, bytes);
+  stage(bytes, [&](int64_t start, int64_t size) {
+    copy_on_host(staging_->host, source + start, size);
+    copy_on_device(destination + start, *staging_, size);
+  });
+}
+
+void Memory::read(std::byte* destination, const Location& source, int64_t bytes) {
+  context_.require_alive();
+  if (source.host) return copy_on_host(destination, source.host, bytes);
+  stage(bytes, [&](int64_t start, int64_t size) {
+    copy_on_device(*staging_, source + start, size);
+    copy_on_host(destination + start, staging_->host, size);
+  });
+}
+
+}  // namespace dmlx::vulkan

@@ -1,0 +1,117 @@
+#include "backends/vulkan/host_run.h"
+
+#include <algorithm>
+
+namespace dmlx::vulkan {
+namespace {
+
+// Up to these sizes, going over the bus from a kernel is quicker than a copy and its barrier.
+constexpr int64_t kDirectReadBytes = int64_t{64} << 10;
+constexpr int64_t kDirectWriteBytes = int64_t{64} << 10;
+// A larger input goes up in pieces of this size, each while the host copies the next.
+constexpr int64_t kUploadBytes = int64_t{4} << 20;
+
+}  // namespace
+
+HostRun::HostRun(Device& device, const Schedule& schedule, const PortSizes& sizes)
+    : device_(device), schedule_(schedule) {
+  for (const int64_t bytes : sizes.inputs) inputs_.push_back({.bytes = bytes});
+  for (const int64_t bytes : sizes.outputs) outputs_.push_back({.bytes = bytes});
+  if (!device.context.capabilities().unified_memory) choose_copies();
+  for (const auto* ports : {&inputs_, &outputs_}) {
+    for (const Port& port : *ports) staging_bytes_ += port.bytes * (port.is_copied ? 2 : 1);
+  }
+}
+
+void HostRun::choose_copies() {
+  const Plan& plan = schedule_.plan();
+  const auto port_of = [&](const View& view) -> Port* {
+    const Storage& storage = plan.storages[view.storage];
+    if (storage.kind == Storage::Kind::Input) return &inputs_[storage.position];
+    return storage.kind == Storage::Kind::Output ? &outputs_[storage.position] : nullptr;
+  };
+  std::map<const Port*, int64_t> read_bytes;
+  for (const Step& step : plan.steps) {
+    for_each_read(step, [&](const View& view) {
+      Port* port = port_of(view);
+      if (!port) return;
+      // An operator's kernel may read its operands many times over.
+      read_bytes[port] += element_count(view.shape) * item_size(view.dtype);
+      if (step.op || read_bytes[port] > kDirectReadBytes) port->is_copied = true;
+    });
+    Port* port = port_of(step.output);
+    if (port && (port->bytes > kDirectWriteBytes || step.op == Op::Scatter)) port->is_copied = true;
+  }
+}
+
+void HostRun::place(Port& port) {
+  const bool is_unified = device_.context.capabilities().unified_memory;
+  port.host =
+      device_.memory.allocate(is_unified ? MemoryKind::Device : MemoryKind::Host, port.bytes);
+  port.device =
+      port.is_copied ? device_.memory.allocate(MemoryKind::Device, port.bytes) : port.host;
+}
+
+void HostRun::record_uploads(Port& port) {
+  port.uploads.clear();
+  if (!port.is_copied || port.bytes <= kUploadBytes) return;
+  for (int64_t start = 0; start < port.bytes; start += kUploadBytes) {
+    Recorder recorder(device_.context);
+    recorder.copy(*port.host + start, *port.device + start,
+                  std::min(kUploadBytes, port.bytes - start));
+    port.uploads.push_back(recorder.finish(false));
+  }
+}
+
+Ports HostRun::ports() const {
+  Ports ports;
+  for (const Port& port : inputs_) ports.inputs.push_back(*port.device);
+  for (const Port& port : outputs_) ports.outputs.push_back(*port.device);
+  return ports;
+}
+
+void HostRun::prepare() {
+  for (Port& port : outputs_) place(port);
+  for (Port& port : inputs_) {
+    place(port);
+    record_uploads(port);
+  }
+  Recorder recorder(device_.context);
+  for (const Port& port : inputs_) {
+    if (port.is_copied && port.uploads.empty()) recorder.copy(*port.host, *port.device, port.bytes);
+  }
+  if (std::ranges::any_of(inputs_, &Port::is_copied)) recorder.barrier(true);
+  schedule_.record(recorder, ports());
+  if (std::ranges::any_of(outputs_, &Port::is_copied)) recorder.barrier(true);
+  for (const Port& port : outputs_) {
+    if (port.is_copied) recorder.copy(*port.device, *port.host, port.bytes);
+  }
+  recording_ = recorder.finish(true);
+}
+
+void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
+  if (!recording_) prepare();
+  Submitter submitter(device_.context);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = inputs_[i];
+    size_t sent = 0;
+    copy_on_host(port.host->host, inputs[i], port.bytes, [&](int64_t done) {
+      const size_t ready = std::min<size_t>(done / kUploadBytes, port.uploads.size());
+      while (sent < ready) submitter.add(*port.uploads[sent++]);
+      submitter.flush();
+    });
+    while (sent < port.uploads.size()) submitter.add(*port.uploads[sent++]);
+  }
+  submitter.add(*recording_);
+  submitter.finish();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    copy_on_host(outputs[i], outputs_[i].host->host, outputs_[i].bytes);
+  }
+}
+
+std::vector<double> HostRun::time(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
+  run(inputs, outputs);  // which leaves the inputs on the device
+  return schedule_.time(ports());
+}
+
+}  // namespace dmlx::vulkan

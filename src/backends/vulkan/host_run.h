@@ -1,0 +1,50 @@
+// Runs a schedule from and to ordinary host memory.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/vulkan/schedule.h"
+
+namespace dmlx::vulkan {
+
+struct PortSizes {
+  std::vector<int64_t> inputs;  // in bytes
+  std::vector<int64_t> outputs;
+};
+
+// Every port has a place in memory that the host sees. Kernels use that place itself where it is
+// no slower; otherwise the port has a second one on the device, and is copied.
+class HostRun {
+ public:
+  HostRun(Device& device, const Schedule& schedule, const PortSizes& sizes);
+
+  int64_t staging_bytes() const { return staging_bytes_; }
+  void run(Executable::HostInputs inputs, Executable::HostOutputs outputs);
+  // As Schedule::time, with the results of `run`.
+  std::vector<double> time(Executable::HostInputs inputs, Executable::HostOutputs outputs);
+
+ private:
+  struct Port {
+    int64_t bytes = 0;
+    bool is_copied = false;
+    Allocation host;
+    Allocation device;
+    std::vector<std::unique_ptr<Recording>> uploads;  // of a large input, a piece each
+  };
+
+  void choose_copies();
+  void prepare();
+  void place(Port& port);
+  void record_uploads(Port& port);
+  Ports ports() const;
+
+  Device& device_;
+  const Schedule& schedule_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  int64_t staging_bytes_ = 0;
+  std::unique_ptr<Recording> recording_;  // made by the first run: a bound program never needs it
+};
+
+}  // namespace dmlx::vulkan

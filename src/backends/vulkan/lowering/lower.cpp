@@ -1,0 +1,112 @@
+#include "backends/vulkan/lowering/lower.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/lowering/builder.h"
+#include "base/interrupt.h"
+
+namespace dmlx::vulkan {
+namespace {
+
+// Kernels index with 32 bits, and may step a little past the end before they check.
+constexpr int64_t kMostElements = (int64_t{1} << 31) - (int64_t{1} << 20);
+// One work group takes a whole row. Longer rows are quicker as separate reductions.
+constexpr int64_t kLongestRow = int64_t{1} << 18;
+// What the portable attention kernel holds in shared memory and in its threads.
+constexpr int64_t kLargestKey = 1024;
+constexpr int64_t kLargestValue = 128;  // in runs of lanes
+// lavapipe silently ends a thread's loops after 65,535 rounds in all.
+constexpr int64_t kSoftwareRounds = 30000;
+
+std::optional<std::string> why_too_long_for_software(const Graph& graph, const Node& node) {
+  int64_t rounds = 0;
+  if (node.op == Op::Attention) {
+    const Shape& keys = graph[node.operands[1]].shape;
+    rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3]) / lanes_for(keys[3]);
+  } else if (node.op == Op::Conv2d) {
+    const Shape& weights = graph[node.operands[1]].shape;
+    rounds = weights[1] == 1 ? weights[2] * weights[3] : 0;
+  } else if (family(node.op) == Family::Window) {
+    rounds = element_count(node.attributes.window);
+  }
+  if (rounds <= kSoftwareRounds) return std::nullopt;
+  return "its window or key sequence is too long for a software rasteriser";
+}
+
+void lower_step(Builder& builder, const Step& step) {
+  if (!step.op) return lower_elementwise(builder, step);
+  switch (*step.op) {
+    case Op::Gather:
+      return lower_gather(builder, step);
+    case Op::Scatter:
+      return lower_scatter(builder, step);
+    case Op::CumSum:
+    case Op::CumProd:
+      return lower_scan(builder, step);
+    case Op::ArgSort:
+      return lower_sort(builder, step);
+    case Op::Softmax:
+    case Op::LayerNorm:
+    case Op::RmsNorm:
+      return lower_normalization(builder, step);
+    case Op::MatMul:
+      return lower_matmul(builder, step);
+    case Op::Conv2d:
+    case Op::MaxPool2d:
+    case Op::AveragePool2d:
+      return lower_window(builder, step);
+    case Op::Attention:
+      return lower_attention(builder, step);
+    default:
+      return lower_reduction(builder, step);
+  }
+}
+
+}  // namespace
+
+bool has_kernel(const Node& node) {
+  if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
+  if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
+  if (node.op != Op::Attention) return true;
+  return node.dtype != DType::Float64 && node.shape[3] / lanes_for(node.shape[3]) <= kLargestValue;
+}
+
+std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
+                                         const Capabilities& capabilities) {
+  const Node& node = graph[id];
+  if (element_count(node.shape) > kMostElements) {
+    return text("a tensor has at most {} elements on Vulkan", kMostElements);
+  }
+  const auto is_double = [&](NodeId operand) { return graph[operand].dtype == DType::Float64; };
+  const bool only_moves = family(node.op) == Family::Source || family(node.op) == Family::View;
+  if (!capabilities.float64 && !only_moves &&
+      (is_double(id) || std::ranges::any_of(node.operands, is_double))) {
+    return "the device has no float64 arithmetic";
+  }
+  if (node.op == Op::Scatter && node.attributes.combine && item_size(node.dtype) == 8 &&
+      !capabilities.atomics64) {
+    return "the device has no 64-bit atomic operations";
+  }
+  if (node.op == Op::Attention && graph[node.operands[0]].shape[3] > kLargestKey) {
+    return text("a head's queries and keys have at most {} elements on Vulkan", kLargestKey);
+  }
+  if (capabilities.type == DeviceType::Software) return why_too_long_for_software(graph, node);
+  return std::nullopt;
+}
+
+PlanOptions plan_options() {
+  // The push constants have room for nine addresses.
+  return {.takes_epilogue = [](const Node&) { return true; }, .max_loads = 9};
+}
+
+Lowered lower(const Plan& plan, const Capabilities& capabilities, const Chooser& choose) {
+  Builder builder(plan, capabilities, choose);
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    check_interrupt();
+    builder.begin_step(i);
+    lower_step(builder, plan.steps[i]);
+  }
+  return builder.take();
+}
+
+}  // namespace dmlx::vulkan

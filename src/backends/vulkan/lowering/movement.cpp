@@ -1,0 +1,62 @@
+// Element-wise steps, gathers and scatters.
+#include "backends/vulkan/lowering/builder.h"
+#include "backends/vulkan/lowering/formula.h"
+
+namespace dmlx::vulkan {
+namespace {
+
+// Data that only moves does so as bits, which keeps NaN payloads and denormals, and shares shaders.
+DType bits_type(DType dtype) {
+  if (dtype == DType::Bool) return dtype;
+  const int64_t size = item_size(dtype);
+  if (size <= 2) return size == 1 ? DType::UInt8 : DType::UInt16;
+  return size == 4 ? DType::UInt32 : DType::UInt64;
+}
+
+void add_indexing(Builder& builder, Kernel& kernel, const View& indices, const View& whole) {
+  const Extent extent(whole);
+  kernel.shader.alias("Index", element_type(indices.dtype, builder.capabilities()));
+  kernel.shader.set(
+      {{"LENGTH", extent.length}, {"INNER", extent.inner}, {"TAKEN", indices.shape[0]}});
+}
+
+}  // namespace
+
+void lower_elementwise(Builder& builder, Step step) {
+  if (step.formula.size() == 1) {
+    step.output.dtype = step.formula[0].dtype = bits_type(step.output.dtype);
+    for (View& load : step.loads) load.dtype = step.output.dtype;
+  }
+  const int64_t lanes = lanes_for(step.output.shape.back());
+  const int64_t runs = element_count(step.output.shape) / lanes;
+  Kernel kernel = builder.kernel_over("elementwise", DType::Float32, runs);
+  kernel.shader.add_files({"elementwise"});
+  builder.add_with_formula(step, std::move(kernel), lanes);
+}
+
+void lower_gather(Builder& builder, Step step) {
+  const View& x = step.operands[0];
+  step.output.dtype = bits_type(x.dtype);
+  const int64_t lanes = is_aligned(x, 4) ? 4 : 1;
+  const int64_t runs = element_count(step.output.shape) / lanes;
+  Kernel kernel = builder.kernel_over("gather", step.output.dtype, runs);
+  add_indexing(builder, kernel, step.operands[1], x);
+  kernel.shader.add_files({"gather"});
+  builder.add_with_formula(step, std::move(kernel), lanes);
+}
+
+void lower_scatter(Builder& builder, Step step) {
+  const View& updates = step.operands[1];
+  const std::optional<Op> combine = step.attributes.combine;
+  const DType dtype = combine ? updates.dtype : bits_type(updates.dtype);
+  Kernel kernel = builder.kernel_over("scatter", dtype, element_count(updates.shape));
+  add_indexing(builder, kernel, step.operands[0], step.output);
+  if (combine) {
+    kernel.shader.define("MERGE", function_name(*combine));
+    kernel.shader.alias("Word", item_size(dtype) == 8 ? "UInt64" : "UInt32");
+  }
+  kernel.shader.add_files({"scatter"});
+  builder.add(std::move(step), std::move(kernel));
+}
+
+}  // namespace dmlx::vulkan

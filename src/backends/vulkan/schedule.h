@@ -1,0 +1,55 @@
+// A plan made ready on a device: its pipelines, weights and arena, and the order of its kernels.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/vulkan/device.h"
+#include "backends/vulkan/driver/commands.h"
+#include "backends/vulkan/lowering/lower.h"
+
+namespace dmlx::vulkan {
+
+// Where a run's inputs and outputs lie.
+struct Ports {
+  std::vector<Location> inputs;
+  std::vector<Location> outputs;
+};
+
+class Schedule {
+ public:
+  Schedule(Device& device, Lowered lowered);
+
+  const Plan& plan() const { return plan_; }
+  const Kernel& kernel(const Step& step) const { return kernels_[step.tag]; }
+  int64_t weight_bytes() const { return weight_bytes_; }
+
+  void record(Recorder& recorder, const Ports& ports) const;
+  // Runs the steps one after another, and returns the seconds that each took.
+  std::vector<double> time(const Ports& ports) const;
+  std::string describe() const;
+
+ private:
+  void upload_weights();
+  Location locate(const View& view, const Ports& ports) const;
+  void record_step(Recorder& recorder, const Step& step, const Ports& ports) const;
+
+  Device& device_;
+  Plan plan_;
+  std::vector<Kernel> kernels_;
+  std::vector<PipelinePtr> pipelines_;  // by kernel
+  std::vector<Allocation> weights_;     // by storage
+  int64_t weight_bytes_ = 0;
+  Allocation arena_;
+};
+
+// Calls `visit` with each view that the step reads, apart from a scatter's own output.
+template <class Visit>
+void for_each_read(const Step& step, Visit visit) {
+  for (const View& view : step.operands) visit(view);
+  for (const View& view : step.loads) visit(view);
+}
+
+}  // namespace dmlx::vulkan

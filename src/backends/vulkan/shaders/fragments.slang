@@ -1,0 +1,20 @@
+// The device's cooperative matrices: float16 factors and float32 sums, held by one subgroup.
+// Shared memory is counted in 16-byte cells: eight float16 or four float32.
+
+using namespace linalg;
+
+typealias LeftFragment =
+    CoopMat<half, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_K, CoopMatMatrixUse.MatrixA>;
+typealias RightFragment =
+    CoopMat<half, MemoryScope.Subgroup, FRAGMENT_K, FRAGMENT_N, CoopMatMatrixUse.MatrixB>;
+typealias SumFragment =
+    CoopMat<float, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_N, CoopMatMatrixUse.MatrixAccumulator>;
+
+static const CoopMatMatrixLayout BY_ROWS = CoopMatMatrixLayout.RowMajor;
+static const CoopMatMatrixLayout BY_COLUMNS = CoopMatMatrixLayout.ColumnMajor;
+
+groupshared uint4 cells[CELLS];
+
+uint4 load_cell(Address base, int index) { return loadAligned<16>((uint4*)((uint16_t*)base + index)); }
+
+uint2 packed(uint16_t4 bits) { return uint2(bits.xz) | uint2(bits.yw) << 16; }

@@ -1,0 +1,47 @@
+// What the attention kernels share. A work group takes QUERIES queries of one head through the keys,
+// keeping for each query the largest score so far and sums relative to it, so that the scores never
+// go to memory.
+
+static const float NO_SCORE = -1.0 / 0.0;
+
+struct Head {
+  int batch;
+  int head;
+  int first_query;
+
+  __init(int group) {
+    let blocks = (QUERY_COUNT + QUERIES - 1) / QUERIES;
+    first_query = modulo(group, blocks) * QUERIES;
+    head = modulo(quotient(group, blocks), HEADS);
+    batch = quotient(group, blocks * HEADS);
+  }
+
+  // Queries and keys past the end repeat the last ones.
+  int query(int i) { return min(first_query + i, QUERY_COUNT - 1); }
+  int key_end() { return CAUSAL != 0 ? min(KEY_COUNT, query(QUERIES - 1) + 1) : KEY_COUNT; }
+  int key_row(int key) { return min(key, key_end() - 1); }
+  int q_row(int i) { return batch * Q_0 + head * Q_1 + query(i) * Q_2; }
+  int k_row(int key) { return batch * K_0 + quotient(head, SHARING) * K_1 + key_row(key) * K_2; }
+  int v_row(int key) { return batch * V_0 + quotient(head, SHARING) * V_1 + key_row(key) * V_2; }
+
+  float score(float product, int i, int key) {
+    var score = product * SCALE;
+    if (MASKED != 0) {
+      let at = batch * MASK_0 + head * MASK_1 + query(i) * MASK_2 + key_row(key) * MASK_3;
+      score += load<Input>(arguments.operands[3], at);
+    }
+    return select(key < KEY_COUNT & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
+  }
+
+  void store_results(int i, int column, float4 sums, float total) {
+    if (first_query + i >= QUERY_COUNT) return;
+    let position = ((batch * QUERY_COUNT + query(i)) * HEADS + head) * VALUE_SIZE + column;
+    finish(position, total == 0 ? float4(0) : sums / total, load_terms(position));
+  }
+};
+
+// exp(score - largest), and zero when there is no score yet. The built-in's error grows only as
+// the weight vanishes.
+float weight(float score, float largest) {
+  return exp(score - select(largest == NO_SCORE, 0.0, largest));
+}

@@ -1,0 +1,91 @@
+// Softmax, layer norm or RMS norm along the middle axis of x [outer, LENGTH, INNER]. TEAM threads
+// share a row, and take STEPS runs of LANES elements each. With IN_REGISTERS, x is read once.
+
+#if IN_REGISTERS
+static Value4 held[STEPS];
+#define EACH_STEP [unroll] for (int step = 0; step < STEPS; ++step)
+#else
+#define EACH_STEP for (int step = 0; step < STEPS; ++step)
+#endif
+#define EACH_LANE [unroll] for (int lane = 0; lane < LANES; ++lane)
+
+struct Share {
+  int row_start;
+  int member;
+
+  int column(int step) { return (step * TEAM + member) * LANES; }
+  bool has(int step) { return STEPS * TEAM * LANES == LENGTH || column(step) < LENGTH; }
+  int position(int step) { return row_start + (has(step) ? column(step) : 0) * INNER; }
+  Value4 read(int step) { return load_lanes<Input>(arguments.operands[0], position(step), LANES); }
+  Value4 at(int step) {
+#if IN_REGISTERS
+    return held[step];
+#else
+    return read(step);
+#endif
+  }
+};
+
+Value transformed(Value x, Value centre) {
+#if SOFTMAX
+  return op_exp(x - centre);
+#else
+  return x - centre;
+#endif
+}
+
+Value find_centre(Share share, int thread) {
+#if SOFTMAX
+  var largest = share.at(0).x;
+  EACH_STEP {
+    let x = share.at(step);
+    EACH_LANE largest = max(largest, x[lane]);
+  }
+  return team_max(largest, thread);
+#else
+  if (CENTRES == 0) return 0;
+  Value sum = 0;
+  EACH_STEP {
+    let x = share.at(step);
+    if (share.has(step)) EACH_LANE sum += x[lane];
+  }
+  return op_divide(team_sum(sum, thread), Value(LENGTH));
+#endif
+}
+
+KERNEL {
+  let thread = thread_index(local);
+  let own_row = group_index(group) * (THREADS / TEAM) + quotient(thread, TEAM);
+  let row = min(own_row, arguments.count - 1);
+  let share = Share(quotient(row, INNER) * LENGTH * INNER + modulo(row, INNER), modulo(thread, TEAM));
+#if IN_REGISTERS
+  EACH_STEP held[step] = share.read(step);
+#endif
+  let centre = find_centre(share, thread);
+  Value sum = 0;
+  EACH_STEP {
+    var x = share.at(step);
+    EACH_LANE x[lane] = transformed(x[lane], centre);
+    if (share.has(step)) EACH_LANE sum += SOFTMAX != 0 ? x[lane] : x[lane] * x[lane];
+#if IN_REGISTERS
+    held[step] = x;
+#endif
+  }
+  sum = team_sum(sum, thread);
+#if !SOFTMAX
+  sum = op_sqrt(sum / Value(LENGTH) + EPSILON);
+#endif
+  let scale = op_divide(Value(1), sum);
+  if (own_row != row) return;
+  var loaded = load_terms(share.position(0));
+  EACH_STEP {
+    let current = loaded;
+    // Ahead of this step's store, which the driver dare not move a load across.
+    if (step + 1 < STEPS) loaded = load_terms(share.position(step + 1));
+    var x = share.at(step);
+#if !IN_REGISTERS
+    EACH_LANE x[lane] = transformed(x[lane], centre);
+#endif
+    if (share.has(step)) finish(share.position(step), x * scale, current);
+  }
+}

@@ -1,0 +1,103 @@
+// A tiled product in ordinary arithmetic, for every type and device. Threads form a grid that is
+// THREADS_N wide, and each holds ROWS by QUADS runs of four results. While one slab of TILE_K is
+// multiplied from shared memory, the next is on its way into registers.
+
+static const int THREADS_M = THREADS / THREADS_N;
+static const int ROWS = TILE_M / THREADS_M;
+static const int QUADS = TILE_N / 4 / THREADS_N;
+static const int DEPTH = TILE_K / 4;
+static const int PITCH = DEPTH + 1;  // odd, so that neighbouring rows fall in different banks
+static const int A_SLOTS = (TILE_M * DEPTH + THREADS - 1) / THREADS;
+static const int B_SLOTS = (TILE_N * DEPTH + THREADS - 1) / THREADS;
+static const int STAGE = (TILE_M + TILE_N) * PITCH;
+
+groupshared Value4 slabs[STAGES * STAGE];
+static Stored4 next_a[A_SLOTS];
+static Stored4 next_b[B_SLOTS];
+static Value4 sums[ROWS * QUADS];
+
+// The runs of a slab that fall to this thread.
+#define EACH_RUN(slots, lines)                                                 \
+  [unroll] for (int slot = 0, run = thread; slot < slots; ++slot, run += THREADS) \
+    if (lines * DEPTH % THREADS == 0 || run < lines * DEPTH)
+
+void fetch_slab(Tile tile, int k, int thread) {
+  EACH_RUN(A_SLOTS, TILE_M) {
+    next_a[slot] = tile.fetch_a(quotient(run, DEPTH), k + modulo(run, DEPTH) * 4);
+  }
+  EACH_RUN(B_SLOTS, TILE_N) {
+    let along_n = int2(quotient(run, TILE_N / 4), modulo(run, TILE_N / 4) * 4);
+    let at = B_ALONG_N != 0 ? along_n : int2(modulo(run, DEPTH) * 4, quotient(run, DEPTH));
+    next_b[slot] = tile.fetch_b(k + at.x, at.y);
+  }
+}
+
+// Columns are dealt out in fours, so that neighbouring threads read neighbouring lines.
+int b_line(int quad, int lane) { return (TILE_M + lane * (TILE_N / 4) + quad) * PITCH; }
+
+void share_slab(int stage, int thread) {
+  EACH_RUN(A_SLOTS, TILE_M) {
+    slabs[stage + quotient(run, DEPTH) * PITCH + modulo(run, DEPTH)] = decode4<Input>(next_a[slot]);
+  }
+  EACH_RUN(B_SLOTS, TILE_N) {
+    let j = quotient(run, DEPTH);
+    let at = B_ALONG_N != 0 ? TILE_M * PITCH + run : b_line(j >> 2, j & 3) + modulo(run, DEPTH);
+    slabs[stage + at] = decode4<Input>(next_b[slot]);
+  }
+}
+
+Value4 multiply_add4(Value a, Value4 b, Value4 c) {
+  return Value4(multiply_add(a, b.x, c.x), multiply_add(a, b.y, c.y), multiply_add(a, b.z, c.z),
+                multiply_add(a, b.w, c.w));
+}
+
+void multiply_slab(int stage, int thread_m, int thread_n) {
+  [unroll] for (int depth = 0; depth < DEPTH; ++depth) {
+    [unroll] for (int quad = 0; quad < QUADS; ++quad) {
+      let own = quad * THREADS_N + thread_n;
+      Value4 read[4];
+      [ForceUnroll] for (int i = 0; i < 4; ++i) {
+        let along_n = TILE_M * PITCH + (depth * 4 + i) * (TILE_N / 4) + own;
+        read[i] = slabs[stage + (B_ALONG_N != 0 ? along_n : b_line(own, i) + depth)];
+      }
+      [unroll] for (int row = 0; row < ROWS; ++row) {
+        let a = slabs[stage + (row * THREADS_M + thread_m) * PITCH + depth];
+        var sum = sums[row * QUADS + quad];
+        [ForceUnroll] for (int k = 0; k < 4; ++k) {
+          let b = B_ALONG_N != 0 ? read[k] : Value4(read[0][k], read[1][k], read[2][k], read[3][k]);
+          sum = multiply_add4(a[k], b, sum);
+        }
+        sums[row * QUADS + quad] = sum;
+      }
+    }
+  }
+}
+
+KERNEL {
+  let tile = Tile(group_index(group));
+  let thread = int(local);
+  let thread_m = quotient(thread, THREADS_N);
+  let thread_n = modulo(thread, THREADS_N);
+  [unroll] for (int i = 0; i < ROWS * QUADS; ++i) sums[i] = Value4(0);
+
+  fetch_slab(tile, tile.first_k(), thread);
+  var stage = 0;
+  [loop] for (int k = tile.first_k(); k < tile.end_k(); k += TILE_K) {
+    share_slab(stage, thread);
+    barrier();
+    if (k + TILE_K < tile.end_k()) fetch_slab(tile, k + TILE_K, thread);
+    multiply_slab(stage, thread_m, thread_n);
+    if (STAGES == 1) barrier(); else stage = STAGE - stage;
+  }
+
+  [unroll] for (int quad = 0; quad < QUADS; ++quad) {
+    let j = (quad * THREADS_N + thread_n) * 4;
+    Loaded loaded[ROWS];
+    [unroll] for (int row = 0; row < ROWS; ++row) {
+      loaded[row] = load_terms(tile.position(row * THREADS_M + thread_m, j));
+    }
+    [unroll] for (int row = 0; row < ROWS; ++row) {
+      tile.store_quad(row * THREADS_M + thread_m, j, sums[row * QUADS + quad], loaded[row]);
+    }
+  }
+}

@@ -1,0 +1,12 @@
+// Chooses among a step's variants by running them.
+#pragma once
+
+#include "backends/vulkan/device.h"
+#include "passes/plan.h"
+
+namespace dmlx::vulkan {
+
+// The fastest of the `count` variants. The answer is kept on disk, for this adapter and driver.
+size_t fastest_variant(Device& device, const Plan& plan, const Step& step, size_t count);
+
+}  // namespace dmlx::vulkan
