@@ -46,7 +46,8 @@ def dmlx_model(settings: Settings, path: Path, precision: str = "float32") -> An
 
 def dmlx_onnx(settings: Settings, path: Path, inputs: Arrays, precision: str = "float32") -> Runner:
     model = dmlx_model(settings, path, precision)
-    return Runner(lambda: model(**inputs), profile=lambda: model.profile(**inputs))
+    arrays = [inputs[name] for name in model.inputs]
+    return Runner(lambda: model(*arrays), profile=lambda: model.profile(*arrays))
 
 
 def onnxruntime(settings: Settings, model: Path | bytes, inputs: Arrays) -> Runner:

@@ -66,14 +66,12 @@ def _round_trip(settings: Settings) -> Workload:
 def _on_device(settings: Settings, function: Callable, arrays: list[np.ndarray]) -> dict:
     def dmlx() -> Runner:
         program = engines.dmlx_program(settings, function, arrays)
-        device = engines.dmlx_device(settings)
-        inputs = dict(zip(program.inputs, map(device.tensor, arrays), strict=True))
-        y = device.empty(program.outputs["y"].shape, program.outputs["y"].dtype)
-        call = partial(program.bind(**inputs, y=y).run, times=REPEATS)
+        table = program.bind(dict(zip(program.inputs, arrays, strict=True)))
+        call = partial(table.run, times=REPEATS)
 
         def answer() -> np.ndarray:
             call()
-            return y.numpy()
+            return table["y"].numpy()
 
         return Runner(call, answer, REPEATS, lambda: program.profile(*arrays))
 

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import dmlx
 import ml_dtypes  # noqa: F401  (teaches NumPy the checkpoint's bfloat16)
 import numpy as np
 import safetensors.numpy
+
+import dmlx
 
 
 class _StepBuilder:
@@ -99,21 +100,19 @@ class Decoder:
 
         tensors = {
             name: device.tensor(np.zeros(desc.shape, desc.dtype))
-            for name, desc in (self.program.inputs | self.program.outputs).items()
-            if not name.endswith(".new")
+            for name, desc in self.program.inputs.items()
         }
-        caches = {n: tensors[n.removesuffix(".new")] for n in builder.outputs if n not in tensors}
-        self.logits = tensors["logits"]
-        self._input, self._likeliest = tensors["token_and_position"], tensors["likeliest"]
-        self._table = self.program.bind(**tensors, **caches)
+        caches = {f"{name}.new": tensors[name] for name in tensors if name != "token_and_position"}
+        self._table = self.program.bind(tensors | caches)
+        self.logits = self._table["logits"]
 
     def step(self, token: int, position: int) -> int:
         """Reads `token` at `position`, after those before it; returns the likeliest next token."""
         if not 0 <= position < self.context:
             raise ValueError(f"position {position} is outside the context of {self.context} tokens")
-        self._input.write(np.array([token, position], np.int32))
+        self._table["token_and_position"].write(np.array([token, position], np.int32))
         self._table.run()
-        return int(self._likeliest.numpy())
+        return int(self._table["likeliest"].numpy())
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:
         """The greedy continuation of `prompt`, until the context is full."""
