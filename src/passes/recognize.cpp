@@ -152,6 +152,33 @@ Match spelled_gelu(const Rewrite& r) {
   return result ? result : gelu(a, halved(b));
 }
 
+// ---- Log-softmax ----
+
+// log(sum(exp(s))) for s = x - max(x)  ->  log1p(sum(exp(s) where s < 0) + (count(s == 0) - 1))
+// The maximum adds exactly 1 to the sum, which would round away the terms of a confident answer.
+Match spelled_log_sum(const Rewrite& r) {
+  const Graph& source = r.source;
+  const Match sum = operand_of(source, r.id, Op::Log);
+  const Match shifted = operand_of(source, operand_of(source, sum, Op::ReduceSum), Op::Exp);
+  const Match x = operand_of(source, shifted, Op::Subtract);
+  if (!sum || !shifted || !x) return {};
+  const NodeId largest = unbroadcast(source, source[*shifted].operands[1]);
+  const Attributes& axes = source[*sum].attributes;
+  if (operand_of(source, largest, Op::ReduceMax) != x || source[largest].attributes != axes) {
+    return {};
+  }
+  Graph& g = r.target;
+  const DType wide = r.node().dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+  const NodeId s = g.cast(r.renamed[*shifted], wide);
+  const NodeId zero = g.full(0, wide, g[s].shape);
+  const NodeId is_largest = g.add(Op::Equal, {s, zero});
+  const NodeId others = g.add(Op::Where, {is_largest, zero, g.add(Op::Exp, {s})});
+  const NodeId count = g.add(Op::ReduceSum, {g.cast(is_largest, wide)}, axes);
+  const NodeId ties = g.add(Op::Subtract, {count, g.full(1, wide, r.node().shape)});
+  const NodeId rest = g.add(Op::Add, {g.add(Op::ReduceSum, {others}, axes), ties});
+  return g.cast(g.add(Op::Log1p, {rest}), r.node().dtype);
+}
+
 // ---- Attention ----
 
 // Adding this to any score that a model produces gives the same weight as replacing the score: 0.
@@ -218,20 +245,31 @@ std::optional<Scores> read_scores(const Rewrite& r, NodeId id, size_t masks_left
   return {};
 }
 
-// The softmax behind the attention weights `id`, through PyTorch's where(isnan(p), 0, p).
-Match read_softmax(const Rewrite& r, NodeId id) {
+struct Weights {
+  NodeId softmax;
+  Match zeroed_rows = {};  // a condition with one column
+};
+
+// Reads `id` as a softmax that nothing else needs, perhaps with a guard for fully masked rows:
+// PyTorch's where(isnan(p), 0, p), or ONNX's where(condition of the row, 0, p).
+std::optional<Weights> read_weights(const Rewrite& r, NodeId id) {
   const Graph& g = r.source;
   if (r.uses[id] != 1 || r.uses[unbatched(g, id)] != 1) return {};
-  id = unbatched(g, id);
-  if (g[id].op == Op::Where) {
-    const std::vector<NodeId>& guard = g[id].operands;
-    if (operand_of(g, guard[0], Op::IsNan) != guard[2] || uniform_value(g, guard[1]) != 0.0 ||
-        r.uses[guard[0]] != 1 || r.uses[guard[2]] != 2) {
-      return {};
-    }
-    id = guard[2];
+  Weights weights{unbatched(g, id)};
+  if (const Node& guard = g[weights.softmax]; guard.op == Op::Where) {
+    const NodeId condition = guard.operands[0];
+    weights.softmax = guard.operands[2];
+    const bool on_nan = operand_of(g, condition, Op::IsNan) == weights.softmax;
+    if (!on_nan) weights.zeroed_rows = unbroadcast(g, condition);
+    const bool is_private = on_nan ? r.uses[condition] == 1 && r.uses[weights.softmax] == 2
+                                   : r.uses[weights.softmax] == 1;
+    if (!is_private || uniform_value(g, guard.operands[1]) != 0.0) return {};
+    const Shape& rows = g[weights.zeroed_rows.value_or(condition)].shape;
+    if (!on_nan && (guard.shape != g[id].shape || rows.back() != 1)) return {};
   }
-  return g[id].op == Op::Softmax && is_along_last_axis(g[id]) ? Match(id) : std::nullopt;
+  const Node& softmax = g[weights.softmax];
+  if (softmax.op != Op::Softmax || !is_along_last_axis(softmax)) return {};
+  return weights;
 }
 
 Axes swap_last_two(size_t rank) {
@@ -308,8 +346,9 @@ Shape scores_shape(const Graph& g, const Scores& scores) {
 // The scale may also sit on q and k, a mask may be a `where`, and key and value heads may repeat.
 Match spelled_attention(const Rewrite& r) {
   if (r.node().op != Op::MatMul) return {};
-  const Match softmax = read_softmax(r, r.node().operands[0]);
-  auto scores = softmax ? read_scores(r, r.source[*softmax].operands[0]) : std::nullopt;
+  const auto weights = read_weights(r, r.node().operands[0]);
+  if (!weights) return {};
+  const auto scores = read_scores(r, r.source[weights->softmax].operands[0]);
   if (!scores || element_count(r.source[scores->product].shape) == 0) return {};
 
   Graph& g = r.target;
@@ -331,7 +370,11 @@ Match spelled_attention(const Rewrite& r) {
   }
   std::vector operands{as_heads(g, q, shape), as_heads(g, k, groups), as_heads(g, v, groups)};
   if (const Match mask = additive_mask(r, scores->masks, shape)) operands.push_back(*mask);
-  return g.reshape(g.add(Op::Attention, std::move(operands), {.scale = scale}), r.node().shape);
+  const Node& node = r.node();
+  const NodeId result = g.reshape(g.add(Op::Attention, operands, {.scale = scale}), node.shape);
+  if (!weights->zeroed_rows) return result;
+  const NodeId zeroed = g.broadcast(r.renamed[*weights->zeroed_rows], node.shape);
+  return g.add(Op::Where, {zeroed, g.full(0, node.dtype, node.shape), result});
 }
 
 // ---- Matrix products ----
@@ -365,12 +408,16 @@ Match flattened_product(const Rewrite& r) {
   return bias ? g.add(Op::Add, {result, g.broadcast(*bias, shape)}) : result;
 }
 
+constexpr Match (*kRules[])(const Rewrite&) = {
+    spelled_norm, spelled_gelu, spelled_log_sum, spelled_attention, flattened_product,
+};
+
 }  // namespace
 
 Graph recognize_compounds(const Graph& graph) {
   return rewrite(graph, [](const Rewrite& r) -> Match {
     if (!is_float(r.node().dtype)) return {};
-    for (const auto rule : {spelled_norm, spelled_gelu, spelled_attention, flattened_product}) {
+    for (const auto rule : kRules) {
       if (const Match result = rule(r)) return result;
     }
     return {};

@@ -5,12 +5,13 @@
 
 namespace dmlx {
 
-// Turns spelled-out layer norm, RMS norm, GELU and attention into their primitives, and moves
-// reshapes out from between a matrix product and its element-wise tail. It expects a simplified
-// graph without duplicates, and leaves views and broadcasts for `simplify` to tidy.
+// Turns spelled-out layer norm, RMS norm, GELU and attention into their primitives, keeps a
+// spelled-out log-softmax accurate near 0, and moves reshapes out from between a matrix product
+// and its element-wise tail. It expects a simplified graph without duplicates, and leaves views
+// and broadcasts for `simplify` to tidy.
 //
-// Rounding changes. So does one kind of NaN: attention over keys that are all masked with
-// -infinity gives zeros, whether or not the spelling guarded against NaN.
+// Rounding changes. So does NaN in attention, whether or not the spelling guarded against it: a
+// query whose keys are all masked with -infinity gives zeros, and a NaN score gives NaN.
 Graph recognize_compounds(const Graph& graph);
 
 }  // namespace dmlx

@@ -101,3 +101,4 @@ class Source:
     outputs: dict[str, ValueInfo]
     body: Body
     functions: dict[str, Function]
+    opsets: dict[str, int]

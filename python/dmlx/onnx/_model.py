@@ -79,7 +79,7 @@ class Model:
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
         """The Program that a call with these inputs runs.
 
-        It takes the same inputs, but has the values of any that decide a shape or a branch built in.
+        It takes the same inputs, but ignores any whose value decides a shape or a branch.
         """
         return self._program(match_arguments(self._names, inputs, named))
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
-
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -18,7 +17,7 @@ from onnx import (
     ValueInfoProto,
 )
 
-from .._errors import ArgumentError, UnsupportedError
+from .._errors import ArgumentError, Error, UnsupportedError
 from ._ir import Body, Function, Node, Source, ValueInfo, Weight
 from ._limits import MAX_NESTING, MAX_NODES, LimitError, check_limit
 from ._order import running_order
@@ -35,12 +34,20 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 def read_model(model: ModelLike) -> Source:
     """Reads and checks a model. Nothing in the result refers to `model`."""
     proto, path = _parse(model)
-    return _Reader(proto.functions, path).source(proto)
+    try:
+        return _Reader(proto.functions, path, _opsets(proto.opset_import)).source(proto)
+    except Error:
+        raise
+    except (TypeError, ValueError) as error:  # such as from a name that is not UTF-8
+        raise ArgumentError(f"the model is damaged: {error}") from error
 
 
-def read_standard_body(function: FunctionProto) -> Body:
-    """Reads one of the bodies that ONNX gives its own operators."""
-    return _Reader((), None).function(function).body
+def read_standard_body(function: FunctionProto, opsets: dict[str, int]) -> Body:
+    """Reads one of the bodies that ONNX gives its own operators, for a model of these `opsets`."""
+    # A body lists its operator's optional outputs even where it does not compute them.
+    computed = {name for node in function.node for name in node.output}
+    function.output[:] = [name if name in computed else "" for name in function.output]
+    return _Reader((), None, opsets).function(function).body
 
 
 def constant_weight(attributes: Mapping[str, Any]) -> Weight:
@@ -105,17 +112,18 @@ def _check_port(value: ValueInfoProto, *, is_input: bool) -> None:
 
 
 class _Reader:
-    def __init__(self, functions: Iterable[FunctionProto], path: Path | None) -> None:
+    def __init__(
+        self, functions: Iterable[FunctionProto], path: Path | None, opsets: dict[str, int]
+    ) -> None:
         self._protos = {qualified_name(f.domain, f.name, f.overload): f for f in functions}
         self._path = path
         self._functions: dict[str, Function] = {}
         self._sizes: dict[str, int] = {}  # the nodes of each function once its calls are inlined
         self._refusals: list[tuple[str, str]] = []
-        self._opsets: dict[str, int] = {}
+        self._opsets = opsets
 
     def source(self, model: ModelProto) -> Source:
         graph = model.graph
-        self._opsets = _opsets(model.opset_import)
         body = self._graph(graph)
         if body.captures:
             raise ArgumentError(f"the model reads {min(body.captures)!r}, which nothing defines")
@@ -134,6 +142,7 @@ class _Reader:
             dict(zip(body.outputs, body.output_infos, strict=True)),
             body,
             self._functions,
+            self._opsets,
         )
 
     def function(self, function: FunctionProto) -> Function:
@@ -177,7 +186,7 @@ class _Reader:
         stored: Mapping[str, Any],
     ) -> Body:
         nodes = running_order([self._node(proto) for proto in protos], outputs)
-        used = {name for node in nodes for name in node.reads()}.union(outputs)
+        used = {name for node in nodes for name in node.reads()}.union(filter(None, outputs))
         defined = {name for node in nodes for name in node.outputs}.union(inputs, stored)
         weights = {}
         for name, tensor in stored.items():

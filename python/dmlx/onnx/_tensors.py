@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from .._errors import ArgumentError

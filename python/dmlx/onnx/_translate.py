@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
 from onnx import NodeProto, TypeProto, helper
 
 from .._errors import ArgumentError, Error, UnsupportedError
@@ -93,7 +92,7 @@ class Translator:
 
     def __init__(self, source: Source) -> None:
         self.graph = Graph()
-        self.functions = source.functions
+        self.source = source
         self.nodes_run = 0
 
     def expression(self, value: Value) -> Expression:
@@ -130,7 +129,7 @@ class Translator:
                 raise ArgumentError(f"{node} has invalid inputs or attributes: {error}") from error
         if refusals:
             raise refusal(refusals)
-        return [scope[name] for name in body.outputs]
+        return [scope[name] if name in scope else Value() for name in body.outputs]
 
 
 class Call:
@@ -197,7 +196,9 @@ class Call:
             attribute=own,
         )
         types = [self._type_proto(value) for value in self.inputs]
-        body = read_standard_body(standard_body(proto, self.node.opset, types))
+        body = read_standard_body(
+            standard_body(proto, self.node.opset, types), self.translator.source.opsets
+        )
         return self._inline(body, self.attributes, self.frame.label or self.node.name)
 
     def convert(self) -> None:
@@ -206,7 +207,7 @@ class Call:
         results: Sequence[Value]
         if node.refusal:
             raise UnsupportedError(node.refusal)
-        if function := self.translator.functions.get(node.op):
+        if function := self.translator.source.functions.get(node.op):
             results = self._inline(function.body, function.defaults | self.attributes, "")
         elif converter := CONVERTERS.get(node.op):
             results = self._apply(converter, self.inputs, self.attributes)
@@ -269,10 +270,14 @@ class Call:
             else:
                 computed[slot] = value
         # The product of the sizes bounds the result of broadcasting, gathering or joining them.
-        folds = converter.folds and math.prod(
-            math.inf if value.array is None else value.array.size or 1
-            for value in computed.values()
-        ) <= SMALL
+        folds = (
+            converter.folds
+            and math.prod(
+                math.inf if value.array is None else value.array.size or 1
+                for value in computed.values()
+            )
+            <= SMALL
+        )
         sources = 0
         for slot, value in computed.items():
             if folds or (slot in converter.literal and value.array is not None):

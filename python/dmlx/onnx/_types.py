@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-
 from onnx import TensorProto, helper
 
 from .._errors import UnsupportedError

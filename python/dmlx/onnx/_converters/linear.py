@@ -28,9 +28,9 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Operand:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"needs two matrices, not {a.shape} and {b.shape}")
-    y = ops.matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ShapeError(f"B must be a matrix, but has the shape {b.shape}")
+    y = ops.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         y = y * alpha
     if c is not None and beta != 0:

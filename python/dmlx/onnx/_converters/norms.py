@@ -1,6 +1,5 @@
 """Normalisation layers."""
 
-
 import numpy as np
 
 from ... import _ops as ops

@@ -17,6 +17,9 @@ from .._translate import Call
 from .common import at, ints, one_of
 from .windows import window_over
 
+# Along one axis, the (index, weight) of each pixel that a sample reads.
+_Taps = list[tuple[Operand, Operand]]
+
 
 def _scaled(sizes: Sequence[int], scales: Any) -> list[Axis]:
     scales = np.asarray(scales, np.float32)
@@ -89,12 +92,25 @@ def _affine_grid(call: Call, theta: Operand, size: Any, *, align_corners: int) -
     return ops.affine_grid(theta, ints(size), bool(align_corners))
 
 
-def _neighbours(place: Operand, size: int) -> list[tuple[Operand, Operand]]:
-    """The (index, weight) of the pixels either side. Past one pixel outside, both weigh 0."""
-    inside, place = (place >= -1) & (place <= size), ops.clip(place, 0, size - 1)
+def _neighbours(place: Operand, size: int, counted: Operand = True) -> _Taps:
+    """The pixels either side of `place`. One outside the axis weighs 0."""
     low = ops.floor(place)
-    index, fraction = low.astype(np.int32), place - low
-    return [(index, (1 - fraction) * inside), (ops.minimum(index + 1, size - 1), fraction * inside)]
+    return [
+        (
+            ops.clip(pixel, 0, size - 1).astype(np.int32),
+            ops.where((pixel >= 0) & (pixel < size) & counted, weight, 0),
+        )
+        for pixel, weight in ((low, 1 - (place - low)), (low + 1, place - low))
+    ]
+
+
+def _corners(x: Operand, samples: Operand, axes: Sequence[_Taps]) -> list[Operand]:
+    """The terms [..., C] whose sum interpolates x [N, C, ...], reading the images `samples`."""
+    pixels = ops.moveaxis(widened(x), 1, -1)
+    corners = (zip(*corner, strict=True) for corner in itertools.product(*axes))
+    return [
+        pixels[samples, *indices] * math.prod(weights)[..., None] for indices, weights in corners
+    ]
 
 
 @converts("RoiAlign")
@@ -121,12 +137,11 @@ def _roi_align(
         start, end = corners[:, 1 - axis, None], corners[:, 3 - axis, None]
         extent = end - start if centred else ops.maximum(end - start, 1)
         samples = positions(x, bins * sampling_ratio).astype(corners.dtype) + 0.5
-        axes.append(_neighbours(start + samples * (extent / samples.size), x.shape[2 + axis]))
-    terms = [
-        widened(x)[batch_indices[:, None, None], :, row[:, :, None], column[:, None]]
-        * (down[:, :, None] * across[:, None])[..., None]
-        for (row, down), (column, across) in itertools.product(*axes)
-    ]
+        place = ops.expand_dims(start + samples * (extent / samples.size), 2 - axis)
+        size = x.shape[2 + axis]
+        near = (place >= -1) & (place <= size)
+        axes.append(_neighbours(ops.clip(place, 0, size - 1), size, near))
+    terms = _corners(x, batch_indices[:, None, None], axes)
     combine, pool = (ops.sum, ops.avg_pool2d) if mode == "avg" else (ops.max, ops.max_pool2d)
     return pool(ops.moveaxis(combine(ops.stack(terms), 0), -1, 1), sampling_ratio).astype(x.dtype)
 
@@ -149,18 +164,17 @@ def _deform_conv(
     window = window_over(spatial, **{"kernel_shape": w.shape[2:], **geometry})
     rank, output, taps = window.rank, window.output_shape(x.shape[2:]), math.prod(window.size)
     offsets = widened(offsets).reshape((batch * offset_group, *window.size, rank, *output))
-    coordinates = []
+    axes = []
     for axis, size in enumerate(spatial):
         starts = positions(x, output[axis]) * window.strides[axis] - window.pads[axis][0]
         steps = positions(x, window.size[axis]) * window.dilations[axis]
         regular = along(starts, rank + axis, 2 * rank) + along(steps, axis, 2 * rank)
-        place = regular.astype(offsets.dtype) + at(offsets, rank + 1, axis)
-        coordinates.append((2 * place + 1) / size - 1)
-    stacked = (batch * offset_group, taps * output[0], *output[1:])
-    grid = ops.stack(coordinates[::-1], -1).reshape((*stacked, rank))
-    columns = ops.grid_sample(x.reshape((stacked[0], channels // offset_group, *spatial)), grid)
+        axes.append(_neighbours(regular.astype(offsets.dtype) + at(offsets, rank + 1, axis), size))
+    images = x.reshape((len(offsets), channels // offset_group, *spatial))
+    first, *others = _corners(images, along(positions(x, len(images)), 0, 2 * rank + 1), axes)
+    columns = ops.moveaxis(sum(others, first), -1, 1).astype(x.dtype)
     if mask is not None:
-        columns = columns * mask.reshape((stacked[0], 1, *stacked[1:]))
+        columns = columns * mask.reshape((len(images), 1, *window.size, *output))
     columns = columns.reshape((batch, group, w.shape[1] * taps, math.prod(output)))
     y = (w.reshape((group, -1, w.shape[1] * taps)) @ columns).reshape((batch, w.shape[0], *output))
     return y if bias is None else y + along(bias, 1, y.ndim)

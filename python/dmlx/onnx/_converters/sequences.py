@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._errors import ArgumentError, DTypeError
 from ..._ops.building import axis_index
+from .._ir import Body
 from .._limits import MAX_ITERATIONS, check_limit
 from .._registry import converts
 from .._translate import Call, Value
@@ -77,6 +78,14 @@ def _concat(call: Call, sequence: Value, *, axis: int, new_axis: int) -> Value:
     if new_axis:
         items = tuple(call.apply("Unsqueeze", item, axes=[axis])[0] for item in items)
     return call.apply("Concat", *items, axis=axis)[0]
+
+
+@converts("SequenceMap", raw=True)
+def _map(call: Call, sequence: Value, *others: Value, body: Body) -> tuple[Value, ...]:
+    count = len(_items(sequence))
+    columns = [(x,) * count if x.items is None else x.items for x in (sequence, *others)]
+    rows = [call.run(body, items, count) for items in zip(*columns, strict=True)]
+    return tuple(Value(items=tuple(row[i] for row in rows)) for i in range(len(body.outputs)))
 
 
 @converts("Optional", raw=True)
