@@ -83,13 +83,13 @@ DeviceType device_type(VkPhysicalDeviceType type) {
 }
 
 bool has_unified_memory(const Adapter& adapter) {
-  static constexpr VkMemoryPropertyFlags kWanted =
+  const VkMemoryPropertyFlags wanted =
       VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
       VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
   const auto* types = adapter.memory.memoryTypes;
   return adapter.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU &&
          std::any_of(types, types + adapter.memory.memoryTypeCount,
-                     [](const auto& type) { return (~type.propertyFlags & kWanted) == 0; });
+                     [&](const auto& type) { return (~type.propertyFlags & wanted) == 0; });
 }
 
 int64_t fixed_subgroup_size(const Adapter& adapter, const Properties& properties) {
