@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(dmlx LANGUAGES C CXX)
 
 option(DMLX_PYTHON "Build the Python module" ON)
+option(DMLX_STUBS "Generate type stubs, which means importing the built module" ON)
 option(DMLX_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -45,4 +46,10 @@ if(DMLX_PYTHON)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE dmlx_core)
   install(TARGETS _core LIBRARY DESTINATION dmlx)
+  if(DMLX_STUBS)
+    add_custom_command(TARGET _core POST_BUILD
+      COMMAND Python::Interpreter -m pybind11_stubgen _core --exit-code -o ${CMAKE_BINARY_DIR}
+      WORKING_DIRECTORY $<TARGET_FILE_DIR:_core>)
+    install(FILES ${CMAKE_BINARY_DIR}/_core.pyi DESTINATION dmlx)
+  endif()
 endif()

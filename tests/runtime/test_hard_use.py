@@ -1,0 +1,153 @@
+"""Threads, signals, forks, exits and memory."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from fresh_process import run_python
+
+import dmlx
+
+# The stand-in's adapters of one feature level cover both memory models.
+pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0", "directml:2")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
+
+BUILD = """
+device = dmlx.Device()
+def build(size=8, seed=0):
+    graph = dmlx.Graph()
+    weights = np.random.default_rng(seed).random((size, size), np.float32)
+    return graph.compile({"y": np.tanh(graph.input("x", (1, size)) @ weights)}, device)
+x = np.ones((1, 8), np.float32)
+"""
+
+
+def run_on(device, code):
+    return run_python(BUILD + code, DMLX_DEVICE=device.info.id)
+
+
+def test_eight_threads_share_one_program(device):
+    graph = dmlx.Graph()
+    x = graph.input("x", 64)
+    program = graph.compile(x + x.max(), device)
+
+    def work(thread):
+        for run in range(1000):
+            values = np.arange(64, dtype=np.float32) + thread * 1000 + run
+            assert np.array_equal(program(values), values + values[-1])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_threads_compile_bind_and_drop_at_once(device):
+    def work(thread):
+        for size in range(1, 6):
+            function = dmlx.jit(lambda x: x @ np.ones((size, 2), np.float32))  # noqa: B023
+            result = function(device.tensor(np.full((1, size), thread, np.float32)))
+            assert result.numpy().tolist() == [[thread * size] * 2]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@on_linux
+def test_ctrl_c_stops_a_long_run_and_the_device_goes_on(device):
+    code = """
+program = build()
+table = program.bind(x=x)
+expected = program(x)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    table.run(times=10**12)
+except KeyboardInterrupt:
+    print(np.array_equal(program(x), expected))
+"""
+    assert run_on(device, code) == "True\n"
+
+
+@on_linux
+def test_ctrl_c_stops_a_long_compile(device):
+    code = """
+graph = dmlx.Graph()
+y = graph.input("x", 4)
+for _ in range(50_000):
+    y = graph._apply("cum_sum", [y], axes=[0])
+def interrupt(*_):
+    raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, interrupt)
+reached = []
+def compiling(frame, event, _):
+    if event == "return" and frame.f_code.co_name == "__enter__":
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+    if event == "c_return" and getattr(_, "__name__", "") == "inputs":
+        reached.append("the end")
+sys.setprofile(compiling)
+try:
+    graph.compile(y, device)
+except KeyboardInterrupt:
+    sys.setprofile(None)
+    print(reached, build()(x).shape)
+"""
+    assert run_on(device, code) == "[] (1, 8)\n"
+
+
+@on_linux
+def test_after_a_fork_the_cpu_works_and_a_gpu_says_why_not(device):
+    code = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+program, big = build(512), np.ones((1, 512), np.float32) / 512
+expected = program(big)
+if os.fork() == 0:
+    try:
+        print(np.array_equal(program(big), expected))
+    except dmlx.DeviceError as error:
+        print("spawn" in str(error) and "refused")
+    print(dmlx.jit(np.negative, device="cpu")(np.ones(1)))
+    sys.exit()
+print(os.wait()[1], np.array_equal(program(big), expected))
+"""
+    child = "True" if device.info.backend == "cpu" else "refused"
+    assert run_on(device, code) == f"{child}\n[-1.]\n0 True\n"
+
+
+def test_exit_with_live_objects_and_a_busy_daemon_thread(device):
+    code = """
+program = build()
+cycle = [program, dmlx.Pipeline([program.bind(x=x)]), device.tensor(x)]
+cycle.append(cycle)
+def forever():
+    while True:
+        program(x)
+threading.Thread(target=forever, daemon=True).start()
+time.sleep(0.1)
+print("done")
+"""
+    assert run_on(device, code) == "done\n"
+
+
+def test_out_of_memory_leaves_the_device_usable(device):
+    with pytest.raises(dmlx.OutOfMemoryError):
+        device.empty(2**40, np.uint8)
+    assert dmlx.jit(np.negative, device=device)(np.float32([1])).tolist() == [-1]
+
+
+@on_linux
+def test_a_thousand_build_run_drop_cycles_leave_memory_flat(device):
+    code = """
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def cycle(seeds):
+    for seed in seeds:
+        program = build(64, seed)
+        program(np.ones((1, 64), np.float32))
+        program(device.tensor(np.ones((1, 64), np.float32)))
+    return resident_bytes()
+warm = cycle(range(100))
+print(cycle(range(100, 1100)) - warm)
+"""
+    # Leaking each cycle's weights alone would add 16 MB. The test devices' memory is the host's.
+    assert int(run_on(device, code)) < 2_000_000
