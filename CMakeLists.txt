@@ -3,6 +3,7 @@ project(dmlx LANGUAGES C CXX)
 
 option(DMLX_PYTHON "Build the Python module" ON)
 option(DMLX_STUBS "Generate type stubs, which means importing the built module" ON)
+option(DMLX_TESTS "Build the C++ tests" OFF)
 option(DMLX_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,13 @@ target_link_libraries(dmlx_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(src/backends/cpu)
 add_subdirectory(src/backends/vulkan)
 add_subdirectory(src/backends/directml)
+
+if(DMLX_TESTS)
+  enable_testing()
+  add_executable(core_test tests/core/core_test.cpp)
+  target_link_libraries(core_test PRIVATE dmlx_core)
+  add_test(NAME core COMMAND core_test)
+endif()
 
 if(DMLX_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)

@@ -27,7 +27,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))  # type: ignore[arg-type]
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
         raise ShapeError(
             f"a shape holds integers, got {shape!r}; for sizes that vary, use dmlx.jit"
@@ -54,7 +54,7 @@ def as_array(value: Any, name: str) -> Array:
 def convert(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     """A contiguous, aligned array of `dtype`. Floats may round; integers must keep their values."""
     if array.dtype == dtype:
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=("C", "A"))
     is_exact = array.dtype.kind in "biu"
     if not is_exact and dtype.kind in "biu" and array.size:
         raise DTypeError(

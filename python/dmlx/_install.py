@@ -20,7 +20,7 @@ def _slang_library() -> str:
 def register_paths() -> None:
     cache = os.environ.get("DMLX_CACHE_DIR") or platformdirs.user_cache_dir("dmlx", False)
     _core.set_install_paths(
-        os.fsencode(os.environ.get("DMLX_SLANG_LIBRARY") or _slang_library()),
-        os.fsencode(Path(_core.__file__).parent),
-        os.fsencode(cache),
+        os.environ.get("DMLX_SLANG_LIBRARY") or _slang_library(),
+        str(Path(_core.__file__).parent),
+        cache,
     )

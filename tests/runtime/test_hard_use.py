@@ -72,25 +72,23 @@ def test_ctrl_c_stops_a_long_compile(device):
     code = """
 graph = dmlx.Graph()
 y = graph.input("x", 4)
-for _ in range(50_000):
+for _ in range(200_000):
     y = graph._apply("cum_sum", [y], axes=[0])
-def interrupt(*_):
-    raise KeyboardInterrupt
+# Python runs a handler twice at one instruction only if the call there keeps looking for signals.
+places = []
+def interrupt(number, frame):
+    places.append((frame.f_code, frame.f_lasti))
+    if "_program" in frame.f_code.co_filename and places.count(places[-1]) == 2:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, interrupt)
-reached = []
-def compiling(frame, event, _):
-    if event == "return" and frame.f_code.co_name == "__enter__":
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
-    if event == "c_return" and getattr(_, "__name__", "") == "inputs":
-        reached.append("the end")
-sys.setprofile(compiling)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
 try:
     graph.compile(y, device)
 except KeyboardInterrupt:
-    sys.setprofile(None)
-    print(reached, build()(x).shape)
+    print(build()(x).shape)
 """
-    assert run_on(device, code) == "[] (1, 8)\n"
+    assert run_on(device, code) == "(1, 8)\n"
 
 
 @on_linux
