@@ -15,10 +15,10 @@ INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint3
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32]
 
 
-def compile_for(device, function, *arrays):
+def compile_for(device, function, *arrays, precision="float32"):
     graph = dmlx.Graph()
     inputs = [graph.input(f"x{i}", a.shape, a.dtype) for i, a in enumerate(arrays)]
-    return graph.compile(function(*inputs), device)
+    return graph.compile(function(*inputs), device, precision=precision)
 
 
 def run(device, function, *arrays):
@@ -83,6 +83,24 @@ def test_views_bias_and_activation_cost_a_gemm_nothing(device):
     program = compile_for(device, lambda a, b: dmlx.sigmoid(a.T @ b.mT + bias), a, b)
     assert operators(program) == ["GEMM+ACTIVATION_SIGMOID"]
     np.testing.assert_allclose(program(a, b), 1 / (1 + np.exp(-a.T @ b.mT - bias)), atol=1e-6)
+
+
+def test_half_precision_casts_only_at_the_ends(device):
+    w, bias = random(8, 8) / 3, random(8)
+
+    def layers(x):
+        return np.maximum(x @ w + bias, 0) @ w + bias
+
+    x = random(4, 8, seed=1)
+    program = compile_for(device, layers, x, precision="float16")
+    assert operators(program) == ["CAST", "GEMM+ACTIVATION_ELU", "GEMM", "CAST"]
+    np.testing.assert_allclose(program(x), layers(x), atol=1e-2)
+
+
+def test_half_precision_leaves_a_huge_addend_in_float32(device):
+    x, mask = random(2, 2), np.array([0, -1e9], np.float32)
+    program = compile_for(device, lambda x: x @ x + mask, x, precision="float16")
+    np.testing.assert_allclose(program(x), x @ x + mask, rtol=1e-2, atol=1e-2)
 
 
 def test_a_result_that_is_needed_twice_is_not_fused(device):

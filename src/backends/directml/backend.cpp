@@ -5,6 +5,7 @@
 
 #include "backends/directml/buffer.h"
 #include "backends/directml/executable.h"
+#include "backends/directml/lowering/half_epilogues.h"
 #include "backends/directml/lowering/lower.h"
 
 namespace dmlx::directml {
@@ -67,11 +68,11 @@ class DirectMLBackend final : public Backend {
   bool prefers_half_activations() const override { return capabilities().supports(DType::Float16); }
 
   std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
-    DML_EXECUTION_FLAGS flags = DML_EXECUTION_FLAG_NONE;
-    if (options.precision == Precision::Float16)
-      flags |= DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION;
-    if (!metacommands_) flags |= DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;  // rule 95
-    return make_executable(*gpu_, graph, flags);
+    const DML_EXECUTION_FLAGS flags =  // rule 95
+        metacommands_ ? DML_EXECUTION_FLAG_NONE : DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;
+    if (options.precision == Precision::Float32) return make_executable(*gpu_, graph, flags);
+    return make_executable(*gpu_, options.optimize ? narrow_epilogues(graph) : graph,
+                           flags | DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION);
   }
 
   void run(std::span<Binding* const> bindings, int64_t times) override {

@@ -5,10 +5,6 @@
 
 #include "backends/directml/lowering/arithmetic.h"
 
-#ifdef _MSC_VER
-#include <DirectXPackedVector.h>
-#endif
-
 namespace dmlx::directml {
 namespace {
 
@@ -118,11 +114,6 @@ Shape with_size(Shape shape, int64_t axis, int64_t size) {
 }
 
 Value number(const Value& like, double value) {
-#ifdef _MSC_VER
-  if (like.dtype == DType::Float16) {
-    return bits(like, DirectX::PackedVector::XMConvertFloatToHalf(static_cast<float>(value)));
-  }
-#endif
   uint64_t pattern = 0;
   write_element(reinterpret_cast<std::byte*>(&pattern), like.dtype, value);
   return bits(like, pattern);
