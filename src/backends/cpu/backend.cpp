@@ -8,8 +8,6 @@
 namespace dmlx::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-
 class HostBuffer final : public Buffer {
  public:
   explicit HostBuffer(int64_t bytes) : data_(allocate_bytes(bytes)), bytes_(bytes) {}
@@ -39,7 +37,7 @@ class CpuBackend final : public Backend {
   }
 
   bool has_native(const Node& node) const override {
-    return family(node.op) == Family::Elementwise;
+    return family(node.op) == Family::Elementwise || node.dtype != DType::Float64;
   }
   std::optional<std::string> why_unsupported(const Graph& /*graph*/, NodeId /*id*/) const override {
     return std::nullopt;
@@ -70,9 +68,6 @@ class CpuBackend final : public Backend {
 Discovery discover() { return {{describe_processor()}, {}}; }
 
 std::unique_ptr<Backend> open(size_t /*index*/, const DeviceOptions& options) {
-  const int threads = options.threads.value_or(1);
-  require(threads >= 1 && threads <= kMaxThreads, ErrorKind::Value,
-          "threads must be from 1 to {}, not {}", kMaxThreads, threads);
   return std::make_unique<CpuBackend>(options.threads);
 }
 

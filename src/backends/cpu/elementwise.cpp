@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backends/cpu/formula.h"
+#include "passes/layout.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -32,8 +33,8 @@ Formula formula_for(Builder& builder, const Step& step) {
   const auto moved = order.begin() + static_cast<int64_t>(*crossing);
   std::rotate(moved, moved + 1, order.end() - 1);
   std::vector<View> loads = step.loads;
-  for (View& load : loads) load = permuted(load, order);
-  return {builder, step.formula, loads, permuted(step.output, order)};
+  for (View& load : loads) load = transposed(load, order);
+  return {builder, step.formula, loads, transposed(step.output, order)};
 }
 
 class Elementwise final : public Task {
@@ -43,26 +44,26 @@ class Elementwise final : public Task {
         columns_(step.output.shape.back()),
         rows_(element_count(step.output.shape) / columns_) {
     constexpr int64_t kPatchRows = 16;
-    constexpr int64_t kWideRow = 256;  // from here on, one row per tile saves more than it costs
     const int64_t least_rows = crossing_axis(step) ? std::min(rows_, kPatchRows) : 1;
     tile_columns_ = std::min(columns_, Formula::kTileElements / least_rows);
-    tile_rows_ = tile_columns_ >= kWideRow ? least_rows : Formula::kTileElements / tile_columns_;
+    tile_rows_ =
+        tile_columns_ >= Formula::kWideRow ? least_rows : Formula::kTileElements / tile_columns_;
     if (tile_rows_ > kPatchRows) tile_rows_ -= tile_rows_ % kPatchRows;
     across_ = ceil_div(columns_, tile_columns_);
     tiles_ = across_ * ceil_div(rows_, tile_rows_);
   }
 
   void run(const Frame& frame) const override {
-    if (tiles_ == 1) return formula_.run(frame, {0, rows_, 0, columns_}, frame.scratch);
+    if (tiles_ == 1) return formula_.run_tile(frame, {0, rows_, 0, columns_}, frame.scratch);
     const int64_t cost = formula_.cost() * std::min(rows_, tile_rows_) * tile_columns_ / 2;
     frame.parallel_ranges(tiles_, cost, [&](int64_t begin, int64_t end, std::byte* scratch) {
       int64_t row = begin / across_ * tile_rows_;
       int64_t column = begin % across_ * tile_columns_;
       for (int64_t tile = begin; tile < end; ++tile) {
-        formula_.run(frame,
-                     {row, std::min(tile_rows_, rows_ - row), column,
-                      std::min(tile_columns_, columns_ - column)},
-                     scratch);
+        formula_.run_tile(frame,
+                          {row, std::min(tile_rows_, rows_ - row), column,
+                           std::min(tile_columns_, columns_ - column)},
+                          scratch);
         column += tile_columns_;
         if (column >= columns_) {
           column = 0;

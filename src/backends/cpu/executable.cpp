@@ -14,13 +14,16 @@ TaskPtr make_task(Builder& builder, const Step& step) {
     case Family::Movement:
       return step.op == Op::Gather ? make_gather(builder, step) : make_scatter(builder, step);
     case Family::Reduction:
-      return make_reduction(builder, step);
     case Family::AlongAxis:
       return make_along_axis(builder, step);
     case Family::MatMul:
       return make_matmul(builder, step);
     case Family::Window:
-      return step.op == Op::Conv2d ? make_convolution(builder, step) : make_pooling(builder, step);
+      return make_window(builder, step);
+    case Family::Norm:
+      return make_norm(builder, step);
+    case Family::Attention:
+      return make_attention(builder, step);
     default:
       fail(ErrorKind::Unsupported, "the CPU engine has no kernel for {}", *step.op);
   }
@@ -28,7 +31,7 @@ TaskPtr make_task(Builder& builder, const Step& step) {
 
 Plan plan_for(const Graph& graph) {
   PlanOptions options;
-  options.takes_epilogue = [](const Node&) { return false; };
+  options.takes_epilogue = [](const Node& node) { return node.dtype == DType::Float32; };
   Plan plan = make_plan(prepare(graph), options);
   assign_arena(plan, kHostAlignment, Concurrency::Serial);
   return plan;
@@ -61,7 +64,7 @@ void CpuExecutable::allocate(Builder& builder) {
   const int64_t bytes = scratch_offset + scratch_stride_ * builder.threads();
   memory_.arena = plan_.arena_bytes;
   memory_.staging = bytes - plan_.arena_bytes;
-  arena_ = allocate_bytes(bytes);
+  arena_ = allocate_pages(bytes);
   scratch_ = arena_.get() + scratch_offset;
 
   addresses_.resize(plan_.storages.size() + 1);

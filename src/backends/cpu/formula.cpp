@@ -67,12 +67,6 @@ void Matrix::write(const Frame& frame, const Tile& tile, Copy copy, const std::b
   });
 }
 
-View permuted(View view, const Axes& axes) {
-  view.shape = permute(view.shape, axes);
-  view.strides = permute(view.strides, axes);
-  return view;
-}
-
 // A value keeps the type that it was loaded or cast in until an operator needs it as float32, and a
 // uniform value stays one element until a loop needs a whole tile of it.
 class Formula::Compiler {
@@ -166,8 +160,7 @@ class Formula::Compiler {
     const Compiled first = terms_[term.arguments[0]];
     if (term.op == Op::Cast) return convert(first.value, term.dtype);
     if (term.op == Op::Bitcast) {
-      const DType size = term.dtype;
-      return apply_unary(scalar::bitcast_loop(size), size, exact(first));
+      return apply_unary(scalar::bitcast_loop(term.dtype), term.dtype, exact(first));
     }
     const int arity = info(term.op).arity;
     std::array<int32_t, 3> values = {};
@@ -251,9 +244,8 @@ Formula::Formula(Builder& builder, const std::vector<Term>& terms, const std::ve
 }
 
 void Formula::run(const Frame& frame, const Tile& block, std::byte* scratch) const {
-  if (block.rows * block.columns <= kTileElements) return run_tile(frame, block, scratch);
   const int64_t columns = std::min(block.columns, kTileElements);
-  const int64_t rows = kTileElements / columns;
+  const int64_t rows = columns >= kWideRow ? 1 : kTileElements / columns;
   for (int64_t row = 0; row < block.rows; row += rows) {
     for (int64_t column = 0; column < block.columns; column += columns) {
       run_tile(frame,

@@ -55,11 +55,11 @@ struct Matrix {
   void for_each_run(const Frame& frame, const Tile& tile, const Visit& visit) const;
 };
 
-View permuted(View view, const Axes& axes);
-
 class Formula {
  public:
   static constexpr int64_t kTileElements = 1024;
+  // From this width on, a tile of one row saves more in copying than it costs in calls.
+  static constexpr int64_t kWideRow = 192;
 
   // Term::Kind::Result reads the float32 values at `result`, which lie like the output's.
   Formula(Builder& builder, const std::vector<Term>& terms, const std::vector<View>& loads,
@@ -67,6 +67,8 @@ class Formula {
 
   // Computes and stores any block of the output.
   void run(const Frame& frame, const Tile& block, std::byte* scratch) const;
+  // For a block of at most kTileElements.
+  void run_tile(const Frame& frame, const Tile& tile, std::byte* scratch) const;
   // The work for one element, counted in floats moved.
   int64_t cost() const { return cost_; }
 
@@ -90,8 +92,6 @@ class Formula {
     uint64_t bits = 0;
     int64_t buffer = 0;  // an offset in scratch
   };
-
-  void run_tile(const Frame& frame, const Tile& tile, std::byte* scratch) const;
 
   Copy copy_;
   Matrix output_;

@@ -148,15 +148,15 @@ class PlainPooling final : public Task {
 
 }  // namespace
 
-TaskPtr make_matmul(Builder& builder, const Step& step) {
+TaskPtr make_plain_matmul(Builder& builder, const Step& step) {
   return std::make_unique<PlainMatMul>(builder, step.operands[0], step.operands[1], step.output);
 }
 
-TaskPtr make_convolution(Builder& builder, const Step& step) {
+TaskPtr make_plain_convolution(Builder& builder, const Step& step) {
   return std::make_unique<PlainConvolution>(builder, step);
 }
 
-TaskPtr make_pooling(Builder& builder, const Step& step) {
+TaskPtr make_plain_pooling(Builder& builder, const Step& step) {
   return std::make_unique<PlainPooling>(builder, step);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -101,7 +102,9 @@ class Builder {
   const Weight& packed(const View& view, const Fingerprint& layout,
                        const std::function<Weight(const std::byte*)>& pack);
   // Runs a loop of the packing on the device's threads.
-  Frame packing_frame() const { return {nullptr, nullptr, 0, engine_.pool}; }
+  Frame packing_frame(std::byte* scratch, int64_t scratch_stride) const {
+    return {nullptr, scratch, scratch_stride, engine_.pool};
+  }
 
   struct Needs {
     int64_t workspace_bytes = 0;
@@ -139,13 +142,10 @@ using TaskPtr = std::unique_ptr<Task>;
 TaskPtr make_elementwise(Builder& builder, const Step& step);
 TaskPtr make_gather(Builder& builder, const Step& step);
 TaskPtr make_scatter(Builder& builder, const Step& step);
-TaskPtr make_reduction(Builder& builder, const Step& step);
-TaskPtr make_along_axis(Builder& builder, const Step& step);
-TaskPtr make_softmax(Builder& builder, const Step& step);
+TaskPtr make_along_axis(Builder& builder, const Step& step);  // reductions too
 TaskPtr make_norm(Builder& builder, const Step& step);
 TaskPtr make_matmul(Builder& builder, const Step& step);
-TaskPtr make_convolution(Builder& builder, const Step& step);
-TaskPtr make_pooling(Builder& builder, const Step& step);
+TaskPtr make_window(Builder& builder, const Step& step);
 TaskPtr make_attention(Builder& builder, const Step& step);
 
 }  // namespace dmlx::cpu

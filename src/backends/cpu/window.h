@@ -21,15 +21,16 @@ struct WindowAxis {
     return position * step + tap * dilation - pad;
   }
   // The taps from `first_tap` up to `end_tap` lie inside the input.
-  int64_t first_tap(int64_t position) const {
-    return ceil_div(std::max<int64_t>(0, -source(position, 0)), dilation);
-  }
-  int64_t end_tap(int64_t position) const {
-    return std::min(taps, ceil_div(std::max<int64_t>(0, input - source(position, 0)), dilation));
-  }
+  int64_t first_tap(int64_t position) const { return taps_before(position, 0); }
+  int64_t end_tap(int64_t position) const { return taps_before(position, input); }
   // The length of the padded input that the windows cover.
   int64_t span() const { return source(output - 1, taps - 1) + pad + 1; }
   bool is_padded() const { return pad > 0 || span() > input; }
+
+  int64_t taps_before(int64_t position, int64_t limit) const {
+    const int64_t distance = std::max<int64_t>(0, limit - source(position, 0));
+    return std::min(taps, dilation == 1 ? distance : ceil_div(distance, dilation));
+  }
 };
 
 struct Window {

@@ -16,14 +16,124 @@ enum class Uniform : uint8_t { Neither, First, Second };
 using Copy = void (*)(void* to, Strides2 to_strides, const void* from, Strides2 from_strides,
                       int64_t rows, int64_t columns, int64_t item_bytes);
 
+// What a kernel does to its results before it stores them: clamp(x + bias + residual, low, high).
+struct Finish {
+  const float* bias;      // one for each column, or null
+  const float* residual;  // or null
+  int64_t residual_stride;
+  bool clamps;
+  float low;
+  float high;
+};
+
+inline constexpr int64_t kTileRows = 6;
+
+// c = a b, for one panel of b: at most `Kernels::panel` columns.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  // A row of `a` is `segments` runs of `depth` floats, `segment_stride` apart. Row r starts at
+  // a + row_offsets[r], or without offsets at a + r * a_stride.
+  const float* a;
+  int64_t a_stride;
+  const int64_t* row_offsets;
+  int64_t depth;
+  int64_t segments;
+  int64_t segment_stride;
+  // Rows are readable in whole vectors. Those of a 16-bit type are a whole panel wide.
+  const void* b;
+  int64_t b_stride;
+  DType b_type;
+  float* c;
+  int64_t c_stride;
+  bool accumulates;  // adds to c
+  Finish finish;
+  // What the next product will read from far memory. It is fetched a little with each step.
+  const void* upcoming;
+  int64_t upcoming_bytes;
+};
+
+// c[i * c_stride + j] = the dot product of row i of a and row j of b.
+struct Dots {
+  const float* a;
+  int64_t a_stride;
+  int64_t a_rows;  // few
+  const float* b;
+  int64_t b_stride;
+  int64_t b_rows;
+  int64_t depth;
+  float* c;
+  int64_t c_stride;
+};
+
+// One output row of a window operator that treats each channel alone. Pixels are packed.
+struct WindowRow {
+  const float* x;  // the first input row under the window
+  int64_t x_stride;
+  int64_t rows;  // of the window, that lie inside the input
+  int64_t width;
+  int64_t channels;
+  int64_t taps;  // this and the next three are along the row
+  int64_t step;
+  int64_t dilation;
+  int64_t pad;
+  const float* weights;  // [rows, taps, channels]
+  float divisor;         // of an average
+  float* out;
+  int64_t out_width;
+  Finish finish;
+};
+
+// One tile of Winograd's F(m x m, 3 x 3): m + 2 input pixels, and as many points, along each side.
+struct WinogradTile {
+  int64_t channels;
+  float* points;  // each point's channels, writable in whole vectors
+  int64_t point_stride;
+  // The tile's first pixel is `offset` floats into the image, and may lie outside it. Only pixels
+  // from `first` up to `end`, counted within the tile, are inside.
+  float* image;
+  int64_t offset;
+  Strides2 strides;
+  Strides2 first;
+  Strides2 end;
+  Finish finish;  // of the output; the residual starts at the tile's first pixel
+  int64_t width;  // of the output, in pixels
+};
+
+inline constexpr int kLargestWinograd = 4;
+
+// The softmax of one row, which may arrive in pieces.
+struct RunningSoftmax {
+  float peak;
+  float total;  // of exp(score - peak)
+};
+
 struct Kernels {
   const char* name;
   int64_t lanes;  // floats in a vector
+  int64_t panel;  // a multiple of `lanes`
 
   Copy copy;
-  // These two give null where only a plain loop exists.
+  // These three give null where only a plain loop exists. The last is for float32.
   Loop (*float_loop)(Op op, Uniform uniform);
   Loop (*cast_loop)(DType from, DType to);
+  AxisLoop (*axis_loop)(Op op);
+
+  void (*normalize)(float* out, const float* x, int64_t count, float epsilon, bool centres);
+  // Replaces each score s by exp(scale * s + mask - peak), after raising the peak to cover them.
+  // Returns the factor by which the weights of earlier pieces shrink. The mask may be null.
+  float (*weigh_scores)(float* scores, int64_t count, float scale, const float* mask,
+                        RunningSoftmax& state);
+
+  void (*multiply)(const Product& product);
+  void (*dots)(const Dots& dots);
+
+  void (*depthwise)(const WindowRow& row);
+  void (*max_pool)(const WindowRow& row);
+  void (*average_pool)(const WindowRow& row);
+  // Indexed by m, from 2.
+  void (*to_winograd[kLargestWinograd + 1])(const WinogradTile& tile);
+  void (*from_winograd[kLargestWinograd + 1])(const WinogradTile& tile);
 };
 
 namespace baseline {

@@ -12,6 +12,7 @@
 #include <cstdint>
 
 #define DMLX_INLINE inline __attribute__((always_inline))
+#define DMLX_LAMBDA __attribute__((always_inline))
 // For loops over arrays of vectors, which live in registers only when fully unrolled.
 #define DMLX_UNROLL _Pragma("GCC unroll 16")
 
@@ -63,6 +64,13 @@ DMLX_INLINE void store(void* to, V value) {
   __builtin_memcpy(to, &value, sizeof(V));
 }
 
+// Stops the compiler from loading `value` again for each use.
+DMLX_INLINE void keep_in_register([[maybe_unused]] Vec& value) {
+#ifdef __x86_64__
+  __asm__("" : "+v"(value));
+#endif
+}
+
 // Which lanes come before lane `count`.
 DMLX_INLINE Ints first_lanes(int64_t count) {
   static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -103,6 +111,84 @@ DMLX_INLINE void for_each_vector(int64_t count, const Visit& visit) {
   int64_t index = 0;
   for (; index + kLanes <= count; index += kLanes) visit(index, kLanes);
   if (index < count) visit(index, count - index);
+}
+
+// A NaN in `x` stays.
+DMLX_INLINE Vec at_least(Vec x, Vec low) {
+#ifdef __AVX512F__
+  return _mm512_maskz_max_ps(0xffff, low, x);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(low, x);
+#elif defined(__x86_64__)
+  return _mm_max_ps(low, x);
+#else
+  return low > x ? low : x;
+#endif
+}
+
+DMLX_INLINE Vec at_most(Vec x, Vec high) {
+#ifdef __AVX512F__
+  return _mm512_maskz_min_ps(0xffff, high, x);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(high, x);
+#elif defined(__x86_64__)
+  return _mm_min_ps(high, x);
+#else
+  return high < x ? high : x;
+#endif
+}
+
+DMLX_INLINE Ints is_nan(Vec x) { return x != x; }  // NOLINT(misc-redundant-expression)
+// A NaN in either operand stays.
+DMLX_INLINE Vec maximum(Vec a, Vec b) { return is_nan(b) ? b : at_least(a, b); }
+DMLX_INLINE Vec minimum(Vec a, Vec b) { return is_nan(b) ? b : at_most(a, b); }
+DMLX_INLINE Vec add(Vec a, Vec b) { return a + b; }
+
+DMLX_INLINE Vec sqrt(Vec x) {
+#ifdef __AVX512F__
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#elif defined(__x86_64__)
+  return _mm_sqrt_ps(x);
+#else
+  return bit_cast<Vec>(vsqrtq_f32(bit_cast<float32x4_t>(x)));
+#endif
+}
+
+// Whether any lane of `a` is greater than `limit`.
+DMLX_INLINE bool any_above(Vec a, float limit) {
+#ifdef __AVX512F__
+  return _mm512_cmp_ps_mask(a, splat(limit), _CMP_GT_OQ) != 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(bit_cast<Vec>(a > limit)) != 0;
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(bit_cast<Vec>(a > limit)) != 0;
+#else
+  return vmaxvq_u32(bit_cast<uint32x4_t>(a > limit)) != 0;
+#endif
+}
+
+// Lane i takes lane i ^ kFlip.
+template <int kFlip>
+DMLX_INLINE Vec swap_lanes(Vec x) {
+#define DMLX_FOUR(i) (i) ^ kFlip, ((i) + 1) ^ kFlip, ((i) + 2) ^ kFlip, ((i) + 3) ^ kFlip
+#ifdef __AVX512F__
+  return __builtin_shufflevector(x, x, DMLX_FOUR(0), DMLX_FOUR(4), DMLX_FOUR(8), DMLX_FOUR(12));
+#elif defined(__AVX2__)
+  return __builtin_shufflevector(x, x, DMLX_FOUR(0), DMLX_FOUR(4));
+#else
+  return __builtin_shufflevector(x, x, DMLX_FOUR(0));
+#endif
+#undef DMLX_FOUR
+}
+
+// Every lane of the result combines all the lanes of `x`.
+template <Vec (*kCombine)(Vec, Vec), int kFlip = kLanes / 2>
+DMLX_INLINE Vec across_lanes(Vec x) {
+  x = kCombine(x, swap_lanes<kFlip>(x));
+  if constexpr (kFlip > 1) return across_lanes<kCombine, kFlip / 2>(x);
+  return x;
 }
 
 // The lanes of the first (or second) halves of a and b, alternating.

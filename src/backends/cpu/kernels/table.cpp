@@ -11,6 +11,10 @@ const Kernels& kernels() {
     all.lanes = kLanes;
     add_copy(all);
     add_elementwise(all);
+    add_axis(all);
+    add_matmul(all);
+    add_window(all);
+    add_winograd(all);
     return all;
   }();
   return table;

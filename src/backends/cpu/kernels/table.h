@@ -7,5 +7,9 @@ namespace dmlx::cpu::DMLX_ISA {
 
 void add_copy(Kernels& table);
 void add_elementwise(Kernels& table);
+void add_axis(Kernels& table);
+void add_matmul(Kernels& table);
+void add_window(Kernels& table);
+void add_winograd(Kernels& table);
 
 }  // namespace dmlx::cpu::DMLX_ISA

@@ -5,7 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "graph/ops.h"
+#include "tensor_desc.h"
 
 namespace dmlx::cpu::scalar {
 
@@ -79,14 +79,6 @@ T maximum(T a, T b) {
 template <class T>
 T minimum(T a, T b) {
   return a < b || is_nan(a) ? a : b;
-}
-
-// On bools, a sum is a logical or and a product a logical and.
-constexpr Op op_on_bools(Op op) {
-  if (op == Op::Add) return Op::Or;
-  if (op == Op::Subtract) return Op::Xor;
-  if (op == Op::ReduceSum) return Op::ReduceMax;
-  return op;
 }
 
 }  // namespace dmlx::cpu::scalar

@@ -165,7 +165,6 @@ void multiply_row(void* out, const void* a, int64_t a_stride, const void* b, Str
 }  // namespace
 
 AxisLoop axis_loop(Op op, DType operand, bool descending) {
-  if (operand == DType::Bool) op = op_on_bools(op);
   const AxisLoop loop =
       with_type(operand, [&]<class T>(T) { return axis_loop_for<T>(op, descending); });
   require(loop != nullptr, ErrorKind::Unsupported, "the CPU engine has no {} for {}", op, operand);

@@ -97,15 +97,8 @@ Loop loop_for_kind(Op op) {
   switch (op) {
     case Op::Abs:
       return loop_of<T>([](T a) { return is_negative(a) ? negative(a) : a; });
-    case Op::Floor:
-    case Op::Ceil:
-    case Op::Trunc:
-    case Op::Rint:
-      return loop_of<T>([](T a) { return a; });
     case Op::Not:
       return loop_of<T>([](T a) { return ~a; });
-    case Op::Divide:
-      return loop_of<T>([](T a, T b) { return truncated_quotient(a, b); });
     case Op::Power:
       return loop_of<T>([](T a, T b) { return power(a, b); });
     case Op::And:
@@ -183,7 +176,7 @@ Loop loop_for(Op op) {
     case Op::Negative:
       return loop_of<T>([](T a) { return negative(a); });
     case Op::Sign:
-      return loop_of<T>([](T a) { return is_nan(a) ? a : T(T{a > 0} - T{is_negative(a)}); });
+      return loop_of<T>([](T a) { return is_nan(a) ? a : T(int{a > 0} - int{is_negative(a)}); });
     case Op::IsNan:
       return loop_of<T>([](T a) { return is_nan(a); });
     case Op::Add:
@@ -220,9 +213,8 @@ Loop loop_for(Op op) {
 }  // namespace
 
 Loop elementwise_loop(Op op, DType operand) {
-  if (operand == DType::Bool) {
-    if (op == Op::Not) return loop_of<uint8_t>([](uint8_t a) { return a == 0; });
-    op = op_on_bools(op);
+  if (operand == DType::Bool && op == Op::Not) {
+    return loop_of<uint8_t>([](uint8_t a) { return a == 0; });
   }
   const Loop loop = with_type(operand, [&]<class T>(T) { return loop_for<T>(op); });
   require(loop != nullptr, ErrorKind::Unsupported, "the CPU engine has no {} for {}", op, operand);

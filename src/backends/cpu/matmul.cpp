@@ -1,0 +1,173 @@
+// Float32 matrix products.
+#include <numeric>
+
+#include "backends/cpu/epilogue.h"
+#include "backends/cpu/gemm.h"
+#include "backends/cpu/knob.h"
+#include "backends/cpu/plain.h"
+#include "passes/layout.h"
+
+namespace dmlx::cpu {
+namespace {
+
+Strides2 matrix_strides(const View& view) {
+  return {view.strides.end()[-2], view.shape.back() == 1 ? 1 : view.strides.back()};
+}
+
+// One operand's stack of matrices.
+struct Stack {
+  explicit Stack(const View& view)
+      : batches(view.shape, view.strides, view.shape.size() - 2), strides(matrix_strides(view)) {}
+
+  Indexer batches;
+  Strides2 strides;
+};
+
+GemmShape shape_of(const Step& step) {
+  const int64_t rows = step.output.shape.end()[-2];
+  const int64_t columns = step.output.shape.back();
+  return {element_count(step.output.shape) / (rows * columns), rows, step.operands[0].shape.back(),
+          columns};
+}
+
+class MatMul final : public Task {
+ public:
+  MatMul(Builder& builder, const Step& step)
+      : shape_(shape_of(step)),
+        a_(step.operands[0]),
+        b_(step.operands[1]),
+        a_place_(builder.place(step.operands[0])),
+        epilogue_(builder, step, true),
+        blocks_(builder, shape_, knob("LEFT", 50) * 0.01,
+                builder.is_constant(step.operands[1]) ? knob("RIGHT", 25) * 0.01 : 0.75),
+        panels_(panels_for(builder, step.operands[1])),
+        gemm_(builder, blocks_, shape_.depth, panels_ ? &panels_->layout() : nullptr) {
+    if (!panels_) b_place_ = builder.place(step.operands[1]);
+    // Rows a multiple of 4 KiB apart crowd into a few cache sets.
+    const bool crowded = a_.strides.row % 1024 == 0 && blocks_.most_rows() > 64 &&
+                         blocks_.most_columns() >= knob("CROWD", 256);
+    if (a_.strides.column != 1 || crowded) gemm_.copy_left(builder, blocks_, a_.strides.column);
+  }
+
+  void run(const Frame& frame) const override {
+    if (panels_) panels_->prepare(frame);
+    blocks_.run(frame, [&](int64_t batch, Tile tile, std::byte* scratch) {
+      Product block = {};
+      block.rows = tile.rows;
+      block.columns = tile.columns;
+      block.a = frame.at<float>(a_place_) + a_.batches.offset(batch) + tile.row * a_.strides.row;
+      block.a_stride = a_.strides.row;
+      block.depth = shape_.depth;
+      block.segments = 1;
+      tile.row += batch * shape_.rows;
+      block.c = epilogue_.results(frame) + tile.row * shape_.columns + tile.column;
+      block.c_stride = shape_.columns;
+      block.finish = epilogue_.finish(frame, tile.row, tile.column);
+      if (panels_) {
+        gemm_.run(block, panels_->layout(), panels_->data(frame), batch, tile.column, scratch);
+      } else {
+        const float* b = frame.at<float>(b_place_) + b_.batches.offset(batch);
+        gemm_.run(block, b + tile.column * b_.strides.column, b_.strides, scratch);
+      }
+      epilogue_.complete(frame, tile, scratch);
+    });
+  }
+
+ private:
+  // Packing all of a variable b first pays when many blocks would each pack the same part.
+  std::optional<Panels> panels_for(Builder& builder, const View& b) const {
+    const bool shared = blocks_.down() > 2 && shape_.columns > builder.kernels().panel;
+    if (repeats_elements(b) || !(builder.is_constant(b) || (shared && shape_.batches == 1)))
+      return {};
+    const auto fill = [&kernels = builder.kernels(), b = b_,
+                       depth = shape_.depth](const Panels::Request& want) {
+      const float* first =
+          want.source + b.batches.offset(want.matrix) + want.column * b.strides.column;
+      pack_rows(kernels, want.panel, want.width, first, b.strides, depth, want.columns);
+    };
+    return Panels(builder, b, "matrix", shape_.batches, shape_.depth, shape_.columns, fill);
+  }
+
+  GemmShape shape_;
+  Stack a_;
+  Stack b_;
+  Place a_place_;
+  Place b_place_;
+  Epilogue epilogue_;
+  Blocks blocks_;
+  std::optional<Panels> panels_;
+  Gemm gemm_;
+};
+
+// A few rows by a variable b whose columns lie packed: each is read once, where it lies.
+class DotProducts final : public Task {
+ public:
+  static bool suits(const Builder& builder, const Step& step) {
+    const View& b = step.operands[1];
+    return shape_of(step).rows <= 8 && !builder.is_constant(b) && matrix_strides(b).row == 1 &&
+           matrix_strides(step.operands[0]).column == 1 && b.shape.end()[-2] >= 16;
+  }
+
+  DotProducts(Builder& builder, const Step& step)
+      : kernels_(builder.kernels()),
+        shape_(shape_of(step)),
+        a_(step.operands[0]),
+        b_(step.operands[1]),
+        a_place_(builder.place(step.operands[0])),
+        b_place_(builder.place(step.operands[1])),
+        epilogue_(builder, step, false) {}
+
+  std::string_view method() const override { return "dots"; }
+
+  void run(const Frame& frame) const override {
+    const int64_t width = std::min<int64_t>(shape_.columns, shape_.depth < 1024 ? 64 : 8);
+    const int64_t across = ceil_div(shape_.columns, width);
+    const auto multiply = [&](int64_t begin, int64_t end, std::byte* scratch) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t batch = item / across;
+        const int64_t column = item % across * width;
+        const Tile tile = {batch * shape_.rows, shape_.rows, column,
+                           std::min(width, shape_.columns - column)};
+        const float* b = frame.at<float>(b_place_) + b_.batches.offset(batch);
+        kernels_.dots({frame.at<float>(a_place_) + a_.batches.offset(batch), a_.strides.row,
+                       tile.rows, b + column * b_.strides.column, b_.strides.column, tile.columns,
+                       shape_.depth, epilogue_.results(frame) + tile.row * shape_.columns + column,
+                       shape_.columns});
+        epilogue_.complete(frame, tile, scratch);
+      }
+    };
+    frame.parallel_ranges(shape_.batches * across, width * shape_.depth / 2, multiply);
+  }
+
+ private:
+  const Kernels& kernels_;
+  GemmShape shape_;
+  Stack a_;
+  Stack b_;
+  Place a_place_;
+  Place b_place_;
+  Epilogue epilogue_;
+};
+
+// (a b)' = b' a'. A result of one column lies in memory as its transpose does.
+Step transposed_product(Step step) {
+  Axes order(step.output.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.end()[-1], order.end()[-2]);
+  step.operands = {transposed(step.operands[1], order), transposed(step.operands[0], order)};
+  step.output = transposed(step.output, order);
+  for (View& load : step.loads) load = transposed(load, order);
+  return step;
+}
+
+}  // namespace
+
+TaskPtr make_matmul(Builder& builder, const Step& step) {
+  if (step.operands[0].dtype != DType::Float32) return make_plain_matmul(builder, step);
+  const GemmShape shape = shape_of(step);
+  if (shape.columns == 1 && shape.rows > 1) return make_matmul(builder, transposed_product(step));
+  if (DotProducts::suits(builder, step)) return std::make_unique<DotProducts>(builder, step);
+  return std::make_unique<MatMul>(builder, step);
+}
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,307 @@
+// 3 x 3 convolution by Winograd's F(m x m, 3 x 3). Each tile of (m + 2)^2 input pixels is
+// transformed into as many points, each point goes through its own matrix product over the
+// channels, and the transform back gives m^2 output pixels. That takes up to 4 times fewer
+// multiplications, for up to 4 times the weights.
+#include <array>
+
+#include "backends/cpu/convolution.h"
+#include "backends/cpu/epilogue.h"
+#include "backends/cpu/hardware.h"
+#include "backends/cpu/knob.h"
+
+namespace dmlx::cpu {
+namespace {
+
+// The weight of tap `tap` in a point, along one axis: the filter as a polynomial at 0, 1, -1, 2 or
+// -2, over the value there of the input's transform. The last point is at infinity.
+double tap_weight(int64_t side, int64_t point, int64_t tap) {
+  constexpr std::array<double, 5> kPlaces = {0, 1, -1, 2, -2};
+  constexpr std::array<std::array<double, 5>, 3> kDivisors = {
+      {{1, 2, 2}, {2, -2, -6, 6}, {4, -6, -6, 24, 24}}};
+  if (point == side + 1) return tap == 2 ? 1 : 0;
+  const double place = kPlaces[point];
+  return std::array{1.0, place, place * place}[tap] / kDivisors[side - 2][point];
+}
+
+struct Tiling {
+  Tiling(const Kernels& kernels, const Window& window, int64_t side)
+      : side(side),
+        points((side + 2) * (side + 2)),
+        down(ceil_div(window.y.output, side)),
+        across(ceil_div(window.x.output, side)),
+        tiles(window.batch * down * across) {
+    // A block's points stay in cache, beside all the weights if those fit too.
+    const int64_t cache = core_cache_bytes() / 4;
+    const bool resident =
+        points * window.channels * window.filters <= cache * knob("WRES", 60) / 100;
+    const int64_t fitting =
+        cache * knob("WFIT", 85) / 100 / (points * (window.channels + kernels.panel));
+    most_tiles = resident ? knob("WT", 12) : std::clamp<int64_t>(fitting, 18, 96);
+  }
+
+  int64_t side;
+  int64_t points;
+  int64_t down;
+  int64_t across;
+  int64_t tiles;
+  int64_t most_tiles;  // in one block
+};
+
+// In cycles. The weights arrive from memory while the products run.
+double estimate(const Kernels& kernels, const Window& window, int64_t rows, int64_t matrices,
+                int64_t passes) {
+  constexpr double kCyclesPerWeight = 1;
+  const auto weights = static_cast<double>(matrices * window.channels * window.filters);
+  const double products =
+      weights * static_cast<double>(rows) / static_cast<double>(2 * kernels.lanes);
+  const double fetches = weights * (kCyclesPerWeight + 0.3 * static_cast<double>(passes - 1));
+  return std::max(products, fetches) + 0.25 * std::min(products, fetches);
+}
+
+std::optional<Tiling> choose_tiling(const Kernels& kernels, const Window& window) {
+  constexpr double kCyclesPerVector = 6;  // of a transform
+  constexpr double kWorthwhile = 0.85;    // the extra weights and rounding must buy something
+  double best = kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
+  std::optional<Tiling> choice;
+  if (const long forced = knob(text("W{}", window.channels).c_str(), -1); forced >= 0) {
+    return forced ? std::optional(Tiling(kernels, window, forced)) : std::nullopt;
+  }
+  for (int64_t side = 2; side <= kLargestWinograd; ++side) {
+    const Tiling tiling(kernels, window, side);
+    const int64_t vectors = ceil_div(window.channels + window.filters, kernels.lanes);
+    const double time =
+        estimate(kernels, window, tiling.tiles, tiling.points,
+                 ceil_div(tiling.tiles, tiling.most_tiles)) +
+        kCyclesPerVector * static_cast<double>(tiling.tiles * tiling.points * vectors);
+    if (time >= best) continue;
+    best = time;
+    choice = tiling;
+  }
+  return choice;
+}
+
+class Winograd final : public Task {
+ public:
+  Winograd(Builder& builder, const Step& step, const Tiling& tiling)
+      : kernels_(builder.kernels()),
+        window_(step),
+        tiling_(tiling),
+        name_(text("winograd {}x{}", tiling.side, tiling.side)),
+        x_(builder.place(step.operands[0])),
+        epilogue_(builder, step, true),
+        layout_{1, tiling.points * window_.channels, window_.filters, kernels_.panel,
+                kernels_.lanes} {
+    const auto pack = [&](const std::byte* values) {
+      return transform_weights(builder, reinterpret_cast<const float*>(values),
+                               step.operands[1].strides);
+    };
+    weights_ = builder.packed(step.operands[1], Fingerprint().with(name_), pack).data.get();
+    cut_blocks(builder.threads());
+    // The extra cache line keeps a tile's points out of one another's sets.
+    tile_floats_ = round_up(window_.channels, 16);
+    input_stride_ = (block_tiles_ * tile_floats_) | 16;
+    output_stride_ = (block_tiles_ * kernels_.panel) | 16;
+    input_scratch_ = builder.scratch(4 * tiling.points * input_stride_);
+    output_scratch_ = builder.scratch(4 * tiling.points * output_stride_);
+  }
+
+  std::string_view method() const override { return name_; }
+
+  void run(const Frame& frame) const override {
+    const int64_t across = ceil_div(window_.filters, block_filters_);
+    frame.parallel(ceil_div(tiling_.tiles, block_tiles_) * across,
+                   [&](int64_t item, std::byte* scratch) {
+                     const int64_t tile = item / across * block_tiles_;
+                     const int64_t filter = item % across * block_filters_;
+                     run_block(frame,
+                               {tile, std::min(block_tiles_, tiling_.tiles - tile), filter,
+                                std::min(block_filters_, window_.filters - filter)},
+                               scratch);
+                   });
+  }
+
+ private:
+  // With too few tiles to go round, the threads share out the filters, and each transforms the
+  // input.
+  void cut_blocks(int64_t threads) {
+    const int64_t panels = ceil_div(window_.filters, kernels_.panel);
+    int64_t down = ceil_div(tiling_.tiles, tiling_.most_tiles);
+    const int64_t across = std::min(panels, ceil_div(threads, down));
+    down = round_up(down, ceil_div(threads, across));
+    block_tiles_ = ceil_div(tiling_.tiles, down);
+    block_filters_ = ceil_div(panels, across) * kernels_.panel;
+  }
+
+  // Each panel is a product too: of a [points, 9] matrix and the nine taps' rows.
+  Weight transform_weights(const Builder& builder, const float* values,
+                           const Strides& strides) const {
+    std::vector<float> factors;
+    const int64_t side = tiling_.side;
+    for (int64_t index = 0; index < tiling_.points * 9; ++index) {
+      const int64_t point = index / 9;
+      factors.push_back(static_cast<float>(tap_weight(side, point / (side + 2), index % 9 / 3) *
+                                           tap_weight(side, point % (side + 2), index % 3)));
+    }
+    const Bytes packed = allocate_pages(layout_.bytes());
+    const int64_t tap_bytes = 4 * window_.channels * kernels_.panel;
+    const Bytes scratch = allocate_bytes(9 * tap_bytes * builder.threads());
+    const auto transform = [&](int64_t panel, std::byte* own) {
+      const int64_t column = panel * kernels_.panel;
+      auto* taps = reinterpret_cast<float*>(own);
+      pack_filters(kernels_, window_, strides,
+                   {values, 0, column, std::min(kernels_.panel, window_.filters - column), taps,
+                    layout_.width(column)});
+      Product product = {};
+      product.rows = tiling_.points;
+      product.a = factors.data();
+      product.a_stride = product.depth = 9;
+      product.segments = 1;
+      product.b_stride = product.c_stride = window_.channels * layout_.width(column);
+      product.b_type = DType::Float32;
+      for (int64_t done = 0; done < product.b_stride; done += kernels_.panel) {
+        product.columns = std::min(kernels_.panel, product.b_stride - done);
+        product.b = taps + done;
+        product.c = reinterpret_cast<float*>(packed.get() + layout_.offset(0, column)) + done;
+        kernels_.multiply(product);
+      }
+    };
+    builder.packing_frame(scratch.get(), 9 * tap_bytes)
+        .parallel(ceil_div(window_.filters, kernels_.panel), transform);
+    return {packed, layout_.bytes()};
+  }
+
+  // Calls `visit(index in the block, image, row, column)` with each tile's first output pixel.
+  template <class Visit>
+  void for_each_tile(const Tile& block, const Visit& visit) const {
+    int64_t column = block.row % tiling_.across;
+    int64_t row = block.row / tiling_.across % tiling_.down;
+    int64_t image = block.row / tiling_.across / tiling_.down;
+    for (int64_t index = 0; index < block.rows; ++index) {
+      visit(index, image, row * tiling_.side, column * tiling_.side);
+      if (++column < tiling_.across) continue;
+      column = 0;
+      if (++row < tiling_.down) continue;
+      row = 0;
+      ++image;
+    }
+  }
+
+  void transform_inputs(const Frame& frame, const Tile& block, float* points) const {
+    const WindowAxis& x = window_.x;
+    const WindowAxis& y = window_.y;
+    WinogradTile tile = {};
+    tile.channels = window_.channels;
+    tile.point_stride = input_stride_;
+    tile.image = frame.at<float>(x_);
+    tile.strides = {x.input * window_.channels, window_.channels};
+    for_each_tile(block, [&](int64_t index, int64_t image, int64_t row, int64_t column) {
+      tile.points = points + index * tile_floats_;
+      tile.first = {y.pad - row, x.pad - column};
+      tile.end = {tile.first.row + y.input, tile.first.column + x.input};
+      tile.offset =
+          ((image * y.input - tile.first.row) * x.input - tile.first.column) * tile.channels;
+      kernels_.to_winograd[tiling_.side](tile);
+    });
+  }
+
+  void multiply_points(const Tile& panel, const float* inputs, float* outputs) const {
+    Product product = {};
+    product.rows = panel.rows;
+    product.columns = panel.columns;
+    product.a_stride = tile_floats_;
+    product.depth = window_.channels;
+    product.segments = 1;
+    product.b_stride = layout_.width(panel.column);
+    product.b_type = DType::Float32;
+    product.c_stride = kernels_.panel;
+    product.upcoming = weights_ + layout_.offset(0, panel.column);
+    product.upcoming_bytes = 4 * product.depth * product.b_stride;
+    for (int64_t point = 0; point < tiling_.points; ++point) {
+      product.a = inputs + point * input_stride_;
+      product.b = product.upcoming;
+      product.c = outputs + point * output_stride_;
+      product.upcoming = static_cast<const std::byte*>(product.b) + product.upcoming_bytes;
+      kernels_.multiply(product);
+    }
+  }
+
+  int64_t pixel_at(int64_t image, int64_t row, int64_t column) const {
+    return (image * window_.y.output + row) * window_.x.output + column;
+  }
+
+  Strides2 extent_at(int64_t row, int64_t column) const {
+    return {std::min(tiling_.side, window_.y.output - row),
+            std::min(tiling_.side, window_.x.output - column)};
+  }
+
+  void transform_outputs(const Frame& frame, const Tile& panel, float* points) const {
+    WinogradTile tile = {};
+    tile.channels = panel.columns;
+    tile.point_stride = output_stride_;
+    tile.image = epilogue_.results(frame) + panel.column;
+    tile.width = window_.x.output;
+    tile.strides = {tile.width * window_.filters, window_.filters};
+    for_each_tile(panel, [&](int64_t index, int64_t image, int64_t row, int64_t column) {
+      const int64_t pixel = pixel_at(image, row, column);
+      tile.points = points + index * kernels_.panel;
+      tile.offset = pixel * window_.filters;
+      tile.end = extent_at(row, column);
+      tile.finish = epilogue_.finish(frame, pixel, panel.column);
+      kernels_.from_winograd[tiling_.side](tile);
+    });
+  }
+
+  // A block's rows are tiles, and its columns filters.
+  void run_block(const Frame& frame, const Tile& block, std::byte* scratch) const {
+    auto* inputs = reinterpret_cast<float*>(scratch + input_scratch_);
+    auto* outputs = reinterpret_cast<float*>(scratch + output_scratch_);
+    transform_inputs(frame, block, inputs);
+    for (int64_t done = 0; done < block.columns; done += kernels_.panel) {
+      const Tile panel = {block.row, block.rows, block.column + done,
+                          std::min(kernels_.panel, block.columns - done)};
+      multiply_points(panel, inputs, outputs);
+      transform_outputs(frame, panel, outputs);
+    }
+    if (epilogue_.cost() == 0) return;
+    for_each_tile(block, [&](int64_t /*index*/, int64_t image, int64_t row, int64_t column) {
+      const Strides2 extent = extent_at(row, column);
+      for (int64_t i = 0; i < extent.row; ++i) {
+        const int64_t pixel = pixel_at(image, row + i, column);
+        epilogue_.complete(frame, {pixel, extent.column, block.column, block.columns}, scratch);
+      }
+    });
+  }
+
+  const Kernels& kernels_;
+  Window window_;
+  Tiling tiling_;
+  std::string name_;
+  Place x_;
+  Epilogue epilogue_;
+  PanelLayout layout_;
+  const std::byte* weights_ = nullptr;
+  int64_t block_tiles_ = 0;
+  int64_t block_filters_ = 0;
+  int64_t tile_floats_ = 0;
+  int64_t input_stride_ = 0;
+  int64_t output_stride_ = 0;
+  int64_t input_scratch_ = 0;
+  int64_t output_scratch_ = 0;
+};
+
+}  // namespace
+
+TaskPtr make_winograd(Builder& builder, const Step& step) {
+  const Window window(step);
+  const auto fits = [](const WindowAxis& a) {
+    return a.taps == 3 && a.step == 1 && a.dilation == 1;
+  };
+  if (!fits(window.y) || !fits(window.x) || window.groups != 1 ||
+      std::min(window.channels, window.filters) < 16 || !builder.is_constant(step.operands[1])) {
+    return nullptr;
+  }
+  const std::optional<Tiling> tiling = choose_tiling(builder.kernels(), window);
+  return tiling ? std::make_unique<Winograd>(builder, step, *tiling) : nullptr;
+}
+
+}  // namespace dmlx::cpu

@@ -1,0 +1,103 @@
+"""Every convolution algorithm and the poolings."""
+
+import numpy as np
+import pytest
+from cpu_support import (
+    assert_close,
+    compile_on,
+    conv2d,
+    every_instruction_set,
+    normal,
+    open_cpu,
+    run_on,
+    step_names,
+    windows,
+)
+
+import dmlx
+
+pytestmark = [pytest.mark.backends("cpu"), every_instruction_set]
+
+
+def check_convolution(isa, x, w, *, tolerance=3e-6, constant=True, **geometry):
+    """Checks it with a bias, a residual and an activation, and gives the steps' names."""
+    expected = conv2d(x, w, **geometry)
+    bias, other = normal(len(w)), normal(*expected.shape, seed=1).transpose(0, 2, 3, 1)
+
+    def layer(x, variable, other):
+        y = dmlx.conv2d(x, w if constant else variable, bias, **geometry)
+        return np.maximum(y + other.transpose(0, 3, 1, 2), -3) * 2
+
+    program = compile_on(open_cpu(isa), layer, x, w, other)
+    expected = np.maximum(expected + bias[:, None, None] + other.transpose(0, 3, 1, 2), -3) * 2
+    assert_close(program(x, w, other), expected, tolerance)
+    return " ".join(step_names(program, x, w, other))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_convolutions(isa, seed):
+    random = np.random.default_rng(seed)
+    groups, channels, filters = (
+        int(random.choice(c)) for c in ([1, 1, 3], [1, 3, 20], [2, 17, 70])
+    )
+    if seed % 3 == 0:
+        groups, channels, filters = int(random.choice([5, 16, 37])), 1, 1
+    kernel, stride, padding, dilation = (
+        tuple(random.choice(choices, 2).tolist())
+        for choices in ([1, 2, 3, 3, 5, 7], [1, 1, 2, 4], [0, 1, 4], [1, 1, 1, 3])
+    )
+    size = (np.array(kernel) - 1) * dilation + random.integers(1, 25, 2)
+    x, w = normal(2, groups * channels, *size), normal(groups * filters, channels, *kernel)
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    check_convolution(isa, x, w, constant=seed % 4 != 0, **geometry)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "stride", "padding"),
+    [
+        ((1, 600, 9, 9), (70, 600, 1, 1), 2, 0),
+        ((1, 200, 9, 9), (70, 200, 3, 3), 2, 1),
+        ((1, 100, 8, 8), (20, 100, 5, 2), 1, 1),
+        ((2, 3, 48, 48), (100, 3, 16, 16), 16, 0),
+        ((1, 4, 1, 3000), (24, 4, 1, 10), (1, 5), (0, 3)),
+    ],
+)
+def test_deep_and_long_convolutions(isa, shape, filters, stride, padding):
+    check_convolution(isa, normal(*shape), normal(*filters), stride=stride, padding=padding)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+@pytest.mark.parametrize("size", [(6, 7), (5, 40), (1, 2000)])
+def test_depthwise(isa, taps, stride, size):
+    x, w = normal(2, 35, *size), normal(35, 1, taps, taps)
+    assert "depthwise" in check_convolution(isa, x, w, stride=stride, padding=taps // 2, groups=35)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding", "method"),
+    [
+        ((2, 67, 31, 30), 83, 1, "winograd 4x4"),
+        ((1, 64, 34, 41), 64, 0, "winograd 4x4"),
+        ((7, 128, 5, 5), 130, (2, 2), "winograd"),
+        ((4, 128, 6, 6), 130, 1, "winograd 3x3"),
+        ((40, 128, 2, 2), 130, 1, "winograd 2x2"),
+    ],
+)
+def test_winograd(isa, shape, filters, padding, method):
+    x, w = normal(*shape), normal(filters, shape[1], 3, 3)
+    assert method in check_convolution(isa, x, w, padding=padding, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("channels", [3, 16, 37])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(3, 2, 1), (2, 2, 0), ((5, 4), (1, 3), 2)]
+)
+def test_pooling(isa, channels, kernel, stride, padding):
+    x = normal(2, channels, 13, 31)
+    means = run_on(isa, lambda x: dmlx.avg_pool2d(x, kernel, stride, padding), x)
+    assert_close(means, windows(x, kernel, stride, padding, 1).mean((4, 5)))
+    x[0, -1, 4, 4] = np.nan
+    maxima = run_on(isa, lambda x: dmlx.max_pool2d(x, kernel, stride, padding), x)
+    np.testing.assert_array_equal(
+        maxima, windows(x, kernel, stride, padding, 1, -np.inf).max((4, 5))
+    )
