@@ -1,0 +1,7 @@
+"""`python -m dmlx`, the same as the `dmlx` command."""
+
+import sys
+
+from ._cli import main
+
+sys.exit(main())
