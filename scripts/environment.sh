@@ -24,9 +24,9 @@ if conda=$(command -v micromamba mamba conda | head -n 1) && [[ $conda ]]; then
   [[ -d $vulkan/share/vulkan ]] ||
     "$conda" create --yes --quiet --prefix "$vulkan" --override-channels --channel conda-forge \
       mesa-lavapipe vulkan-validation-layers libvulkan-loader
-  # The rest of that lib folder would shadow the system's libraries.
+  # Only what they need: the rest of that folder would shadow the system's libraries.
   mkdir -p "$vulkan/exposed"
-  ln -sf "$vulkan"/lib/{libvulkan.so.1,libVkLayer_khronos_validation.so} "$vulkan/exposed"
+  ln -sf "$vulkan"/lib/{libvulkan.so.1,libVkLayer_khronos_validation.so,libstdc++.so.6} "$vulkan/exposed"
   export LD_LIBRARY_PATH=$vulkan/exposed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export VK_ADD_DRIVER_FILES=$vulkan/share/vulkan/icd.d
   export VK_ADD_LAYER_PATH=$vulkan/share/vulkan/explicit_layer.d

@@ -2,9 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
-from fresh_process import run_python
 
 import dmlx
+from fresh_process import run_python
 
 NO_GPU = {"DMLX_DIRECTML_PATH": "/nonexistent", "VK_DRIVER_FILES": "/nonexistent"}
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fresh_process import run_python
 
 import dmlx
+from fresh_process import run_python
 
 # The stand-in's adapters of one feature level cover both memory models.
 pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0", "directml:2")
