@@ -32,6 +32,16 @@ def test_json_says_why_a_backend_is_absent(tmp_path):
     assert "install" in report["absent"]["vulkan"].lower()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe as EINVAL")
+def test_a_closed_pipe_ends_the_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        command = [sys.executable, "-m", "dmlx", "devices"]
+        process = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False)
+    assert (process.returncode, process.stderr) == (141, b"")
+
+
 def test_doctor_passes(device, capfd):
     # Compiling every check's shaders would repeat the operator suite's slowest part.
     few = ["fused", "take"] if device.info.backend == "vulkan" else []

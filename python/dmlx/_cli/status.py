@@ -9,3 +9,4 @@ class Status(IntEnum):
     BAD_INPUT = 2  # argparse's own, for a bad command line
     CANNOT_RUN = 3  # no such device, an unsupported operator, no memory or a missing package
     INTERRUPTED = 130
+    BROKEN_PIPE = 141
