@@ -5,7 +5,8 @@
 
 dmlx loads the libraries when DMLX_DIRECTML_PATH names FOLDER. They run submitted work only when
 somebody waits for it, fill fresh memory and output padding with NaNs, give unhelpful results
-wherever Microsoft documents none, and report each breach of the numbered DirectML rules.
+wherever Microsoft documents none, and report each breach of docs/directml-rules.md.
+They have the methods and operators that dmlx uses; calling any other is reported too.
 
 | Device     | Memory   | Feature level |
 |------------|----------|---------------|
@@ -43,7 +44,7 @@ class Counters(ctypes.Structure):
             "live_bytes",  # of buffers
             "created_objects",
             "created_resources",
-            "uploaded_bytes",  # copied on the device out of host-visible buffers
+            "uploaded_bytes",  # copied out of UPLOAD buffers, or written to mapped CUSTOM ones
             "initialized_bytes",  # of OWNED_BY_DML inputs, read by initializers
             "submissions",  # ExecuteCommandLists calls
             "dispatches",  # runs of compiled operators

@@ -54,7 +54,7 @@ def main(directx, output):
     text = re.sub(r"//.*", "", text)
     interfaces = {found["name"]: found for found in INTERFACE.finditer(text)}
     sources = "".join(path.read_text() for path in Path(__file__).parent.glob("api/*"))
-    used = sorted(set(re.findall(r"\b(?:Object|Named)<(I\w+)>", sources)) & interfaces.keys())
+    used = sorted(set(re.findall(r"\bObject<(I\w+)>", sources)) & interfaces.keys())
     lines = [line for name in used for line in stub(name, interfaces)]
     (output / "stubs.h").write_text("\n".join(["#pragma GCC system_header", *lines, ""]))
 

@@ -36,7 +36,8 @@ Interface* make(Owner* owner, Method method, Arguments... arguments) {
   return static_cast<Interface*>(object);
 }
 
-ID3D12Device* open_older_discrete_gpu() {
+// At feature level 5_0.
+ID3D12Device* open_gpu(bool unified) {
   void* factory = nullptr;
   check(DXCoreCreateAdapterFactory(IID_IDXCoreAdapterFactory, &factory));
   void* list = nullptr;
@@ -45,7 +46,8 @@ ID3D12Device* open_older_discrete_gpu() {
   const auto preference = DXCoreAdapterPreference::HighPerformance;
   check(static_cast<IDXCoreAdapterList*>(list)->Sort(1, &preference));
   void* adapter = nullptr;
-  check(static_cast<IDXCoreAdapterList*>(list)->GetAdapter(1, IID_IDXCoreAdapter, &adapter));
+  check(static_cast<IDXCoreAdapterList*>(list)->GetAdapter(unified ? 3 : 1, IID_IDXCoreAdapter,
+                                                           &adapter));
   void* device = nullptr;
   check(D3D12CreateDevice(static_cast<IUnknown*>(adapter), D3D_FEATURE_LEVEL_11_0, IID_ID3D12Device,
                           &device));
@@ -63,7 +65,11 @@ struct Client {
   ID3D12Resource* buffer(D3D12_HEAP_TYPE type, D3D12_RESOURCE_STATES state, UINT64 bytes) {
     D3D12_HEAP_PROPERTIES properties{};
     properties.Type = type;
-    const bool unordered = type == D3D12_HEAP_TYPE_DEFAULT && !making("no-uav-flag");
+    if (type == D3D12_HEAP_TYPE_CUSTOM) {
+      properties.CPUPageProperty = D3D12_CPU_PAGE_PROPERTY_WRITE_BACK;
+      properties.MemoryPoolPreference = D3D12_MEMORY_POOL_L0;
+    }
+    const bool unordered = state == D3D12_RESOURCE_STATE_COMMON && !making("no-uav-flag");
     const D3D12_RESOURCE_DESC desc{
         D3D12_RESOURCE_DIMENSION_BUFFER,
         0,
@@ -79,8 +85,9 @@ struct Client {
                                 D3D12_HEAP_FLAG_NONE, &desc, state, nullptr);
   }
 
-  ID3D12Resource* default_buffer(UINT64 bytes) {
-    return buffer(D3D12_HEAP_TYPE_DEFAULT, D3D12_RESOURCE_STATE_COMMON, bytes);
+  ID3D12Resource* device_buffer(UINT64 bytes, bool custom = false) {
+    return buffer(custom ? D3D12_HEAP_TYPE_CUSTOM : D3D12_HEAP_TYPE_DEFAULT,
+                  D3D12_RESOURCE_STATE_COMMON, bytes);
   }
 
   // Adds a tensor to another, which DirectML may own.
@@ -239,6 +246,7 @@ struct Client {
     if (making("released-before-submission")) tensors->Release();
     submit();
     if (making("submitted-twice")) submit();
+    if (making("mapped-while-in-use")) map(tensors);
     if (making("buffer-released-early")) upload->Release();
     if (making("operator-released-early")) compiled->Release();
     if (making("heap-released-early")) heap->Release();
@@ -255,7 +263,7 @@ struct Client {
   const D3D12_DESCRIPTOR_HEAP_DESC heap_desc{D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV, 64,
                                              D3D12_DESCRIPTOR_HEAP_FLAG_SHADER_VISIBLE, 0};
   UINT64 descriptor_bytes = 0;
-  ID3D12Device* device = open_older_discrete_gpu();
+  ID3D12Device* device = open_gpu(making("mapped-while-in-use"));
   IDMLDevice1* dml = open_directml(device);
   ID3D12CommandQueue* queue =
       make<ID3D12CommandQueue>(device, &ID3D12Device::CreateCommandQueue, &queue_desc);
@@ -274,9 +282,11 @@ struct Client {
   ID3D12Resource* readback =
       buffer(D3D12_HEAP_TYPE_READBACK, D3D12_RESOURCE_STATE_COPY_DEST, kBufferBytes);
   // 3.75 GiB, which must cost no memory.
-  ID3D12Resource* tensors = default_buffer(UINT64{making("4-gib-buffer") ? 16U : 15U} << 28);
-  ID3D12Resource* temporary = default_buffer(kBufferBytes);
-  ID3D12Resource* persistent = default_buffer(kBufferBytes);
+  ID3D12Resource* tensors =
+      device_buffer(UINT64{making("4-gib-buffer") ? 16U : 15U} << 28,
+                    making("mapped-while-in-use") || making("custom-heap-on-discrete"));
+  ID3D12Resource* temporary = device_buffer(kBufferBytes);
+  ID3D12Resource* persistent = device_buffer(kBufferBytes);
   IDMLCompiledOperator* compiled = compile();
 };
 

@@ -6,6 +6,8 @@ import pytest
 
 import standin
 
+pytestmark = [pytest.mark.backends("directml"), pytest.mark.usefixtures("installed")]
+
 MISTAKES = {
     # Descriptions.
     "operator-too-new": (15, "CreateOperator"),
@@ -36,6 +38,8 @@ MISTAKES = {
     # Heaps, states and barriers.
     "upload-bound": (52, "BindInputs"),
     "default-mapped": (53, "Map"),
+    "custom-heap-on-discrete": (54, "CreateCommittedResource"),
+    "mapped-while-in-use": (54, "Map"),
     "missing-transition": (55, "ExecuteCommandLists"),
     "wrong-before-state": (57, "ExecuteCommandLists"),
     "missing-barrier": (58, "ExecuteCommandLists"),
@@ -50,6 +54,12 @@ MISTAKES = {
     "allocator-reset-early": (63, "Reset"),
     "submitted-twice": (64, "ExecuteCommandLists"),
 }
+
+
+@pytest.fixture
+def installed(open_device):
+    """Skips where the stand-in is not built, except in CI."""
+    open_device("directml")
 
 
 def run_client(*mistake):

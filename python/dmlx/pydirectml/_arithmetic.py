@@ -82,7 +82,8 @@ def gemm(
         return x if factor == 1 else x * float(factor)
 
     def product(x: Value, y: Value, addend: Value | None) -> Value:
-        require_rank(x, 2), require_rank(y, 2)
+        require_rank(x, 2)
+        require_rank(y, 2)
         x, y = [
             ops.matrix_transpose(m) if t else m for m, t in zip((x, y), transforms, strict=True)
         ]

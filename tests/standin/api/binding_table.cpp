@@ -4,7 +4,7 @@
 
 namespace standin {
 
-BindingTable::BindingTable(Tracked* device, const DML_BINDING_TABLE_DESC* desc) : Named(device) {
+BindingTable::BindingTable(Tracked* device, const DML_BINDING_TABLE_DESC* desc) : Object(device) {
   point_at(desc);
 }
 
@@ -85,18 +85,7 @@ void BindingTable::Target::require_unchanged(
   }
 }
 
-void BindingTable::Target::check(const Bindings& bindings) const {
-  require(bindings.temporary || properties.TemporaryResourceSize == 0, 46,
-          "the temporary buffer is not bound");
-  dispatchable->check(bindings);
-}
-
-Work BindingTable::Target::submit(std::shared_ptr<const Bindings> bindings) const {
-  if (dispatchable->volatile_descriptors() && !first.heap->released()) {
-    bindings = std::dynamic_pointer_cast<const Bindings>(first.contents());
-    require(bindings != nullptr, 45, "descriptors were written over while still needed");
-    check(*bindings);
-  }
+Work BindingTable::Target::submit(const std::shared_ptr<const Bindings>& bindings) const {
   require_unchanged(bindings);
   Work work = dispatchable->submit(*bindings);
   work.needs.insert(work.needs.end(), {dispatchable->object().shared_from_this(), first.heap});
@@ -115,7 +104,9 @@ Work BindingTable::Target::submit(std::shared_ptr<const Bindings> bindings) cons
 void BindingTable::record(CommandList& list, const Tracked& dispatchable) const {
   require(target_ && &target_->dispatchable->object() == &dispatchable, 44,
           "the table serves another dispatchable");
-  if (!target_->dispatchable->volatile_descriptors()) target_->check(*bindings_);
+  require(bindings_->temporary || target_->properties.TemporaryResourceSize == 0, 46,
+          "the temporary buffer is not bound");
+  target_->dispatchable->check(*bindings_);
   list.record([target = *target_, bindings = bindings_] { return target.submit(bindings); },
               *target_->first.heap);
 }

@@ -5,7 +5,7 @@
 
 namespace standin {
 
-class BindingTable : public Named<IDMLBindingTable> {
+class BindingTable : public Object<IDMLBindingTable> {
  public:
   BindingTable(Tracked* device, const DML_BINDING_TABLE_DESC* desc);
 
@@ -25,8 +25,7 @@ class BindingTable : public Named<IDMLBindingTable> {
     DML_BINDING_PROPERTIES properties;
 
     void require_unchanged(const std::shared_ptr<const Bindings>& bindings) const;
-    void check(const Bindings& bindings) const;
-    Work submit(std::shared_ptr<const Bindings> bindings) const;
+    Work submit(const std::shared_ptr<const Bindings>& bindings) const;
   };
 
   void point_at(const DML_BINDING_TABLE_DESC* desc);
@@ -38,9 +37,9 @@ class BindingTable : public Named<IDMLBindingTable> {
   std::shared_ptr<const Bindings> bindings_;
 };
 
-class CommandRecorder : public Named<IDMLCommandRecorder> {
+class CommandRecorder : public Object<IDMLCommandRecorder> {
  public:
-  using Named::Named;
+  using Object::Object;
 
   void RecordDispatch(ID3D12CommandList* list, IDMLDispatchable* dispatchable,
                       IDMLBindingTable* table) override;

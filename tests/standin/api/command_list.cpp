@@ -15,7 +15,7 @@ HRESULT CommandAllocator::Reset() {
 
 CommandList::CommandList(Tracked* device, D3D12_COMMAND_LIST_TYPE type,
                          ID3D12CommandAllocator* allocator)
-    : Named(device), type_(type) {
+    : Object(device), type_(type) {
   open(allocator);
 }
 
@@ -108,7 +108,7 @@ void CommandList::CopyBufferRegion(ID3D12Resource* to, UINT64 to_offset, ID3D12R
     require(to != from, 57, "a copy needs two distinct buffers");
     const auto run = [=] {
       std::memcpy(target.data(), source.data(), bytes);
-      if (source.resource->mappable() && target.resource->heap.Type != D3D12_HEAP_TYPE_READBACK) {
+      if (source.resource->heap.Type == D3D12_HEAP_TYPE_UPLOAD) {
         state().counters.uploaded_bytes += static_cast<int64_t>(bytes);
       }
     };

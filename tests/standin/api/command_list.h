@@ -30,9 +30,9 @@ struct Barrier {
 using WorkSource = std::function<Work()>;
 using Command = std::variant<Barrier, WorkSource>;
 
-class CommandAllocator : public Named<ID3D12CommandAllocator> {
+class CommandAllocator : public Object<ID3D12CommandAllocator> {
  public:
-  CommandAllocator(Tracked* device, D3D12_COMMAND_LIST_TYPE type) : Named(device), type(type) {}
+  CommandAllocator(Tracked* device, D3D12_COMMAND_LIST_TYPE type) : Object(device), type(type) {}
 
   HRESULT Reset() override;
 
@@ -41,7 +41,7 @@ class CommandAllocator : public Named<ID3D12CommandAllocator> {
   uint64_t resets = 0;
 };
 
-class CommandList : public Named<ID3D12GraphicsCommandList> {
+class CommandList : public Object<ID3D12GraphicsCommandList> {
  public:
   CommandList(Tracked* device, D3D12_COMMAND_LIST_TYPE type, ID3D12CommandAllocator* allocator);
 

@@ -16,7 +16,8 @@ Data& feature_data(void* data, UINT size) {
   return *static_cast<Data*>(data);
 }
 
-// A device is a singleton for its adapter, for as long as it or a child of it has a reference.
+// A device is a singleton for its adapter, for as long as it or a child of it has a reference
+// (rule 97).
 std::shared_ptr<Device> existing_device(const AdapterModel& model) {
   for (const auto& [pointer, object] : state().objects) {
     auto* device = dynamic_cast<Device*>(&object->root());
@@ -31,7 +32,7 @@ class Debug : public Object<ID3D12Debug> {
  public:
   Debug() : Object(nullptr) {}
 
-  // Switching the layer on removes every device that exists by then.
+  // Switching the layer on removes every device that exists by then (rule 98).
   void EnableDebugLayer() override {
     const Lock lock(state().mutex);
     static bool enabled = false;
@@ -46,18 +47,6 @@ class Debug : public Object<ID3D12Debug> {
 
 UINT Device::GetDescriptorHandleIncrementSize(D3D12_DESCRIPTOR_HEAP_TYPE /*type*/) {
   return DescriptorHeap::kIncrement;
-}
-
-D3D12_HEAP_PROPERTIES Device::GetCustomHeapProperties(UINT /*nodes*/, D3D12_HEAP_TYPE type) {
-  D3D12_HEAP_PROPERTIES heap{D3D12_HEAP_TYPE_CUSTOM, D3D12_CPU_PAGE_PROPERTY_WRITE_BACK,
-                             D3D12_MEMORY_POOL_L0, 1, 1};
-  if (type == D3D12_HEAP_TYPE_DEFAULT) {
-    heap.CPUPageProperty = D3D12_CPU_PAGE_PROPERTY_NOT_AVAILABLE;
-    if (!model.unified_memory) heap.MemoryPoolPreference = D3D12_MEMORY_POOL_L1;
-  } else if (type == D3D12_HEAP_TYPE_UPLOAD && !model.unified_memory) {
-    heap.CPUPageProperty = D3D12_CPU_PAGE_PROPERTY_WRITE_COMBINE;
-  }
-  return heap;
 }
 
 HRESULT Device::CheckFeatureSupport(D3D12_FEATURE feature, void* data, UINT size) {

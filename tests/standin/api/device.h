@@ -5,14 +5,12 @@
 
 namespace standin {
 
-class Device : public Named<ID3D12Device> {
+class Device : public Object<ID3D12Device> {
  public:
-  explicit Device(const AdapterModel& model) : Named(nullptr), model(model) {}
+  explicit Device(const AdapterModel& model) : Object(nullptr), model(model) {}
 
-  UINT GetNodeCount() override { return 1; }
   HRESULT GetDeviceRemovedReason() override { return removed_reason(); }
   UINT GetDescriptorHandleIncrementSize(D3D12_DESCRIPTOR_HEAP_TYPE type) override;
-  D3D12_HEAP_PROPERTIES GetCustomHeapProperties(UINT nodes, D3D12_HEAP_TYPE type) override;
   HRESULT CheckFeatureSupport(D3D12_FEATURE feature, void* data, UINT size) override;
 
   HRESULT CreateCommandQueue(const D3D12_COMMAND_QUEUE_DESC* desc, REFIID iid,

@@ -69,8 +69,8 @@ Range bound_scratch(const DML_BUFFER_BINDING* desc, uint64_t bytes, int rule, Tr
   return range;
 }
 
-CompiledOperator::CompiledOperator(Tracked* device, Graph compiled, DML_EXECUTION_FLAGS flags)
-    : Named(device), graph(std::move(compiled)), flags_(flags) {
+CompiledOperator::CompiledOperator(Tracked* device, Graph compiled)
+    : Object(device), graph(std::move(compiled)) {
   uint64_t end = kScratchAlignment;  // the seal comes first
   for (const Graph::Port& port : graph.inputs) {
     owned_offsets_.push_back(end);
@@ -80,10 +80,6 @@ CompiledOperator::CompiledOperator(Tracked* device, Graph compiled, DML_EXECUTIO
   const bool persists = end > kScratchAlignment || graph.node_count() % 3 == 2;
   properties_ = {static_cast<UINT>(graph.inputs.size() + graph.outputs.size() + graph.node_count()),
                  padded(graph.peak_intermediate_bytes), persists ? end : 0};
-}
-
-bool CompiledOperator::volatile_descriptors() const {
-  return (flags_ & DML_EXECUTION_FLAG_DESCRIPTORS_VOLATILE) != 0;
 }
 
 std::vector<Range> CompiledOperator::read_inputs(BindingDescs descs) {
@@ -166,7 +162,7 @@ std::function<void()> CompiledOperator::initialize(std::vector<Range> inputs,
 }
 
 Initializer::Initializer(Tracked* device, std::span<IDMLCompiledOperator* const> operators)
-    : Named(device) {
+    : Object(device) {
   for (IDMLCompiledOperator* pointer : operators) {
     require(operators_.emplace_back(object_at<CompiledOperator>(pointer))->parent == parent, 44,
             "the operator belongs to another DirectML device");

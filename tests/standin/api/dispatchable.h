@@ -27,7 +27,6 @@ class Dispatchable {
 
   virtual Tracked& object() = 0;
   virtual DML_BINDING_PROPERTIES GetBindingProperties() = 0;
-  virtual bool volatile_descriptors() const { return false; }
   virtual std::vector<Range> read_inputs(BindingDescs descs) = 0;
   virtual std::vector<Range> read_outputs(BindingDescs descs) = 0;
   // Throws unless everything is bound, with no illegal overlap.
@@ -36,13 +35,12 @@ class Dispatchable {
   virtual Work submit(const Bindings& bindings) = 0;
 };
 
-class CompiledOperator : public Named<IDMLCompiledOperator>, public Dispatchable {
+class CompiledOperator : public Object<IDMLCompiledOperator>, public Dispatchable {
  public:
-  CompiledOperator(Tracked* device, Graph compiled, DML_EXECUTION_FLAGS flags);
+  CompiledOperator(Tracked* device, Graph compiled);
 
   Tracked& object() override { return *this; }
   DML_BINDING_PROPERTIES GetBindingProperties() override { return properties_; }
-  bool volatile_descriptors() const override;
   std::vector<Range> read_inputs(BindingDescs descs) override;
   std::vector<Range> read_outputs(BindingDescs descs) override;
   void check(const Bindings& bindings) override;
@@ -56,13 +54,12 @@ class CompiledOperator : public Named<IDMLCompiledOperator>, public Dispatchable
  private:
   void run(const Bindings& bindings) const;
 
-  DML_EXECUTION_FLAGS flags_;
   DML_BINDING_PROPERTIES properties_{};
   std::vector<uint64_t> owned_offsets_;  // in the persistent buffer, by input
   std::optional<Range> persistent_;      // once initialized
 };
 
-class Initializer : public Named<IDMLOperatorInitializer>, public Dispatchable {
+class Initializer : public Object<IDMLOperatorInitializer>, public Dispatchable {
  public:
   Initializer(Tracked* device, std::span<IDMLCompiledOperator* const> operators);
 

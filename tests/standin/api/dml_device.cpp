@@ -8,17 +8,17 @@
 namespace standin {
 namespace {
 
-class OperatorObject : public Named<IDMLOperator> {
+class OperatorObject : public Object<IDMLOperator> {
  public:
   OperatorObject(Tracked* device, Operator checked_operator)
-      : Named(device), op(std::make_shared<Operator>(std::move(checked_operator))) {}
+      : Object(device), op(std::make_shared<Operator>(std::move(checked_operator))) {}
 
   const std::shared_ptr<const Operator> op;
 };
 
-class DmlDevice : public Named<IDMLDevice1> {
+class DmlDevice : public Object<IDMLDevice1> {
  public:
-  explicit DmlDevice(Device* device) : Named(device), model_(device->model) {}
+  explicit DmlDevice(Device* device) : Object(device), model_(device->model) {}
 
   HRESULT GetDeviceRemovedReason() override { return removed_reason(); }
 
@@ -47,6 +47,8 @@ class DmlDevice : public Named<IDMLDevice1> {
   HRESULT CompileGraph(const DML_GRAPH_DESC* desc, DML_EXECUTION_FLAGS flags, REFIID iid,
                        void** result) override {
     return fallible("CompileGraph", [&] {
+      require((flags & DML_EXECUTION_FLAG_DESCRIPTORS_VOLATILE) == 0, kReference,
+              "the stand-in lacks volatile descriptors");
       Graph::Operators operators;
       for (const DML_GRAPH_NODE_DESC& node : std::span(desc->Nodes, desc->NodeCount)) {
         require(node.Type == DML_GRAPH_NODE_TYPE_OPERATOR, 32, "a node is not an operator");
@@ -55,7 +57,7 @@ class DmlDevice : public Named<IDMLDevice1> {
         require(object->parent.get() == this, kReference, "an operator is another device's");
         operators.push_back(object->op);
       }
-      return create<CompiledOperator>(iid, result, this, Graph(*desc, std::move(operators)), flags);
+      return create<CompiledOperator>(iid, result, this, Graph(*desc, std::move(operators)));
     });
   }
 

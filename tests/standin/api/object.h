@@ -87,16 +87,6 @@ class Object : public Stub<Interface>, public Tracked {
   ULONG Release() override { return drop_reference(); }
 };
 
-template <class Interface>
-class Named : public Object<Interface> {
- public:
-  using Object<Interface>::Object;
-
-  HRESULT SetName(LPCWSTR /*name*/) override {
-    return this->fallible("SetName", [] { return S_OK; });
-  }
-};
-
 template <class T, class... Arguments>
 HRESULT create(REFIID iid, void** result, Arguments&&... arguments) {
   const HRESULT code =

@@ -9,9 +9,9 @@ namespace standin {
 
 class Queue;
 
-class Fence : public Named<ID3D12Fence> {
+class Fence : public Object<ID3D12Fence> {
  public:
-  Fence(Tracked* device, UINT64 value) : Named(device), value(value) {}
+  Fence(Tracked* device, UINT64 value) : Object(device), value(value) {}
 
   UINT64 GetCompletedValue() override;
   HRESULT SetEventOnCompletion(UINT64 awaited, HANDLE event) override;
@@ -25,9 +25,9 @@ class Fence : public Named<ID3D12Fence> {
   int polls_ = 0;
 };
 
-class Queue : public Named<ID3D12CommandQueue> {
+class Queue : public Object<ID3D12CommandQueue> {
  public:
-  Queue(Tracked* device, const D3D12_COMMAND_QUEUE_DESC& desc) : Named(device), desc_(desc) {}
+  Queue(Tracked* device, const D3D12_COMMAND_QUEUE_DESC& desc) : Object(device), desc_(desc) {}
 
   D3D12_COMMAND_QUEUE_DESC GetDesc() override { return desc_; }
   void ExecuteCommandLists(UINT count, ID3D12CommandList* const* lists) override;

@@ -34,7 +34,7 @@ std::pair<std::shared_ptr<DescriptorHeap>, size_t> find_descriptor(uint64_t hand
 
 Resource::Resource(Tracked* device, const D3D12_HEAP_PROPERTIES& heap,
                    const D3D12_RESOURCE_DESC& desc, D3D12_RESOURCE_STATES initial_state)
-    : Named(device), heap(heap), desc(desc) {
+    : Object(device), heap(heap), desc(desc) {
   check_buffer(desc);
   if (fixed_state()) {
     require(initial_state == *fixed_state(), 53, "the buffer starts in the wrong state");
@@ -64,6 +64,7 @@ HRESULT Resource::Map(UINT subresource, const D3D12_RANGE* read, void** data) {
     require(mappable(), 53, "the buffer's heap cannot be mapped");
     require(subresource == 0 && (read == nullptr || read->End <= desc.Width), kReference,
             "the range is outside the buffer");
+    require(fixed_state() || pending_uses == 0, 54, "submitted work still uses the buffer");
     ++maps_;
     if (data != nullptr) *data = memory_->data();
     return S_OK;
@@ -75,6 +76,9 @@ void Resource::Unmap(UINT subresource, const D3D12_RANGE* written) {
     require(maps_-- > 0, kReference, "the buffer is not mapped");
     require(subresource == 0 && (written == nullptr || written->End <= desc.Width), kReference,
             "the range is outside the buffer");
+    if (fixed_state()) return;
+    const D3D12_RANGE range = written != nullptr ? *written : D3D12_RANGE{0, desc.Width};
+    state().counters.uploaded_bytes += static_cast<int64_t>(range.End - range.Begin);
   });
 }
 
@@ -91,7 +95,7 @@ bool Range::overlaps(const Range& other) const {
 }
 
 DescriptorHeap::DescriptorHeap(Tracked* device, const D3D12_DESCRIPTOR_HEAP_DESC& desc)
-    : Named(device), desc(desc) {
+    : Object(device), desc(desc) {
   require(desc.Type == D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV, 42, "the heap is not CBV_SRV_UAV");
   require(desc.NumDescriptors > 0, 42, "the heap has no descriptor");
   require(desc.NumDescriptors <= D3D12_MAX_SHADER_VISIBLE_DESCRIPTOR_HEAP_SIZE_TIER_1, kReference,

@@ -8,7 +8,7 @@
 
 namespace standin {
 
-class Resource : public Named<ID3D12Resource> {
+class Resource : public Object<ID3D12Resource> {
  public:
   Resource(Tracked* device, const D3D12_HEAP_PROPERTIES& heap, const D3D12_RESOURCE_DESC& desc,
            D3D12_RESOURCE_STATES initial_state);
@@ -52,7 +52,7 @@ struct DescriptorContents {
   virtual ~DescriptorContents() = default;
 };
 
-class DescriptorHeap : public Named<ID3D12DescriptorHeap> {
+class DescriptorHeap : public Object<ID3D12DescriptorHeap> {
  public:
   static constexpr UINT kIncrement = 48;
 

@@ -52,32 +52,18 @@ Kernel map_reals(const Activation& function) {
       [=](const Views& in, uint64_t i) { return real_to(function(in[0].real(i)), in[0].type); });
 }
 
-Activation scale_bias(const DML_SCALE_BIAS* fields, Type type) {
-  if (fields == nullptr) return [](double x) { return x; };
-  require(is_in(type, kFloat), kReference, "ScaleBias on ", name_of(type), " is not exact");
-  return [by = *fields](double x) { return x * by.Scale + by.Bias; };
+void require_unscaled(const DML_SCALE_BIAS* scale_bias) {
+  require(scale_bias == nullptr, kReference, "the stand-in lacks ScaleBias");
 }
 
-Kernel scaled_unary(Builder& op, RealFunction function) {
-  const Type type = unary_tensors(op, kFloat).type;
-  const Activation before = scale_bias(op.fields<ScaledFields>().ScaleBias, type);
-  return map_reals([=](double x) { return function(before(x)); });
-}
-
-// `has_scale_bias` says whether the description has that field.
-Kernel numeric_unary(Builder& op, Types types, bool has_scale_bias, RealFunction on_real,
-                     Wide (*on_integer)(Wide)) {
-  const Type type = unary_tensors(op, types).type;
-  const DML_SCALE_BIAS* fields = has_scale_bias ? op.fields<ScaledFields>().ScaleBias : nullptr;
-  const Activation before = scale_bias(fields, type);
-  if (is_real(type)) return map_reals([=](double x) { return on_real(before(x)); });
+Kernel numeric_unary(Builder& op, Types types, RealFunction on_real, Wide (*on_integer)(Wide)) {
+  if (is_real(unary_tensors(op, types).type)) return map_reals(on_real);
   return each_element([=](const Views& in, uint64_t i) { return on_integer(in[0].integer(i)); });
 }
 
 Kernel identity(Builder& op) {
-  const Type type = unary_tensors(op, kAnyType).type;
-  const DML_SCALE_BIAS* fields = op.fields<ScaledFields>().ScaleBias;
-  if (fields != nullptr) return map_reals(scale_bias(fields, type));
+  require_unscaled(op.fields<ScaledFields>().ScaleBias);
+  unary_tensors(op, kAnyType);
   return each_element([](const Views& in, uint64_t i) { return in[0][i]; });
 }
 
@@ -104,9 +90,10 @@ bool can_divide(Wide a, Wide b, Type type) {
   return b != 0 && integer_from(static_cast<Bits>(a / b), type) == a / b;
 }
 
-template <class T>
-T with_divisors_sign(T remainder, T divisor) {
-  return remainder != 0 && (remainder < 0) != (divisor < 0) ? remainder + divisor : remainder;
+// By its formula, in float32, which is far from exact when the quotient is large (rule 99).
+double truncated_modulus(double a, double b) {
+  const auto quotient = static_cast<float>(a / b);
+  return a - static_cast<float>(b * std::trunc(quotient));
 }
 
 // As in HLSL, which looks at the low bits of the count alone.
@@ -127,9 +114,9 @@ Kernel power(Builder& op) {
   const Tensor x = op.input(desc.InputTensor, kTypes);
   const Type exponent = operand(op, desc.ExponentTensor, kTypes, x).type;
   const Type type = op.output(desc.OutputTensor, only(x.type), x.sizes).type;
-  const Activation before = scale_bias(desc.ScaleBias, type);
+  require_unscaled(desc.ScaleBias);
   return each_element([=](const Views& in, uint64_t i) {
-    if (is_real(type)) return real_to(std::pow(before(in[0].real(i)), in[1].real(i)), type);
+    if (is_real(type)) return real_to(std::pow(in[0].real(i), in[1].real(i)), type);
     return is_real(exponent) ? kPoison : integer_power(in[0].integer(i), in[1].integer(i));
   });
 }
@@ -163,16 +150,9 @@ Kernel round(Builder& op) {
   }
 }
 
-Activation clip(const DML_ELEMENT_WISE_CLIP_OPERATOR_DESC& desc) {
-  const Activation before = scale_bias(desc.ScaleBias, DML_TENSOR_DATA_TYPE_FLOAT32);
-  return [=](double x) { return std::fmax(std::fmin(before(x), desc.Max), desc.Min); };
-}
-
 // Empty for an operator that cannot be fused.
 Activation activation(const Builder& op) {
   switch (op.type) {
-    case DML_OPERATOR_ACTIVATION_RELU:
-      return [](double x) { return std::fmax(x, 0.0); };
     case DML_OPERATOR_ACTIVATION_ELU:
       return [alpha = op.fields<DML_ACTIVATION_ELU_OPERATOR_DESC>().Alpha](double x) {
         return x >= 0 ? x : alpha * std::expm1(x);
@@ -184,8 +164,6 @@ Activation activation(const Builder& op) {
     case DML_OPERATOR_ACTIVATION_GELU:
       op.needs(DML_FEATURE_LEVEL_5_1);
       return [](double x) { return 0.5 * x * std::erfc(-x / std::sqrt(2.0)); };
-    case DML_OPERATOR_ELEMENT_WISE_CLIP:
-      return clip(op.fields<DML_ELEMENT_WISE_CLIP_OPERATOR_DESC>());
     default:
       return {};
   }
@@ -203,25 +181,16 @@ Kernel add_and_activate(Builder& op) {
 // The float-only functions whose descriptions have a ScaleBias.
 RealFunction real_function(DML_OPERATOR_TYPE type) {
   constexpr std::pair<DML_OPERATOR_TYPE, RealFunction> kFunctions[] = {
-      {DML_OPERATOR_ELEMENT_WISE_ACOS, ::acos},
-      {DML_OPERATOR_ELEMENT_WISE_ACOSH, ::acosh},
-      {DML_OPERATOR_ELEMENT_WISE_ASIN, ::asin},
-      {DML_OPERATOR_ELEMENT_WISE_ASINH, ::asinh},
-      {DML_OPERATOR_ELEMENT_WISE_ATAN, ::atan},
-      {DML_OPERATOR_ELEMENT_WISE_ATANH, ::atanh},
-      {DML_OPERATOR_ELEMENT_WISE_CEIL, ::ceil},
-      {DML_OPERATOR_ELEMENT_WISE_COS, ::cos},
-      {DML_OPERATOR_ELEMENT_WISE_COSH, ::cosh},
-      {DML_OPERATOR_ELEMENT_WISE_ERF, ::erf},
-      {DML_OPERATOR_ELEMENT_WISE_EXP, ::exp},
-      {DML_OPERATOR_ELEMENT_WISE_FLOOR, ::floor},
-      {DML_OPERATOR_ELEMENT_WISE_LOG, ::log},
-      {DML_OPERATOR_ELEMENT_WISE_SIN, ::sin},
-      {DML_OPERATOR_ELEMENT_WISE_SINH, ::sinh},
-      {DML_OPERATOR_ELEMENT_WISE_SQRT, ::sqrt},
+      {DML_OPERATOR_ELEMENT_WISE_ACOS, ::acos}, {DML_OPERATOR_ELEMENT_WISE_ACOSH, ::acosh},
+      {DML_OPERATOR_ELEMENT_WISE_ASIN, ::asin}, {DML_OPERATOR_ELEMENT_WISE_ASINH, ::asinh},
+      {DML_OPERATOR_ELEMENT_WISE_ATAN, ::atan}, {DML_OPERATOR_ELEMENT_WISE_ATANH, ::atanh},
+      {DML_OPERATOR_ELEMENT_WISE_CEIL, ::ceil}, {DML_OPERATOR_ELEMENT_WISE_COS, ::cos},
+      {DML_OPERATOR_ELEMENT_WISE_COSH, ::cosh}, {DML_OPERATOR_ELEMENT_WISE_ERF, ::erf},
+      {DML_OPERATOR_ELEMENT_WISE_EXP, ::exp},   {DML_OPERATOR_ELEMENT_WISE_FLOOR, ::floor},
+      {DML_OPERATOR_ELEMENT_WISE_LOG, ::log},   {DML_OPERATOR_ELEMENT_WISE_SIN, ::sin},
+      {DML_OPERATOR_ELEMENT_WISE_SINH, ::sinh}, {DML_OPERATOR_ELEMENT_WISE_SQRT, ::sqrt},
       {DML_OPERATOR_ELEMENT_WISE_TAN, ::tan},
-      {DML_OPERATOR_ELEMENT_WISE_TANH, ::tanh},
-      {DML_OPERATOR_ELEMENT_WISE_RECIP, [](double x) { return 1 / x; }},
+
   };
   for (const auto& [known, function] : kFunctions) {
     if (known == type) return function;
@@ -230,8 +199,9 @@ RealFunction real_function(DML_OPERATOR_TYPE type) {
 }
 
 Kernel unary_kernel(Builder& op) {
-  if (const RealFunction function = real_function(op.type)) return scaled_unary(op, function);
-  if (const Activation function = activation(op)) {
+  const RealFunction scalable = real_function(op.type);
+  if (scalable != nullptr) require_unscaled(op.fields<ScaledFields>().ScaleBias);
+  if (const Activation function = scalable != nullptr ? scalable : activation(op)) {
     unary_tensors(op, kFloat);
     return map_reals(function);
   }
@@ -243,14 +213,14 @@ Kernel unary_kernel(Builder& op) {
     case DML_OPERATOR_ELEMENT_WISE_ROUND:
       return round(op);
     case DML_OPERATOR_ELEMENT_WISE_ABS:
-      return numeric_unary(op, kFloat | kSigned, true, ::fabs,
-                           [](Wide x) { return x < 0 ? -x : x; });
+      require_unscaled(op.fields<ScaledFields>().ScaleBias);
+      return numeric_unary(op, kFloat | kSigned, ::fabs, [](Wide x) { return x < 0 ? -x : x; });
     case DML_OPERATOR_ELEMENT_WISE_NEGATE:
       return numeric_unary(
-          op, kFloat | kSigned, false, [](double x) { return -x; }, [](Wide x) { return -x; });
+          op, kFloat | kSigned, [](double x) { return -x; }, [](Wide x) { return -x; });
     case DML_OPERATOR_ELEMENT_WISE_SIGN:
       return numeric_unary(
-          op, kNumber, false, [](double x) -> double { return (x > 0) - (x < 0); },
+          op, kNumber, [](double x) -> double { return (x > 0) - (x < 0); },
           [](Wide x) -> Wide { return (x > 0) - (x < 0); });
     case DML_OPERATOR_ELEMENT_WISE_IS_NAN:
       unary_tensors(op, kFloat, only(DML_TENSOR_DATA_TYPE_UINT8));
@@ -290,18 +260,9 @@ Kernel arithmetic_kernel(Builder& op) {
           op, divisible | narrow, [](double a, double b) { return a / b; },
           [](Wide a, Wide b, Type type) { return can_divide(a, b, type) ? a / b : kPoison; });
     case DML_OPERATOR_ELEMENT_WISE_MODULUS_TRUNCATE:
-      return arithmetic(op, divisible | kInt8And16, ::fmod, [](Wide a, Wide b, Type type) {
-        return can_divide(a, b, type) ? a % b : kPoison;
-      });
-    case DML_OPERATOR_ELEMENT_WISE_MODULUS_FLOOR:
       return arithmetic(
-          op, divisible | kInt8And16,
-          [](double a, double b) { return with_divisors_sign(std::fmod(a, b), b); },
-          [](Wide a, Wide b, Type type) {
-            return can_divide(a, b, type) ? with_divisors_sign(a % b, b) : kPoison;
-          });
-    case DML_OPERATOR_ELEMENT_WISE_ATAN_YX:
-      return arithmetic(op, kFloat, ::atan2, nullptr);
+          op, divisible | kInt8And16, truncated_modulus,
+          [](Wide a, Wide b, Type type) { return can_divide(a, b, type) ? a % b : kPoison; });
     case DML_OPERATOR_ELEMENT_WISE_POW:
       return power(op);
     case DML_OPERATOR_ELEMENT_WISE_MIN:
@@ -324,14 +285,9 @@ Kernel logic_kernel(Builder& op) {
       return compare([](Bits a, Bits b, Type t) -> Bits { return equal(a, b, t); });
     case DML_OPERATOR_ELEMENT_WISE_LOGICAL_LESS_THAN:
       return compare([](Bits a, Bits b, Type t) -> Bits { return less(a, b, t); });
-    case DML_OPERATOR_ELEMENT_WISE_LOGICAL_GREATER_THAN:
-      return compare([](Bits a, Bits b, Type t) -> Bits { return less(b, a, t); });
     case DML_OPERATOR_ELEMENT_WISE_LOGICAL_LESS_THAN_OR_EQUAL:
       return compare(
           [](Bits a, Bits b, Type t) -> Bits { return less(a, b, t) || equal(a, b, t); });
-    case DML_OPERATOR_ELEMENT_WISE_LOGICAL_GREATER_THAN_OR_EQUAL:
-      return compare(
-          [](Bits a, Bits b, Type t) -> Bits { return less(b, a, t) || equal(a, b, t); });
     case DML_OPERATOR_ELEMENT_WISE_LOGICAL_AND:
       return logical([](Bits a, Bits b, Type) -> Bits { return a != 0 && b != 0; });
     case DML_OPERATOR_ELEMENT_WISE_LOGICAL_OR:
@@ -365,10 +321,6 @@ Activation fused_activation(const Builder& op, const DML_OPERATOR_DESC* desc) {
   const auto& tensors = fused.fields<UnaryFields>();
   require(tensors.InputTensor == nullptr && tensors.OutputTensor == nullptr, 91,
           "the fused activation has tensors");
-  if (desc->Type == DML_OPERATOR_ELEMENT_WISE_CLIP) {
-    const bool fusable = op.type == DML_OPERATOR_CONVOLUTION || op.type == DML_OPERATOR_GEMM;
-    require(fusable && op.level >= DML_FEATURE_LEVEL_6_0, 92, "CLIP cannot be fused here");
-  }
   return function;
 }
 

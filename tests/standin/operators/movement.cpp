@@ -145,118 +145,26 @@ Kernel gather(Builder& op) {
   };
 }
 
-void copy_all(const View& from, const View& to) {
-  for (uint64_t i = 0; i < to.count; ++i) to.set(i, from[i]);
-}
-
-// Calls `visit(i, j)` for element i of the indices and the element j of `target` that it names.
-template <class Visit>
-void each_indexed(const View& indices, const View& target, UINT axis, Visit visit) {
-  const Sizes strides = packed_strides(target.sizes);
-  Sizes at(strides.size());
-  for (uint64_t i = 0; i < indices.count; ++i, advance(at, indices.sizes)) {
-    auto position = resolve(indices.integer(i), target.sizes[axis]);
-    if (position) *position *= strides[axis];
-    for (size_t other = 0; position && other < at.size(); ++other) {
-      if (other != axis) *position += at[other] * strides[other];
-    }
-    visit(i, position);
-  }
-}
-
-Tensor element_indices(Builder& op, const DML_TENSOR_DESC* desc, const Tensor& x, UINT axis) {
-  Tensor indices = indices_for(op, desc, x);
-  check_axis(x, axis);
-  Sizes sizes = indices.sizes;
-  sizes[axis] = x.sizes[axis];
-  require(sizes == x.sizes, kReference, "indices ", indices.sizes, " do not fit ", x.sizes);
-  return indices;
-}
-
-Kernel gather_elements(Builder& op) {
-  const auto& desc = op.fields<DML_GATHER_ELEMENTS_OPERATOR_DESC>();
-  const Tensor x = op.input(desc.InputTensor, kAnyType);
-  const Tensor indices = element_indices(op, desc.IndicesTensor, x, desc.Axis);
-  op.output(desc.OutputTensor, only(x.type), indices.sizes);
-  return [axis = desc.Axis](const Views& in, const Views& out) {
-    each_indexed(in[1], in[0], axis, [&](uint64_t i, std::optional<uint64_t> from) {
-      out[0].set(i, from ? in[0][*from] : kPoison);
-    });
-  };
-}
-
-// A bad index spoils the first element.
+// The first of two updates to one place wins, where a plain loop would keep the last. A bad index
+// spoils the first element.
 Kernel scatter_elements(Builder& op) {
   const auto& desc = op.fields<DML_SCATTER_OPERATOR_DESC>();
   const Tensor x = op.input(desc.InputTensor, kAnyType);
-  const Tensor indices = element_indices(op, desc.IndicesTensor, x, desc.Axis);
+  Sizes sizes = indices_for(op, desc.IndicesTensor, x).sizes;
   const Tensor updates = op.input(desc.UpdatesTensor, only(x.type));
-  require(updates.sizes == indices.sizes, kReference, "updates and indices differ in sizes");
+  require(updates.sizes == sizes, kReference, "updates and indices differ in sizes");
+  check_axis(x, desc.Axis);
+  const uint64_t length = sizes[desc.Axis] = x.sizes[desc.Axis];
+  require(sizes == x.sizes, kReference, "updates ", updates.sizes, " do not fit ", x.sizes);
   op.output(desc.OutputTensor, only(x.type), x.sizes);
-  return [axis = desc.Axis](const Views& in, const Views& out) {
-    copy_all(in[0], out[0]);
-    each_indexed(in[1], in[0], axis, [&](uint64_t i, std::optional<uint64_t> to) {
-      out[0].set(to.value_or(0), to ? in[2][i] : kPoison);
-    });
-  };
-}
-
-// The first of two updates to one place wins, where a plain loop would keep the last.
-Kernel scatter_nd(Builder& op) {
-  const auto& desc = op.fields<DML_SCATTER_ND_OPERATOR_DESC>();
-  const Tensor x = op.input(desc.InputTensor, kAnyType);
-  const Tensor indices = indices_for(op, desc.IndicesTensor, x);
-  const Sizes target = meaningful(x.sizes, desc.InputDimensionCount);
-  Sizes sizes = meaningful(indices.sizes, desc.IndicesDimensionCount);
-  const uint64_t depth = indices.sizes.back();
-  require(!sizes.empty() && depth <= target.size(), 88, "the index tuples do not fit the input");
-  sizes.pop_back();
-  sizes.insert(sizes.end(), target.begin() + static_cast<ptrdiff_t>(depth), target.end());
-  const Tensor updates = op.input(desc.UpdatesTensor, only(x.type));
-  require(updates.sizes == right_aligned(sizes, x.rank()), 88, "the updates are ", updates.sizes,
-          ", not ", sizes);
-  op.output(desc.OutputTensor, only(x.type), x.sizes);
-  const uint64_t inner = product(target, depth);
+  const uint64_t inner = product(sizes, desc.Axis + 1);
+  const uint64_t block = product(updates.sizes, desc.Axis);
   return [=](const Views& in, const Views& out) {
-    copy_all(in[0], out[0]);
-    for (uint64_t tuple = in[1].count / depth; tuple-- > 0;) {
-      bool valid = true;
-      uint64_t row = 0;
-      for (size_t axis = 0; axis < depth; ++axis) {
-        const auto index = resolve(in[1].integer(tuple * depth + axis), target[axis]);
-        valid = valid && index;
-        row = row * target[axis] + index.value_or(0);
-      }
-      for (uint64_t i = 0; i < inner; ++i) {
-        out[0].set(row * inner + i, valid ? in[2][tuple * inner + i] : kPoison);
-      }
-    }
-  };
-}
-
-Type filled_type(Builder& op, const DML_TENSOR_DESC* output, Types types, Type value_type) {
-  const Type type = op.output(output, types, declared_sizes(output)).type;
-  require(value_type == type, kReference, "the value is not ", name_of(type));
-  return type;
-}
-
-Kernel fill_constant(Builder& op) {
-  const auto& desc = op.fields<DML_FILL_VALUE_CONSTANT_OPERATOR_DESC>();
-  const Type type = filled_type(op, desc.OutputTensor, kAnyType, desc.ValueDataType);
-  return [value = scalar_bits(desc.Value, type)](const Views&, const Views& out) {
-    for (uint64_t i = 0; i < out[0].count; ++i) out[0].set(i, value);
-  };
-}
-
-Kernel fill_sequence(Builder& op) {
-  const auto& desc = op.fields<DML_FILL_VALUE_SEQUENCE_OPERATOR_DESC>();
-  const Type type = filled_type(op, desc.OutputTensor, kNumber, desc.ValueDataType);
-  const Bits start = scalar_bits(desc.ValueStart, type);
-  const Bits delta = scalar_bits(desc.ValueDelta, type);
-  return [=](const Views&, const Views& out) {
-    for (uint64_t i = 0; i < out[0].count; ++i) {
-      const double real = real_from(start, type) + static_cast<double>(i) * real_from(delta, type);
-      out[0].set(i, is_real(type) ? real_to(real, type) : start + i * delta);
+    for (uint64_t i = 0; i < out[0].count; ++i) out[0].set(i, in[0][i]);
+    for (uint64_t i = in[1].count; i-- > 0;) {
+      const auto index = resolve(in[1].integer(i), length);
+      out[0].set(index ? (i / block * length + *index) * inner + i % inner : 0,
+                 index ? in[2][i] : kPoison);
     }
   };
 }
@@ -273,16 +181,8 @@ Kernel movement_kernel(Builder& op) {
       return join(op);
     case DML_OPERATOR_GATHER:
       return gather(op);
-    case DML_OPERATOR_GATHER_ELEMENTS:
-      return gather_elements(op);
     case DML_OPERATOR_SCATTER_ELEMENTS:
       return scatter_elements(op);
-    case DML_OPERATOR_SCATTER_ND:
-      return scatter_nd(op);
-    case DML_OPERATOR_FILL_VALUE_CONSTANT:
-      return fill_constant(op);
-    case DML_OPERATOR_FILL_VALUE_SEQUENCE:
-      return fill_sequence(op);
     default:
       return {};
   }

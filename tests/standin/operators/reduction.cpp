@@ -42,7 +42,7 @@ struct Groups {
 
 using Values = std::vector<Bits>;
 
-// `function` maps a group's values to those of its part of output `which`, laid out as `results`.
+// `function` changes a group's values in place, and that group of `y` takes the first of them.
 template <class Function>
 void map_groups(const View& x, const Groups& groups, const View& y, const Groups& results,
                 Function function) {
@@ -61,7 +61,6 @@ void map_groups(const View& x, const Groups& groups, const View& y, const Groups
   }
 }
 
-// `function` changes a group's values in place; the output takes the first of them.
 Kernel each_group(const Tensor& x, const Sizes& axes, const Tensor& y,
                   const std::function<void(Values&)>& function) {
   return [groups = Groups(x.sizes, axes), results = Groups(y.sizes, axes), function](
@@ -84,18 +83,11 @@ void accumulate(Values& values, Type type, bool multiply) {
   }
 }
 
-double mean(const Values& values, Type type, double (*term)(double, double), double parameter) {
+template <class Term>
+double mean(const Values& values, Type type, Term term) {
   double sum = 0;
-  for (Bits value : values) sum += term(real_from(value, type), parameter);
+  for (Bits value : values) sum += term(real_from(value, type));
   return sum / static_cast<double>(values.size());
-}
-
-double mean(const Values& values, Type type) {
-  return mean(values, type, [](double x, double) { return x; }, 0);
-}
-
-double mean_square_about(const Values& values, Type type, double centre) {
-  return mean(values, type, [](double x, double c) { return (x - c) * (x - c); }, centre);
 }
 
 Bits extreme(const Values& values, Type type, Bits (*pick)(Bits, Bits, Type)) {
@@ -111,7 +103,7 @@ Bits reduced(Values& values, Type type, DML_REDUCE_FUNCTION function) {
     case DML_REDUCE_FUNCTION_MAX:
       return extreme(values, type, larger);
     case DML_REDUCE_FUNCTION_AVERAGE:
-      return real_to(mean(values, type), type);
+      return real_to(mean(values, type, [](double v) { return v; }), type);
     default:
       accumulate(values, type, function == DML_REDUCE_FUNCTION_MULTIPLY);
       return values.back();
@@ -168,17 +160,10 @@ Kernel scan(Builder& op, bool multiply) {
   const auto& desc = op.fields<DML_CUMULATIVE_SUMMATION_OPERATOR_DESC>();
   const Tensor x = op.input(desc.InputTensor, kSummable);
   const Tensor y = op.output(desc.OutputTensor, only(x.type), x.sizes);
-  const bool backward = desc.AxisDirection == DML_AXIS_DIRECTION_DECREASING;
-  const bool exclusive = desc.HasExclusiveSum != FALSE;
-  return each_group(x, {desc.Axis}, y, [=, type = x.type](Values& values) {
-    if (backward) std::ranges::reverse(values);
-    if (exclusive) {
-      values.pop_back();
-      values.insert(values.begin(), cast(multiply ? 1 : 0, DML_TENSOR_DATA_TYPE_UINT8, type));
-    }
-    accumulate(values, type, multiply);
-    if (backward) std::ranges::reverse(values);
-  });
+  require(desc.AxisDirection == DML_AXIS_DIRECTION_INCREASING && !desc.HasExclusiveSum, kReference,
+          "the stand-in has only the increasing, inclusive scan");
+  return each_group(x, {desc.Axis}, y,
+                    [=, type = x.type](Values& values) { accumulate(values, type, multiply); });
 }
 
 // Where a NaN sorts is not documented. Here it is the lowest value; in NumPy it is the highest.
@@ -222,7 +207,7 @@ Kernel softmax_over(Builder& op, const Tensor& x, const Sizes& axes,
   return each_group(x, axes, y, [type = x.type](Values& values) {
     const double top = real_from(extreme(values, type, larger), type);
     const double sum = static_cast<double>(values.size()) *
-                       mean(values, type, [](double v, double t) { return std::exp(v - t); }, top);
+                       mean(values, type, [=](double v) { return std::exp(v - top); });
     for (Bits& value : values) value = real_to(std::exp(real_from(value, type) - top) / sum, type);
   });
 }
@@ -242,45 +227,23 @@ Kernel softmax1(Builder& op) {
   return softmax_over(op, x, read_array(desc.Axes, desc.AxisCount), desc.OutputTensor);
 }
 
-// A scale or bias, whose axes of size 1 repeat.
-void add_repeated_input(Builder& op, const DML_TENSOR_DESC* desc, const Tensor& x) {
-  if (!op.optional_input(desc, only(x.type))) return;
-  Tensor& tensor = *op.result.inputs.back();
-  require(tensor.rank() == x.rank(), kReference, "scale or bias differs in rank from the input");
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    if (tensor.sizes[axis] == x.sizes[axis]) continue;
-    require(tensor.sizes[axis] == 1, kReference, tensor.sizes, " does not broadcast to ", x.sizes);
-    tensor.sizes[axis] = x.sizes[axis];
-    tensor.strides[axis] = 0;
-  }
-}
-
-template <class Desc>
-Kernel normalize(Builder& op, const Desc& desc, bool use_mean, bool use_variance) {
+Kernel normalize(Builder& op) {
+  const auto& desc = op.fields<DML_MEAN_VARIANCE_NORMALIZATION1_OPERATOR_DESC>();
+  require(desc.NormalizeVariance && !desc.ScaleTensor && !desc.BiasTensor && !desc.FusedActivation,
+          kReference, "the stand-in has only the plain normalization of mean and variance");
   const Tensor x = op.input(desc.InputTensor, kFloat);
   require(x.rank() > 1, 96, "a 1-D input has been reported to give NaN");
-  require(op.level >= DML_FEATURE_LEVEL_5_2 || !desc.ScaleTensor == !desc.BiasTensor, 90,
-          "scale and bias must come together at this feature level");
-  add_repeated_input(op, desc.ScaleTensor, x);
-  add_repeated_input(op, desc.BiasTensor, x);
-  op.output(desc.OutputTensor, only(x.type), x.sizes);
-  const Groups groups(x.sizes, read_array(desc.Axes, desc.AxisCount));
-  const Activation after = fused_activation(op, desc.FusedActivation);
-  return [=, epsilon = desc.Epsilon](const Views& in, const Views& out) {
-    const Sizes members = groups.members();
-    for (uint64_t start : groups.starts()) {
-      Values values;
-      for (uint64_t member : members) values.push_back(in[0][start + member]);
-      const double centre = use_mean ? mean(values, x.type) : 0;
-      const double spread =
-          use_variance ? std::sqrt(mean_square_about(values, x.type, centre) + epsilon) : 1;
-      for (uint64_t member : members) {
-        const uint64_t i = start + member;
-        const double scaled = (in[0].real(i) - centre) / spread * (in[1] ? in[1].real(i) : 1);
-        out[0].set_real(i, after(scaled + (in[2] ? in[2].real(i) : 0)));
-      }
-    }
-  };
+  op.optional_input(desc.ScaleTensor, only(x.type));
+  op.optional_input(desc.BiasTensor, only(x.type));
+  const Tensor y = op.output(desc.OutputTensor, only(x.type), x.sizes);
+  const Sizes axes = read_array(desc.Axes, desc.AxisCount);
+  return each_group(x, axes, y, [type = x.type, epsilon = desc.Epsilon](Values& values) {
+    const double centre = mean(values, type, [](double v) { return v; });
+    const double variance =
+        mean(values, type, [=](double v) { return (v - centre) * (v - centre); });
+    const double spread = std::sqrt(variance + epsilon);
+    for (Bits& value : values) value = real_to((real_from(value, type) - centre) / spread, type);
+  });
 }
 
 }  // namespace
@@ -303,15 +266,8 @@ Kernel reduction_kernel(Builder& op) {
       return softmax(op);
     case DML_OPERATOR_ACTIVATION_SOFTMAX1:
       return softmax1(op);
-    case DML_OPERATOR_MEAN_VARIANCE_NORMALIZATION1: {
-      const auto& desc = op.fields<DML_MEAN_VARIANCE_NORMALIZATION1_OPERATOR_DESC>();
-      return normalize(op, desc, true, desc.NormalizeVariance != FALSE);
-    }
-    case DML_OPERATOR_MEAN_VARIANCE_NORMALIZATION2: {
-      op.needs(DML_FEATURE_LEVEL_6_3);
-      const auto& desc = op.fields<DML_MEAN_VARIANCE_NORMALIZATION2_OPERATOR_DESC>();
-      return normalize(op, desc, desc.UseMean != FALSE, desc.UseVariance != FALSE);
-    }
+    case DML_OPERATOR_MEAN_VARIANCE_NORMALIZATION1:
+      return normalize(op);
     default:
       return {};
   }

@@ -178,11 +178,6 @@ Kernel window_kernel(Builder& op) {
       const auto& desc = op.fields<DML_AVERAGE_POOLING_OPERATOR_DESC>();
       return pooling(op, desc, kFloat, nullptr, average(desc.IncludePadding));
     }
-    case DML_OPERATOR_AVERAGE_POOLING1: {
-      op.needs(DML_FEATURE_LEVEL_6_2);
-      const auto& desc = op.fields<DML_AVERAGE_POOLING1_OPERATOR_DESC>();
-      return pooling(op, desc, kFloat, desc.Dilations, average(desc.IncludePadding));
-    }
     default:
       return {};
   }
