@@ -29,7 +29,6 @@ class Queue : public Object<ID3D12CommandQueue> {
  public:
   Queue(Tracked* device, const D3D12_COMMAND_QUEUE_DESC& desc) : Object(device), desc_(desc) {}
 
-  D3D12_COMMAND_QUEUE_DESC GetDesc() override { return desc_; }
   void ExecuteCommandLists(UINT count, ID3D12CommandList* const* lists) override;
   HRESULT Signal(ID3D12Fence* fence, UINT64 value) override;
 

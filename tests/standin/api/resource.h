@@ -15,7 +15,6 @@ class Resource : public Object<ID3D12Resource> {
 
   HRESULT Map(UINT subresource, const D3D12_RANGE* read, void** data) override;
   void Unmap(UINT subresource, const D3D12_RANGE* written) override;
-  D3D12_RESOURCE_DESC GetDesc() override { return desc; }
 
   std::byte* data() const { return memory_->data(); }
   bool mappable() const;
@@ -58,7 +57,6 @@ class DescriptorHeap : public Object<ID3D12DescriptorHeap> {
 
   DescriptorHeap(Tracked* device, const D3D12_DESCRIPTOR_HEAP_DESC& desc);
 
-  D3D12_DESCRIPTOR_HEAP_DESC GetDesc() override { return desc; }
   D3D12_CPU_DESCRIPTOR_HANDLE GetCPUDescriptorHandleForHeapStart() override;
   D3D12_GPU_DESCRIPTOR_HANDLE GetGPUDescriptorHandleForHeapStart() override;
 
