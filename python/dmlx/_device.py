@@ -68,7 +68,7 @@ class Device:
     or "directml:warp", or a DeviceInfo. Without it, DMLX_DEVICE decides, and else the best device.
 
     `threads` limits the CPU engine. `debug` turns on the driver's validation layers.
-    `min_feature_level` (such as "6_0") and `metacommands` (the driver's own kernels) are DirectML's.
+    `min_feature_level` (such as "6_0") and `metacommands` (driver kernels) are DirectML's.
     A backend ignores the options of the others.
     """
 
