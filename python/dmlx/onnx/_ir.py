@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
+from .._arrays import Array
 
 # Tensors up to this size may be worked on with NumPy while a model is specialised.
 SMALL = 4096
@@ -36,7 +36,7 @@ class Weight:
 
     __slots__ = ("constant", "small", "stored_as")
 
-    def __init__(self, array: NDArray[Any], stored_as: str | None = None) -> None:
+    def __init__(self, array: Array, stored_as: str | None = None) -> None:
         self.constant = _core.Constant(array)
         self.small = self.constant.view() if array.size <= SMALL else None
         self.stored_as = stored_as  # the narrow ONNX type that `array` was widened from

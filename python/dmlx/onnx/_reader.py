@@ -1,12 +1,12 @@
 """From a file or protobuf to the plain data of `_ir`, refusing what can never run."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -23,8 +23,9 @@ from ._limits import MAX_NESTING, MAX_NODES, LimitError, check_limit
 from ._order import running_order
 from ._registry import CONVERTERS
 from ._schemas import definition, plain_value, qualified_name
-from ._tensors import read_weight
+from ._tensors import Storage
 from ._types import DTYPES, dtype_of
+from ._wire import MalformedError, parse_without_weights
 
 ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
@@ -33,13 +34,15 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 def read_model(model: ModelLike) -> Source:
     """Reads and checks a model. Nothing in the result refers to `model`."""
-    proto, path = _parse(model)
-    try:
-        return _Reader(proto.functions, path, _opsets(proto.opset_import)).source(proto)
-    except Error:
-        raise
-    except (TypeError, ValueError) as error:  # such as from a name that is not UTF-8
-        raise ArgumentError(f"the model is damaged: {error}") from error
+    if isinstance(model, ModelProto):
+        return _read(Storage(), model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _read(Storage(io.BytesIO(model)))
+    if not isinstance(model, str | os.PathLike):
+        kind = type(model).__name__
+        raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, not {kind}")
+    with open(model, "rb") as file:
+        return _read(Storage(file, Path(model).absolute()))
 
 
 def read_standard_body(function: FunctionProto, opsets: dict[str, int]) -> Body:
@@ -47,7 +50,7 @@ def read_standard_body(function: FunctionProto, opsets: dict[str, int]) -> Body:
     # A body lists its operator's optional outputs even where it does not compute them.
     computed = {name for node in function.node for name in node.output}
     function.output[:] = [name if name in computed else "" for name in function.output]
-    return _Reader((), None, opsets).function(function).body
+    return _Reader((), Storage(), opsets).function(function).body
 
 
 def constant_weight(attributes: Mapping[str, Any]) -> Weight:
@@ -68,24 +71,21 @@ def refusal(reasons: Iterable[tuple[str, str]]) -> UnsupportedError:
     return UnsupportedError("\n".join(["dmlx cannot run these parts of the model:", *lines]))
 
 
-def _parse(model: ModelLike) -> tuple[ModelProto, Path | None]:
-    path, subject = None, "the model given"
-    if isinstance(model, str | os.PathLike):
-        path = Path(model).absolute()
-        model, subject = path.read_bytes(), repr(str(path))
-    if isinstance(model, bytes | bytearray | memoryview):
-        try:
-            model = ModelProto.FromString(bytes(model))
-        except DecodeError:
-            raise ArgumentError(f"{subject} is not an ONNX model, or is truncated") from None
-    if not isinstance(model, ModelProto):
-        kind = type(model).__name__
-        raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, not {kind}")
-    if not (model.graph.output and model.opset_import):
-        raise ArgumentError(
-            f"{subject} is not an ONNX model, or is truncated: it has no outputs or no opset"
-        )
-    return model, path
+def _read(storage: Storage, model: ModelProto | None = None) -> Source:
+    subject = "the model given" if storage.path is None else repr(str(storage.path))
+    places: dict[str, range] = {}
+    try:
+        if storage.file is not None:
+            model, places = parse_without_weights(storage.file)
+        if model is None or not (model.graph.output and model.opset_import):
+            raise MalformedError("it has no outputs or no opset")
+        return _Reader(model.functions, storage, _opsets(model.opset_import)).source(model, places)
+    except Error:
+        raise
+    except MalformedError as error:
+        raise ArgumentError(f"{subject} is not an ONNX model, or is truncated: {error}") from None
+    except (TypeError, ValueError) as error:  # such as from a name that is not UTF-8
+        raise ArgumentError(f"{subject} is damaged: {error}") from error
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -113,18 +113,18 @@ def _check_port(value: ValueInfoProto, *, is_input: bool) -> None:
 
 class _Reader:
     def __init__(
-        self, functions: Iterable[FunctionProto], path: Path | None, opsets: dict[str, int]
+        self, functions: Iterable[FunctionProto], storage: Storage, opsets: dict[str, int]
     ) -> None:
         self._protos = {qualified_name(f.domain, f.name, f.overload): f for f in functions}
-        self._path = path
+        self._storage = storage
         self._functions: dict[str, Function] = {}
         self._sizes: dict[str, int] = {}  # the nodes of each function once its calls are inlined
         self._refusals: list[tuple[str, str]] = []
         self._opsets = opsets
 
-    def source(self, model: ModelProto) -> Source:
+    def source(self, model: ModelProto, places: Mapping[str, range]) -> Source:
         graph = model.graph
-        body = self._graph(graph)
+        body = self._graph(graph, places)
         if body.captures:
             raise ArgumentError(f"the model reads {min(body.captures)!r}, which nothing defines")
         inputs = [value for value in graph.input if value.name in body.inputs]
@@ -170,9 +170,9 @@ class _Reader:
             size += self._sizes.get(node.op, 0)
         return size
 
-    def _graph(self, graph: GraphProto) -> Body:
-        stored: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
-        stored |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
+    def _graph(self, graph: GraphProto, places: Mapping[str, range]) -> Body:
+        stored: dict[str, Any] = {t.name: (t, places.get(t.name)) for t in graph.initializer}
+        stored |= {t.values.name: (t, None) for t in graph.sparse_initializer}
         inputs = [value.name for value in graph.input if value.name not in stored]
         body = self._body(graph.node, inputs, [value.name for value in graph.output], stored)
         body.output_infos = tuple(map(_value_info, graph.output))
@@ -189,10 +189,10 @@ class _Reader:
         used = {name for node in nodes for name in node.reads()}.union(filter(None, outputs))
         defined = {name for node in nodes for name in node.outputs}.union(inputs, stored)
         weights = {}
-        for name, tensor in stored.items():
+        for name, (tensor, place) in stored.items():
             try:
                 if name in used:
-                    weights[name] = read_weight(tensor, self._path)
+                    weights[name] = self._storage.read(tensor, place)
             except UnsupportedError as error:
                 self._refusals.append((f"initializer {name!r}", str(error)))
         remaining = []
@@ -231,11 +231,11 @@ class _Reader:
     def _attribute(self, attribute: AttributeProto) -> Any:
         match attribute.type:
             case AttributeProto.TENSOR:
-                return read_weight(attribute.t, self._path)
+                return self._storage.read(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                return read_weight(attribute.sparse_tensor, self._path)
+                return self._storage.read(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
-                return self._graph(attribute.g)
+                return self._graph(attribute.g, {})
             case AttributeProto.TYPE_PROTO:
                 return None  # values carry their own types here
         return plain_value(attribute)

@@ -71,7 +71,8 @@ def standard_body(node: NodeProto, opset: int, types: list[TypeProto]) -> Functi
         data = schema.get_function_with_opset_version(version)
     if not data:
         raise UnsupportedError("ONNX defines no body for these attributes and types")
-    return FunctionProto.FromString(data)
+    body: FunctionProto = FunctionProto.FromString(data)
+    return body
 
 
 def _closest(versions: list[int], opset: int) -> int:

@@ -1,87 +1,98 @@
 """Reading a model's stored tensors, from the model itself or from files beside it."""
 
 import math
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
+from .._arrays import Array
 from .._errors import ArgumentError
 from ._ir import Weight
 from ._limits import MAX_TABLE_ELEMENTS, check_limit
-from ._types import dtype_of, type_name, widened_dtype
+from ._types import DTYPES, dtype_of, type_name, widened_dtype
+from ._wire import read_span
 
 
-def read_weight(tensor: TensorProto | SparseTensorProto, model_path: Path | None) -> Weight:
-    """`model_path` locates external data; it is None for a model that came from memory."""
-    if isinstance(tensor, SparseTensorProto):
-        return Weight(_densify(tensor, model_path))
-    widened = widened_dtype(tensor.data_type)
-    if widened is not None:
-        return Weight(_to_array(tensor, model_path).astype(widened), type_name(tensor.data_type))
-    dtype_of(tensor.data_type)
-    return Weight(_to_array(tensor, model_path))
+@dataclass
+class Storage:
+    """Where a model's bytes are. Only a model that was given by path can have external data."""
 
+    file: BinaryIO | None = None
+    path: Path | None = None
+    _located: dict[str, Path] = field(default_factory=dict)
 
-def _to_array(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
-    name, shape = tensor.name, tuple(tensor.dims)
-    if tensor.data_location == TensorProto.EXTERNAL:
-        data = _read_external(tensor, model_path)
-        tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
-    try:
-        array = numpy_helper.to_array(tensor)
-    except ValueError as error:
-        raise ArgumentError(f"the data of tensor {name!r} is damaged: {error}") from None
-    if array.shape != shape:
-        raise ArgumentError(f"tensor {name!r} has the invalid shape {shape}")
-    return array
+    def read(self, tensor: TensorProto | SparseTensorProto, place: range | None = None) -> Weight:
+        """`place` is that of the tensor's raw data in the model's file, if it was left there."""
+        if isinstance(tensor, SparseTensorProto):
+            return Weight(self._dense(tensor))
+        widened = widened_dtype(tensor.data_type)
+        if widened is not None:
+            return Weight(self._array(tensor, place).astype(widened), type_name(tensor.data_type))
+        return Weight(self._array(tensor, place))
 
+    def _array(self, tensor: TensorProto, place: range | None = None) -> Array:
+        code, shape = tensor.data_type, tuple(tensor.dims)
+        if widened_dtype(code) is None:
+            dtype_of(code)
+        data = None
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(tensor)
+        elif self.file is not None and place is not None:
+            data = read_span(self.file, place)
+        try:
+            if min(shape, default=0) < 0:
+                raise ValueError(f"its shape is {shape}")
+            if data is None:
+                return numpy_helper.to_array(tensor)
+            if code in DTYPES:
+                return np.frombuffer(data, DTYPES[code]).reshape(shape)
+            return numpy_helper.to_array(TensorProto(dims=shape, data_type=code, raw_data=data))
+        except ValueError as error:
+            raise ArgumentError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
 
-def _densify(sparse: SparseTensorProto, model_path: Path | None) -> NDArray[Any]:
-    size = math.prod(sparse.dims)
-    check_limit(size, MAX_TABLE_ELEMENTS, f"elements of sparse tensor {sparse.values.name!r}")
-    values, indices = (_to_array(part, model_path) for part in (sparse.values, sparse.indices))
-    try:
-        dense = np.zeros(tuple(sparse.dims), dtype_of(sparse.values.data_type))
-        if indices.ndim == 1:
-            dense.flat[indices] = values
-        else:
-            dense[tuple(indices.T)] = values
-    except (IndexError, ValueError) as error:
-        raise ArgumentError(f"sparse tensor {sparse.values.name!r} is damaged: {error}") from None
-    return dense
+    def _dense(self, sparse: SparseTensorProto) -> Array:
+        subject = f"sparse tensor {sparse.values.name!r}"
+        check_limit(math.prod(sparse.dims), MAX_TABLE_ELEMENTS, f"elements of {subject}")
+        values, indices = self._array(sparse.values), self._array(sparse.indices)
+        try:
+            dense = np.zeros(tuple(sparse.dims), dtype_of(sparse.values.data_type))
+            if indices.ndim == 1:
+                dense.flat[indices] = values
+            else:
+                dense[tuple(indices.T)] = values
+        except (IndexError, ValueError) as error:
+            raise ArgumentError(f"{subject} is damaged: {error}") from None
+        return dense
 
+    def _external(self, tensor: TensorProto) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        subject = f"the external data {location!r} of tensor {tensor.name!r}"
+        if location not in self._located:
+            self._located[location] = self._locate(location, subject)
+        path = self._located[location]
+        item_size = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        offset = entries.get("offset", "0")
+        length = entries.get("length", str(math.prod(tensor.dims) * item_size))
+        if not (offset.isdecimal() and length.isdecimal()):
+            raise ArgumentError(f"{subject} has the invalid offset {offset!r} or length {length!r}")
+        end, size = int(offset) + int(length), path.stat().st_size
+        if end > size:
+            raise ArgumentError(f"{subject} is truncated: it needs {end:,} bytes and has {size:,}")
+        with path.open("rb") as file:
+            return read_span(file, range(int(offset), end))
 
-def _read_external(tensor: TensorProto, model_path: Path | None) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    subject = f"the external data {location!r} of tensor {tensor.name!r}"
-    path = _locate(location, model_path, subject)
-    item_size = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    offset = entries.get("offset", "0")
-    length = entries.get("length", str(math.prod(tensor.dims) * item_size))
-    if not (offset.isdecimal() and length.isdecimal()):
-        raise ArgumentError(f"{subject} has the invalid offset {offset!r} or length {length!r}")
-    end, size = int(offset) + int(length), path.stat().st_size
-    if end > size:
-        raise ArgumentError(f"{subject} is truncated: it needs {end:,} bytes and has {size:,}")
-    with path.open("rb") as file:
-        file.seek(int(offset))
-        return file.read(int(length))
-
-
-def _locate(location: str, model_path: Path | None, subject: str) -> Path:
-    if model_path is None:
-        raise ArgumentError(f"{subject} cannot be found from memory: pass the model's path")
-    if "\0" in location:
-        raise ArgumentError(f"{subject} is not a file name")
-    path = (model_path.parent / location).resolve()
-    # Download caches link a model and its data into one folder of blobs, which is as much its own.
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
-    if not any(path.is_relative_to(folder) for folder in folders):
-        raise ArgumentError(f"{subject} lies outside the model's folder")
-    if not path.is_file():
-        raise ArgumentError(f"{subject} is missing: expected the file {path}")
-    return path
+    def _locate(self, location: str, subject: str) -> Path:
+        if self.path is None:
+            raise ArgumentError(f"{subject} cannot be found from memory: pass the model's path")
+        path = (self.path.parent / location).resolve()
+        # Download caches link a model and its data into one folder of blobs: that is its own too.
+        folders = (self.path.parent.resolve(), self.path.resolve().parent)
+        if not any(path.is_relative_to(folder) for folder in folders):
+            raise ArgumentError(f"{subject} lies outside the model's folder")
+        if not path.is_file():
+            raise ArgumentError(f"{subject} is missing: expected the file {path}")
+        return path

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import NodeProto, TypeProto, helper
 
+from .._arrays import Array
 from .._errors import ArgumentError, Error, UnsupportedError
 from .._expression import Expression
 from .._graph import Graph
@@ -25,7 +25,7 @@ from ._schemas import standard_body
 class Value:
     """What a name stands for: a tensor in one or more forms, a sequence, or an empty optional."""
 
-    array: NDArray[Any] | None = None
+    array: Array | None = None
     expression: Expression | None = None
     weight: Weight | None = None
     items: tuple[Value, ...] | None = None
@@ -70,13 +70,13 @@ class Frame:
 
 
 def translate(
-    source: Source, shapes: Sequence[tuple[int, ...]], pinned: Mapping[int, NDArray[Any]]
+    source: Source, shapes: Sequence[tuple[int, ...]], pinned: Mapping[int, Array]
 ) -> tuple[Graph, dict[str, Expression]]:
     """The graph and its outputs. Inputs at the positions in `pinned` count as constants."""
     translator = Translator(source)
     inputs = []
     for position, (name, info) in enumerate(source.inputs.items()):
-        expression = translator.graph.input(name, shapes[position], info.dtype)
+        expression = translator.graph.input(name, shapes[position], np.dtype(info.dtype))
         if position in pinned:
             inputs.append(Value(pinned[position]))
         else:
@@ -151,7 +151,7 @@ class Call:
         """Whether anything reads the node's output at this position."""
         return output < len(self.node.outputs) and bool(self.node.outputs[output])
 
-    def known(self, value: Value) -> NDArray[Any]:
+    def known(self, value: Value) -> Array:
         """The elements of `value`, which decide a shape or a branch."""
         if value.array is not None:
             return value.array

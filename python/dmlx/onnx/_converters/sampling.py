@@ -109,7 +109,8 @@ def _corners(x: Operand, samples: Operand, axes: Sequence[_Taps]) -> list[Operan
     pixels = ops.moveaxis(widened(x), 1, -1)
     corners = (zip(*corner, strict=True) for corner in itertools.product(*axes))
     return [
-        pixels[samples, *indices] * math.prod(weights)[..., None] for indices, weights in corners
+        pixels[samples, *indices] * ops.expand_dims(math.prod(weights), -1)
+        for indices, weights in corners
     ]
 
 
