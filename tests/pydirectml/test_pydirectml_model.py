@@ -6,6 +6,7 @@ from pydirectml_harness import assert_close, assert_same, described, run, unifor
 
 import dmlx
 import dmlx.pydirectml as dml
+from fresh_process import run_python
 
 FLOAT32, OWNED = dml.TensorDataType.FLOAT32, dml.TensorFlags.OWNED_BY_DML
 
@@ -50,6 +51,17 @@ def test_the_device_follows_use_gpu_and_the_environment(monkeypatch):
     assert repr(dml.Device(False, True)) == "dml.Device on CPU"
     with pytest.raises(dmlx.Error, match="no such device"):
         dml.Device()
+
+
+@pytest.mark.backends("vulkan")
+def test_a_missing_debug_layer_is_only_a_warning(device):
+    code = """
+        import dmlx.pydirectml as dml, warnings
+        with warnings.catch_warnings(record=True) as caught:
+            print(dml.Device(True, True), *[warning.message for warning in caught])
+    """
+    output = run_python(code, DMLX_DEVICE=device.info.id, VK_LOADER_LAYERS_DISABLE="~all~")
+    assert output.startswith("dml.Device on GPU running without the debug layer")
 
 
 def test_a_model_is_compiled_again_only_for_new_weights(device, monkeypatch):

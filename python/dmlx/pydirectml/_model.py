@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _device
-from .._errors import ArgumentError, DTypeError, ShapeError
+from .._errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from .._expression import Expression as Value
 from .._graph import Graph
 from .._ops.building import at_least
@@ -27,6 +28,18 @@ class Binding:
         self._buffer = buffer_from(data, expr._desc)
 
 
+def _open(spec: str | None, debug: bool) -> _device.Device:
+    """Programs ask for the debug layer as a matter of course, so they must run without it."""
+    try:
+        return _device.Device(spec, debug=debug)
+    except DeviceError as error:
+        if not debug:
+            raise
+        device = _device.Device(spec)
+        warnings.warn(f"running without the debug layer: {error}", stacklevel=3)
+        return device
+
+
 class Device:
     """Runs models on `dmlx.Device()`, or on the CPU engine without `use_gpu`.
 
@@ -40,7 +53,7 @@ class Device:
         *,
         device: _device.Device | None = None,
     ) -> None:
-        self._device = device or _device.Device(None if use_gpu else "cpu", debug=use_debug_layer)
+        self._device = device or _open(None if use_gpu else "cpu", bool(use_debug_layer))
 
     def compute(
         self, model: Model, inputs: Sequence[Binding | None], outputs: Sequence[Expression]
@@ -157,7 +170,7 @@ class Model:
         weights = [source.data(bindings) for source in self._inputs.values() if source.owned]
         arrays = [source.data(bindings) for source in self._inputs.values() if not source.owned]
         last = self._compiled
-        if not (last and last.device == device and all(map(_same_bytes, last.weights, weights))):
+        if not (last and last.device is device and all(map(_same_bytes, last.weights, weights))):
             last = _Compiled(device, weights, self._compile(device, weights))
         # Keeping these weights lets the same Bindings be recognised without a comparison.
         self._compiled = last._replace(weights=weights)
