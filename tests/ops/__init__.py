@@ -1,0 +1,1 @@
+"""One operator suite for every backend."""
