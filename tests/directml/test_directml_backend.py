@@ -120,8 +120,7 @@ def test_a_second_run_creates_nothing_and_uploads_no_weight(device):
     second = standin.counters()
     assert second.created_objects == first.created_objects
     assert second.initialized_bytes == first.initialized_bytes
-    copied = 0 if device.info.unified_memory else program.inputs["x"].total_bytes
-    assert second.uploaded_bytes - first.uploaded_bytes == copied
+    assert second.uploaded_bytes - first.uploaded_bytes == program.inputs["x"].total_bytes
     assert second.submissions - first.submissions == 1
 
 
@@ -155,9 +154,18 @@ def test_weights_larger_than_any_buffer_work(small_device):
     assert sum(step.flops for step in steps) == len(weights) * 2 * 2 * 100 * 100
 
 
-def test_a_weight_that_fills_a_buffer_works(small_device):
-    weights = square_weights(2, 256)
-    check_layers(compile_layers(small_device, weights), weights)
+def test_a_weight_too_large_for_persistent_memory_is_left_unowned(small_device):
+    weights = square_weights(1, 256)
+    program = compile_layers(small_device, weights)
+    assert "0 owned and 1 shared weights" in str(program)
+    check_layers(program, weights)
+
+
+def test_a_graph_that_needs_too_much_temporary_memory_is_split(small_device):
+    weights = square_weights(4, 8)
+    program = compile_layers(small_device, weights, rows=6000)
+    assert "stage 1" in str(program)
+    check_layers(program, weights)
 
 
 def test_results_pass_between_stages_and_out(small_device):

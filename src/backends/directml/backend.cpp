@@ -30,8 +30,8 @@ class Discovered {
 };
 
 Discovered& discovered() {
-  static Discovered adapters;
-  return adapters;
+  static auto* const adapters = new Discovered;  // a thread may open a device during exit
+  return *adapters;
 }
 
 std::string device_id(size_t index) { return text("directml:{}", index); }

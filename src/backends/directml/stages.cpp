@@ -96,10 +96,10 @@ class StageBuilder {
       const Source& source = network_.source(id);
       if (!source.weight) continue;
       if (source.bytes > kSmallWeight) {
-        const auto mine = std::make_shared<std::monostate>();
+        auto mine = std::make_shared<std::monostate>();
         if (gpu_.owned_weights.get(source.weight->fingerprint(), [&] { return mine; }) != mine)
           continue;
-        stage.claims.push_back(mine);
+        stage.claims.push_back(std::move(mine));
       }
       stage.owned.insert(id);
     }

@@ -27,7 +27,7 @@ Value divide(Op op, const Value& a, const Value& b) {
     return op == Op::FloorDivide ? select(equal(b, 0), 0, quotient) : rest;
   }
 
-  const Value truncated = as_signed(negated_where(a < 0, rest));
+  Value truncated = as_signed(negated_where(a < 0, rest));
   if (op == Op::Fmod) return truncated;
   const Value negative = (a ^ b) < 0;
   const Value moves = negative & (0 < rest);

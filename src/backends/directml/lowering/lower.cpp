@@ -199,8 +199,10 @@ std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,
   Network network(capabilities);
   try {
     std::vector<Value> operands;
-    for (const NodeId operand : node.operands)
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) {
       operands.push_back(placeholder(graph[operand], network));
+    }
     if (family(node.op) == Family::Source) {
       lower_source(node, 0, network);
     } else {
