@@ -1,0 +1,82 @@
+"""Whole models from PyTorch's two exporters and from Hugging Face, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import dmlx
+
+pytestmark = [pytest.mark.models, pytest.mark.backends("cpu", "vulkan")]
+
+# The steps that each of the 12 layers must have, whichever way it was exported.
+LAYER = {"attention": 1, "layer_norm": 2}
+MODELS = {
+    "resnet50": {},
+    "mobilenetv2": {},
+    "vit": LAYER | {"gelu": 1},
+    "bert": LAYER | {"gelu": 1},
+    "gpt2": LAYER,
+}
+
+
+def reference(path, inputs):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)[
+        0
+    ]
+
+
+def relative_error(result, expected):
+    assert result.shape == expected.shape
+    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+def minilm(file):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
+
+
+def tokens(batch, length):
+    """Random words, with the last sentence padded."""
+    ids = np.random.default_rng(length).integers(1000, 20000, (batch, length))
+    mask = np.ones_like(ids)
+    mask[-1, length // 2 + 1 :] = 0
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+@pytest.mark.parametrize("name", MODELS)
+def test_exported_models(device, name, exporter):
+    from benchmarks import cache
+
+    exported = cache.Exported(name, exporter)
+    cache.fill([exported], 1)
+    inputs = exported.inputs(1)
+    if "input_ids" in inputs:
+        inputs = {key: value[:, :24] for key, value in inputs.items()}
+    model = dmlx.from_onnx(exported.onnx, device=device)
+    error = relative_error(model.run(inputs)[0], reference(exported.onnx, inputs))
+    print(f"relative error {error:.1e}")
+    assert error < 1e-3
+    if device.info.backend == "cpu":
+        steps = [op for step in model.profile(**inputs).steps for op in step.name.split("+")]
+        assert all(steps.count(op) >= 12 * count for op, count in MODELS[name].items())
+
+
+def test_minilm_at_several_shapes(device):
+    path = minilm("model.onnx")
+    model = dmlx.from_onnx(path, device=device)
+    for shape in [(1, 1), (1, 19), (3, 8), (2, 40)]:
+        error = relative_error(model(**tokens(*shape)), reference(path, tokens(*shape)))
+        print(f"{shape}: relative error {error:.1e}")
+        assert error < 1e-3
+
+
+def test_quantized_minilm(device):
+    path, inputs = minilm("model_quantized.onnx"), tokens(2, 16)
+    result = dmlx.from_onnx(path, device=device)(**inputs).ravel()
+    expected = reference(path, inputs).ravel()
+    cosine = result @ expected / np.linalg.norm(result) / np.linalg.norm(expected)
+    print(f"cosine {cosine:.5f}")
+    assert cosine > 0.99
