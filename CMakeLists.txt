@@ -41,6 +41,19 @@ add_subdirectory(src/backends/cpu)
 add_subdirectory(src/backends/vulkan)
 add_subdirectory(src/backends/directml)
 
+# Most of a source's compile time would go into parsing these.
+set(common_headers
+  <algorithm> <array> <chrono> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>
+  <set> <span> <string> <vector>)
+foreach(target dmlx_core dmlx_vulkan dmlx_directml)
+  if(TARGET ${target})
+    foreach(header ${common_headers})
+      string(REPLACE ">" "$<ANGLE-R>" header ${header})
+      target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${header}>")
+    endforeach()
+  endif()
+endforeach()
+
 if(DMLX_TESTS)
   enable_testing()
   add_executable(core_test tests/core/core_test.cpp)
@@ -53,6 +66,7 @@ if(DMLX_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings.cpp src/bindings/*.cpp)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE dmlx_core)
+  target_precompile_headers(_core PRIVATE src/bindings/support.h)
   install(TARGETS _core LIBRARY DESTINATION dmlx)
   if(DMLX_STUBS)
     add_custom_command(TARGET _core POST_BUILD

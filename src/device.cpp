@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include "base/fork.h"
@@ -12,16 +13,23 @@ struct Provider {
   const char* name;
   Discovery (*discover)();
   std::unique_ptr<Backend> (*open)(size_t, const DeviceOptions&);
-  const char* variable;  // read on opening, so a new value needs a new backend
 };
 
 // In the order of preference among devices of one class.
 constexpr Provider kProviders[] = {
-    {"directml", directml::discover, directml::open, "DMLX_DIRECTML_PATH"},
-    {"vulkan", vulkan::discover, vulkan::open, "DMLX_VULKAN_DISABLE"},
-    {"cpu", cpu::discover, cpu::open, "DMLX_CPU_ISA"},
+    {"directml", directml::discover, directml::open},
+    {"vulkan", vulkan::discover, vulkan::open},
+    {"cpu", cpu::discover, cpu::open},
 };
 constexpr const Provider* kCpu = &kProviders[2];
+
+// A backend reads these when it opens, so a new value needs a new backend.
+constexpr std::pair<const char*, const char*> kVariables[] = {
+    {"directml", "DMLX_DIRECTML_PATH"},
+    {"directml", "DMLX_DIRECTML_MAX_BUFFER"},
+    {"vulkan", "DMLX_VULKAN_DISABLE"},
+    {"cpu", "DMLX_CPU_ISA"},
+};
 
 constexpr std::pair<std::string_view, DeviceType> kTypeNames[] = {
     {"discrete", DeviceType::Discrete}, {"integrated", DeviceType::Integrated},
@@ -99,10 +107,10 @@ DeviceOptions options_for(const Provider& provider, DeviceOptions options) {
 std::string request_key(std::string_view spec, const DeviceOptions& options) {
   std::string key = text("{} {} {} {} {}", spec, options.threads.value_or(0), options.debug,
                          options.min_feature_level.value_or(""), options.metacommands);
-  for (const Provider& provider : kProviders) {
-    const char* value = std::getenv(provider.variable);
-    if (value != nullptr && (spec.empty() || spec.starts_with(provider.name)))
-      key += text(" {}", value);
+  for (const auto& [backend, variable] : kVariables) {
+    const char* value = std::getenv(variable);
+    if (value == nullptr || !(spec.empty() || spec.starts_with(backend))) continue;
+    key += text(" {}={}", variable, value);
   }
   return key;
 }
