@@ -6,6 +6,7 @@ from pydirectml_harness import assert_close, assert_same, described, run, unifor
 
 import dmlx
 import dmlx.pydirectml as dml
+import standin
 from fresh_process import run_python
 
 FLOAT32, OWNED = dml.TensorDataType.FLOAT32, dml.TensorFlags.OWNED_BY_DML
@@ -91,6 +92,21 @@ def test_a_model_is_compiled_again_only_for_new_weights(device, monkeypatch):
     assert product([1, 2], dml.Binding(w, [-1, -2])).tolist() == [-1, -4]
     assert len(compiled) == 2
     assert first.tolist() == [10, 40]
+
+
+@pytest.mark.backends("directml")
+def test_a_model_outlives_a_lost_device(device):
+    lost = dml.Device(device=device)
+    builder = dml.GraphBuilder(lost)
+    x = tensor(builder, 2)
+    y = -x
+    arguments = (builder.build(dml.NONE, [y]), [dml.Binding(x, [1, 2])], [y])
+    lost.compute(*arguments)
+    standin.remove_devices()
+    with pytest.raises(dmlx.DeviceLostError):
+        lost.compute(*arguments)
+    [result] = dml.Device(device=dmlx.Device(device.info.id)).compute(*arguments)
+    assert result.tolist() == [-1, -2]
 
 
 def test_half_precision_may_be_allowed(device):

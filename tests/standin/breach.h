@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -11,9 +12,10 @@ namespace standin {
 // For what a method's or an operator's reference page demands, and no numbered rule repeats.
 inline constexpr int kReference = 0;
 
-struct Breach {
+struct Breach : std::runtime_error {
+  Breach(int rule, const std::string& what) : runtime_error(what), rule(rule) {}
+
   int rule;
-  std::string what;
 };
 
 template <class T>
@@ -35,7 +37,7 @@ template <class... Parts>
 [[noreturn, gnu::noinline, gnu::cold]] void fail(int rule, const Parts&... parts) {
   std::string what;
   ((what += to_text(parts)), ...);
-  throw Breach{rule, what};
+  throw Breach(rule, what);
 }
 
 template <class... Parts>

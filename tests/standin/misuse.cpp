@@ -22,9 +22,9 @@ std::string_view mistake;
 bool making(std::string_view name) { return mistake == name; }
 
 void check(HRESULT code = S_OK) {
-  const std::string_view breaches = standin_take_breaches();
+  const std::string breaches = standin_take_breaches();
   if (SUCCEEDED(code) && breaches.empty()) return;
-  std::printf("%s", breaches.data());
+  std::printf("%s", breaches.c_str());
   std::exit(1);
 }
 
@@ -241,7 +241,7 @@ struct Client {
     const float x[] = {1, 2, 3};
     const float weights[] = {10, 20, 30};
     std::memcpy(staged, x, kBytes);
-    std::memcpy(staged + kWeights / sizeof(float), weights, kBytes);
+    std::memcpy(reinterpret_cast<char*>(staged) + kWeights, weights, kBytes);
     record();
     if (making("released-before-submission")) tensors->Release();
     submit();

@@ -99,6 +99,7 @@ std::vector<Range> CompiledOperator::read_outputs(BindingDescs descs) {
   require(descs.size() == graph.outputs.size(), 38, descs.size(), " outputs are bound, not ",
           graph.outputs.size());
   std::vector<Range> ranges;
+  ranges.reserve(descs.size());
   for (const Graph::Port& port : graph.outputs) {
     ranges.push_back(bound_range(single_buffer(&descs[ranges.size()]), port, *this));
   }
@@ -141,8 +142,8 @@ void CompiledOperator::run(const Bindings& bindings) const {
     inputs[i] =
         graph.inputs[i].owned ? persistent.data() + owned_offsets_[i] : bindings.inputs[i].data();
   }
-  std::vector<std::byte*> outputs;
-  for (const Range& range : bindings.outputs) outputs.push_back(range.data());
+  std::vector<std::byte*> outputs(graph.outputs.size());
+  std::ranges::transform(bindings.outputs, outputs.begin(), &Range::data);
   graph.run(inputs, outputs);
   ++state().counters.dispatches;
 }

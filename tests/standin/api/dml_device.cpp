@@ -57,7 +57,7 @@ class DmlDevice : public Object<IDMLDevice1> {
         require(object->parent.get() == this, kReference, "an operator is another device's");
         operators.push_back(object->op);
       }
-      return create<CompiledOperator>(iid, result, this, Graph(*desc, std::move(operators)));
+      return create<CompiledOperator>(iid, result, this, Graph(*desc, operators));
     });
   }
 

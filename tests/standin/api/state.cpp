@@ -14,7 +14,7 @@ State& state() {
 void report(const std::string& call, const Breach& breach) {
   const Lock lock(state().mutex);
   const std::string rule = breach.rule == kReference ? "reference" : "rule " + to_text(breach.rule);
-  state().breaches.push_back(rule + ": " + call + ": " + breach.what);
+  state().breaches.push_back(rule + ": " + call + ": " + breach.what());
 }
 
 HRESULT planned_result(const std::string& call) {

@@ -41,7 +41,7 @@ Tensor binary_tensors(Builder& op, Types types, Types results = 0) {
 }
 
 template <class Function>
-Kernel each_element(Function function) {
+Kernel each_element(const Function& function) {
   return [=](const Views& in, const Views& out) {
     for (uint64_t i = 0; i < out[0].count; ++i) out[0].set(i, static_cast<Bits>(function(in, i)));
   };

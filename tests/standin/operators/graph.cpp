@@ -4,10 +4,10 @@
 
 namespace standin {
 
-Graph::Graph(const DML_GRAPH_DESC& desc, Operators operators)
+Graph::Graph(const DML_GRAPH_DESC& desc, const Operators& operators)
     : inputs(desc.InputCount), outputs(desc.OutputCount), values_(desc.InputCount) {
   require(!operators.empty() && !outputs.empty(), 29, "the graph has no node or no output");
-  for (auto& op : operators) {
+  for (const auto& op : operators) {
     Node node{op, std::vector<std::optional<size_t>>(op->inputs.size()), values_.size(), {}};
     for (const Tensor& output : op->outputs) {
       values_.push_back({output.total_bytes, nodes_.size(), std::nullopt, {}});

@@ -20,7 +20,7 @@ class Graph {
   using Operators = std::vector<std::shared_ptr<const Operator>>;
 
   // `operators` are those of the description's nodes.
-  Graph(const DML_GRAPH_DESC& desc, Operators operators);
+  Graph(const DML_GRAPH_DESC& desc, const Operators& operators);
 
   void run(const std::vector<std::byte*>& input_data,
            const std::vector<std::byte*>& output_data) const;

@@ -68,7 +68,7 @@ Operator make_operator(const DML_OPERATOR_DESC& desc, DML_FEATURE_LEVEL level) {
     }
     fail(kReference, "the stand-in lacks this operator");
   } catch (const Breach& breach) {
-    fail(breach.rule, op.result.name, ": ", breach.what);
+    fail(breach.rule, op.result.name, ": ", breach.what());
   }
 }
 

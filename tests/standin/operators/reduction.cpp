@@ -45,7 +45,7 @@ using Values = std::vector<Bits>;
 // `function` changes a group's values in place, and that group of `y` takes the first of them.
 template <class Function>
 void map_groups(const View& x, const Groups& groups, const View& y, const Groups& results,
-                Function function) {
+                const Function& function) {
   const Sizes starts = groups.starts();
   const Sizes members = groups.members();
   const Sizes result_starts = results.starts();
