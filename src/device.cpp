@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <tuple>
 
 #include "base/fork.h"
 
@@ -142,7 +143,7 @@ bool Device::State::usable() const {
 }
 
 Device::State::~State() {
-  if (!usable()) static_cast<void>(backend.release());
+  if (!usable()) std::ignore = backend.release();
 }
 
 Device::Device(const std::string& spec, const DeviceOptions& options) {

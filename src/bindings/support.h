@@ -55,9 +55,9 @@ std::shared_ptr<Object> released_without_gil(std::unique_ptr<Object> object) {
 }
 
 template <class Object, class... Arguments>
-std::shared_ptr<Object> make_without_gil(Arguments... arguments) {
+std::shared_ptr<Object> make_without_gil(const Arguments&... arguments) {
   const WithoutGil released;
-  return released_without_gil(std::make_unique<Object>(std::move(arguments)...));
+  return released_without_gil(std::make_unique<Object>(arguments...));
 }
 
 void bind_tensor_desc(py::module_& module);
