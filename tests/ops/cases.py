@@ -140,7 +140,7 @@ def expected_results(case, arrays):
     """The values from float64 operands, in the types that the operands themselves give."""
     types = {x.dtype for x in arrays.values()}
     # ml_dtypes lets Python numbers widen bfloat16, so float16 stands in for it.
-    swapped = BFLOAT16 in types and np.dtype(np.float16) not in types
+    swapped = BFLOAT16 in types and "float16" not in str(case).replace("bfloat16", "")
     with np.errstate(all="ignore"):
         native = {
             n: x.astype(np.float16) if swapped and x.dtype == BFLOAT16 else x

@@ -16,6 +16,7 @@ from .building import (
     floating,
     in_working_type,
     operator,
+    real,
     promote,
     require_choice,
     reshaped,
@@ -48,14 +49,14 @@ def relu6(x: Operand) -> Expression:
 @operator
 def hardtanh(x: Operand, min_val: float = -1.0, max_val: float = 1.0) -> Expression:
     """`clip(x, min_val, max_val)`."""
-    return clip(floating(x), float(min_val), float(max_val))
+    return clip(floating(x), real(min_val, "min_val"), real(max_val, "max_val"))
 
 
 @operator
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Expression:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     x = floating(x)
-    return where(x < 0, x * float(negative_slope), x)
+    return where(x < 0, x * real(negative_slope, "negative_slope"), x)
 
 
 @operator
@@ -72,13 +73,13 @@ def prelu(x: Operand, weight: Operand) -> Expression:
 def threshold(x: Operand, threshold: float, value: float) -> Expression:
     """`value` where `x` is at most `threshold`, and `x` elsewhere."""
     x = floating(x)
-    return where(x <= float(threshold), float(value), x)
+    return where(x <= real(threshold, "threshold"), real(value, "value"), x)
 
 
 @operator
 def elu(x: Operand, alpha: float = 1.0) -> Expression:
     """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
-    return in_working_type(lambda v: where(v > 0, v, expm1(v) * float(alpha)), x)
+    return in_working_type(lambda v: where(v > 0, v, expm1(v) * real(alpha, "alpha")), x)
 
 
 @operator
@@ -86,7 +87,7 @@ def celu(x: Operand, alpha: float = 1.0) -> Expression:
     """`x` where it is positive, and `alpha * expm1(x / alpha)` elsewhere."""
     if alpha == 0:
         raise ArgumentError("alpha cannot be 0")
-    return in_working_type(lambda v: where(v > 0, v, expm1(v / float(alpha)) * float(alpha)), x)
+    return in_working_type(lambda v: where(v > 0, v, expm1(v / real(alpha, "alpha")) * real(alpha, "alpha")), x)
 
 
 @operator
@@ -146,9 +147,9 @@ def softplus(x: Operand, beta: float = 1.0, threshold: float = 20.0) -> Expressi
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` exceeds `threshold`."""
 
     def formula(v: Expression) -> Expression:
-        scaled = v * float(beta)
-        smooth = (maximum(scaled, 0) + log1p(exp(-abs(scaled)))) / float(beta)
-        return where(scaled > float(threshold), v, smooth)
+        scaled = v * real(beta, "beta")
+        smooth = (maximum(scaled, 0) + log1p(exp(-abs(scaled)))) / real(beta, "beta")
+        return where(scaled > real(threshold, "threshold"), v, smooth)
 
     return in_working_type(formula, x)
 
@@ -169,13 +170,13 @@ def softsign(x: Operand) -> Expression:
 def hardshrink(x: Operand, lambd: float = 0.5) -> Expression:
     """0 where `abs(x)` is at most `lambd`, and `x` elsewhere."""
     x = floating(x)
-    return where(abs(x) <= float(lambd), 0, x)
+    return where(abs(x) <= real(lambd, "lambd"), 0, x)
 
 
 @operator
 def softshrink(x: Operand, lambd: float = 0.5) -> Expression:
     """`x` moved towards 0 by `lambd`, stopping there."""
-    return in_working_type(lambda v: v - clip(v, -float(lambd), float(lambd)), x)
+    return in_working_type(lambda v: v - clip(v, -real(lambd, "lambd"), real(lambd, "lambd")), x)
 
 
 @operator

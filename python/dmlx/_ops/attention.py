@@ -14,6 +14,7 @@ from .building import (
     cast,
     common_shape,
     operator,
+    real,
     promote,
     require_float,
     require_rank,
@@ -95,7 +96,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         mask = _additive(attn_mask, q)
         operands.append(_in_four_axes(mask, batch, heads, q.shape[-2], k.shape[-2]))
-    factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else real(scale, "scale")
     result = apply("attention", *operands, scale=factor, causal=bool(is_causal))
     return reshaped(result, (*batch, *result.shape[1:])[-rank:])
 

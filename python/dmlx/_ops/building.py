@@ -131,10 +131,10 @@ def common_type(*values: Operand) -> DType:
 
 def common_float_type(*values: Operand) -> DType:
     dtype = common_type(*values)
-    if is_float(dtype):
-        return dtype
     types = [type_of(value) for value in values]
-    return promote_types(*[t if isinstance(t, type) else float_type(t) for t in types])
+    if is_float(dtype) or any(isinstance(t, type) for t in types):
+        return float_type(dtype)
+    return promote_types(*[float_type(np.dtype(t)) for t in types])
 
 
 def promote(*values: Operand, dtype: DType | None = None) -> list[Expression]:
@@ -239,6 +239,12 @@ def integer(value: Any, name: str) -> int:
     if abs(result) >= 2**63:
         raise NumberOverflowError(f"{name} must fit in 64 bits, but is {result}")
     return result
+
+
+def real(value: Any, name: str) -> float:
+    if not isinstance(value, int | float | np.number | np.ndarray) or np.size(value) != 1:
+        raise DTypeError(f"{name} must be a number, not {value!r}")
+    return float(np.asarray(value).item())
 
 
 def at_least(minimum: int, value: Any, name: str) -> int:

@@ -18,6 +18,7 @@ from .building import (
     in_working_type,
     integers,
     operator,
+    real,
     require_float,
     require_rank,
     require_shape,
@@ -52,7 +53,7 @@ def _over_last_axes(op: str, x: Expression, shape: Shape, eps: float) -> Express
     if not shape or x.shape[max(leading, 0) :] != shape:
         raise ShapeError(f"normalized_shape {shape} is not the end of {x.shape}")
     rows = reshaped(require_float(x), (*x.shape[:leading], math.prod(shape)))
-    return reshaped(apply(op, rows, epsilon=float(eps)), x.shape)
+    return reshaped(apply(op, rows, epsilon=real(eps, "eps")), x.shape)
 
 
 def _normalized_shape(x: Expression, normalized_shape: Ints | None) -> Shape:
@@ -114,7 +115,7 @@ def batch_norm(
     """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel."""
     x = _with_channels(x)
     wide, channels = widened(x), x.shape[1:2]
-    deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + float(eps))
+    deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + real(eps, "eps"))
     scale = (1 if weight is None else _parameter(wide, weight, channels, "weight")) / deviation
     shift = -_parameter(wide, running_mean, channels, "running_mean") * scale
     if bias is not None:
@@ -135,7 +136,7 @@ def group_norm(
     if x.shape[1] % groups:
         raise ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
     rows = reshaped(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    normalized = reshaped(apply("layer_norm", rows, epsilon=float(eps)), x.shape)
+    normalized = reshaped(apply("layer_norm", rows, epsilon=real(eps, "eps")), x.shape)
     return _affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2)
 
 
@@ -164,7 +165,7 @@ def normalize(
     """
     index = either_axis(axis, dim, 1)
     return in_working_type(
-        lambda v: v / maximum(vector_norm(v, axis=index, keepdims=True, ord=p), float(eps)), x
+        lambda v: v / maximum(vector_norm(v, axis=index, keepdims=True, ord=p), real(eps, "eps")), x
     )
 
 
@@ -178,8 +179,8 @@ def response_norm(
     total = sliced(squares, 1, 0, channels)
     for start in range(1, sum(reach) + 1):
         total = total + sliced(squares, 1, start, channels)
-    scale = float(alpha) / (before + 1 + after)
-    return cast(wide / (total * scale + float(k)) ** float(beta), x.dtype)
+    scale = real(alpha, "alpha") / (before + 1 + after)
+    return cast(wide / (total * scale + real(k, "k")) ** real(beta, "beta"), x.dtype)
 
 
 @operator

@@ -137,13 +137,17 @@ def _picked(x: Expression, axis: int, places: NDArray[Any]) -> Expression:
     return take(x, places, axis)
 
 
+def _check_size(old: int, new: int) -> None:
+    if not (old and 0 < new <= MAX_RESIZED_AXIS):
+        raise ShapeError(
+            f"cannot resize an axis from {old} to {new}; "
+            f"both must be positive, and the result at most {MAX_RESIZED_AXIS}"
+        )
+
+
 def _check_sizes(x: Expression, targets: Mapping[int, Axis]) -> None:
     for axis, target in targets.items():
-        if not (x.shape[axis] and 0 < target.size <= MAX_RESIZED_AXIS and target.scale > 0):
-            raise ShapeError(
-                f"cannot resize axis {axis} from {x.shape[axis]} to {target.size}; "
-                f"both must be positive, and the result at most {MAX_RESIZED_AXIS}"
-            )
+        _check_size(x.shape[axis], target.size)
 
 
 def _as_type_of(result: Expression, x: Expression) -> Expression:
@@ -253,6 +257,7 @@ def _interpolated(
 
 def covering_taps(size: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The taps of `count` windows that cover `size`, and their lengths. Short ones repeat a tap."""
+    _check_size(size, count)
     outputs = np.arange(count)[:, None]
     starts, ends = outputs * size // count, -(-(outputs + 1) * size // count)
     return np.minimum(starts + np.arange((ends - starts).max()), ends - 1), ends - starts

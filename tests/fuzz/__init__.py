@@ -1,0 +1,1 @@
+"""The random-graph tester. From tests/, run `python -m fuzz --help`."""
