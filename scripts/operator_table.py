@@ -18,7 +18,12 @@ from dmlx import _ops
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "operators.md"
 MARKER = "<!-- The rest is written by scripts/operator_table.py. -->\n"
-COLUMNS = {"cpu": "cpu", "vulkan": "vulkan", "directml 6_4": "directml:0", "directml 5_0": "directml:3"}
+COLUMNS = {
+    "cpu": "cpu",
+    "vulkan": "vulkan",
+    "directml 6_4": "directml:0",
+    "directml 5_0": "directml:3",
+}
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", np.dtype(ml_dtypes.bfloat16).name, "float32", "float64"]
@@ -78,7 +83,9 @@ def sample_call(name: str) -> str:
     parameters = inspect.signature(getattr(dmlx, name)).parameters.values()
     required = [p for p in parameters if p.default is p.empty]
     listed = [arguments for names, arguments in ARGUMENTS.items() if name in names.split()]
-    return f"dmlx.{name}({listed[0] if listed else ', '.join(['x2', 'x2.T', 'x2'][: len(required)])})"
+    return (
+        f"dmlx.{name}({listed[0] if listed else ', '.join(['x2', 'x2.T', 'x2'][: len(required)])})"
+    )
 
 
 def flattened(result: object) -> Iterator[dmlx.Expression]:
@@ -110,7 +117,9 @@ def in_words(types: list[str]) -> str:
     words = list(types)
     for group, members in GROUPS.items():
         if set(members) <= set(words):
-            words = [group if word == members[0] else word for word in words if word not in members[1:]]
+            words = [
+                group if word == members[0] else word for word in words if word not in members[1:]
+            ]
     return ", ".join(words)
 
 
@@ -129,8 +138,15 @@ def table(devices: Mapping[str, dmlx.Device]) -> str:
         rows.setdefault((in_words(taken), *[cell(taken, run) for run in runs]), []).append(name)
     lines = []
     for module, rows in sorted(sections.items(), key=lambda section: section[0].__name__):
-        lines += ["", f"### {module.__name__.rpartition('.')[2].replace('_', ' ').capitalize()}", ""]
-        lines += [f"| Operators | Types | {' | '.join(devices)} |", "|---" * (2 + len(devices)) + "|"]
+        lines += [
+            "",
+            f"### {module.__name__.rpartition('.')[2].replace('_', ' ').capitalize()}",
+            "",
+        ]
+        lines += [
+            f"| Operators | Types | {' | '.join(devices)} |",
+            "|---" * (2 + len(devices)) + "|",
+        ]
         for cells, names in rows.items():
             lines.append(f"| {', '.join(f'`{name}`' for name in names)} | {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"

@@ -48,7 +48,9 @@ def main():
     seeds = range(arguments.seed, arguments.seed + arguments.count)
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(arguments.workers, context) as pool:
-        totals = collections.Counter(o for each in pool.map(test, seeds, chunksize=20) for o in each)
+        totals = collections.Counter(
+            o for each in pool.map(test, seeds, chunksize=20) for o in each
+        )
     for (spec, outcome), count in sorted(totals.items()):
         print(f"{spec}: {count} {outcome}")
     return any(outcome == "wrong" for _, outcome in totals)

@@ -20,11 +20,24 @@ _UNARY = {
     "step": ["np.floor({})", "np.sign({})", "{} > 0", "~{}", "{} // 2", "{} % 3", "{} >> 1"],
 }  # fmt: skip
 _BINARY = {
-    "grid": ["{} + {}", "{} + {}", "{} - {}", "{} * {}", "np.maximum({}, {})", "np.minimum({}, {})"],
+    "grid": [
+        "{} + {}",
+        "{} + {}",
+        "{} - {}",
+        "{} * {}",
+        "np.maximum({}, {})",
+        "np.minimum({}, {})",
+    ],
     "smooth": ["{} / (abs({}) + 1.0)", "np.tanh({}) * {}"],
     "step": ["{} < {}", "{} == {}", "{} >= {}", "{} // {}", "{} % {}", "{} & {}", "{} ^ {}"],
 }
-_ACTIVATIONS = ["nn.sigmoid({})", "nn.silu({})", "nn.gelu({})", "nn.hardswish({})", "nn.leaky_relu({})"]
+_ACTIVATIONS = [
+    "nn.sigmoid({})",
+    "nn.silu({})",
+    "nn.gelu({})",
+    "nn.hardswish({})",
+    "nn.leaky_relu({})",
+]
 _REDUCTIONS = {"sum": "grid", "max": "move", "min": "move", "mean": "smooth", "any": "step"}
 
 
@@ -48,7 +61,9 @@ class _Builder:
 
     def shape(self, rank):
         while True:
-            shape = [self.rng.choice(_SIZES) if self.rng.random() > 0.005 else 0 for _ in range(rank)]
+            shape = [
+                self.rng.choice(_SIZES) if self.rng.random() > 0.005 else 0 for _ in range(rank)
+            ]
             if math.prod(shape) <= _MOST_ELEMENTS // 4:
                 return shape
 
@@ -81,7 +96,9 @@ def _binary(b, x, shape, dtype):
 
 
 def _where(b, x, shape, dtype):
-    return Line(f"np.where({b.partner(shape, np.dtype(bool))} != 0, {x}, {b.partner(shape, dtype)})", "step")
+    return Line(
+        f"np.where({b.partner(shape, np.dtype(bool))} != 0, {x}, {b.partner(shape, dtype)})", "step"
+    )
 
 
 def _cast(b, x, shape, dtype):
@@ -93,9 +110,13 @@ def _cast(b, x, shape, dtype):
 
 def _view(b, x, shape, dtype):
     rng, rank = b.rng, len(shape)
-    factors = [f for n in shape for f in ([2, n // 2] if n % 2 == 0 and rng.random() < 0.5 else [n])]
+    factors = [
+        f for n in shape for f in ([2, n // 2] if n % 2 == 0 and rng.random() < 0.5 else [n])
+    ]
     cut = rng.randint(0, len(factors))
-    keys = [rng.choice([":", ":", "::-1", "1:", "::2", ":-1", "-1:0:-2", "0", "None, :"]) for _ in shape]
+    keys = [
+        rng.choice([":", ":", "::-1", "1:", "::2", ":-1", "-1:0:-2", "0", "None, :"]) for _ in shape
+    ]
     sources = [
         f"{x}.transpose({rng.sample(range(rank), rank)})",
         f"{x}.transpose({rng.sample(range(rank), rank)})",
@@ -226,7 +247,7 @@ def _extend(b):
         for weight, ranks, floats_only in _RULES.values()
     ]
     [rule] = b.rng.choices(list(_RULES), weights)
-    with contextlib.suppress(ValueError, TypeError, IndexError, OverflowError, RuntimeWarning):
+    with contextlib.suppress(ValueError, TypeError, IndexError, ArithmeticError, RuntimeWarning):
         b.lines.append(b.add(rule(b, x, array.shape, dtype)))
 
 

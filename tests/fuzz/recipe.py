@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from ops import references
 
 import dmlx
+from ops import references
 
 _NAME = re.compile(r"\bv\d+\b")
 # Float32 functions are good to a few units in the last place, and sums depend on their order.
@@ -97,7 +97,9 @@ def evaluate(node, values):
     arrays = [result, *[v.array for v in operands.values()]]
     scale = np.max([_largest(array) for array in arrays])
     error = _inherited_error(node, operands, result) if inexact else 0.0
-    if node.kind == "smooth" or (node.kind != "move" and (inexact or not all(map(_on_grid, arrays)))):
+    if node.kind == "smooth" or (
+        node.kind != "move" and (inexact or not all(map(_on_grid, arrays)))
+    ):
         error += _ULPS[typed.itemsize] * float(np.finfo(typed.dtype).eps) * max(scale, 1)
     if not (scale <= _LARGEST and error <= 0.05):
         raise IllConditionedError(node.source)

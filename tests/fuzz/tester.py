@@ -3,9 +3,9 @@
 import contextlib
 
 import numpy as np
-from ops.support import is_known_refusal
 
 import dmlx
+from ops.support import is_known_refusal
 
 from .recipe import IllConditionedError, Leaf, Line, Recipe
 

@@ -17,7 +17,7 @@ import dmlx
 
 from . import references
 from .comparison import assert_matches, is_float
-from .support import accept_refusal
+from .support import is_known_refusal
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 SIGNED = ["int8", "int16", "int32", "int64"]
@@ -163,7 +163,8 @@ def run(case, arrays, device):
     try:
         results = graph.compile(outputs, device=device).run(fed)
     except dmlx.UnsupportedError as error:
-        accept_refusal(device, error)
+        if not is_known_refusal(device, error):
+            raise
         return None
     assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in outputs]
     return results

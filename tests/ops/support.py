@@ -1,24 +1,14 @@
-"""The only refusals that the suite accepts."""
+"""The only refusals that the tests accept."""
 
 import re
 
-# For each backend, the types that it may lack, and for which primitives.
-MAY_LACK = {
-    "cpu": {},
-    "vulkan": {},
-    "directml": {"float64": r"\w+", "bfloat16": r"\w+"},
-}
+_MOVES = "cast|bitcast|where|reshape|transpose|broadcast|slice|concat|pad|gather|input|constant"
+# For each backend, the types that it may lack, and a pattern of the primitives that may lack them.
+MAY_LACK = {"cpu": {}, "vulkan": {}, "directml": {"float64": rf"(?!(?:{_MOVES}) )\w+"}}
 
 
-def is_known_refusal(device, line):
-    return any(
-        re.search(rf"\b({primitives}) .*\b{dtype}\b", line)
-        for dtype, primitives in MAY_LACK[device.info.backend].items()
-    )
-
-
-def accept_refusal(device, error):
-    """Raises `error` again unless the table explains every node that it lists."""
-    nodes = str(error).splitlines()[1:]
-    if not nodes or not all(is_known_refusal(device, line) for line in nodes):
-        raise error
+def is_known_refusal(device, error):
+    """Whether the table explains every node that an UnsupportedError lists."""
+    lacking, nodes = MAY_LACK[device.info.backend].items(), str(error).splitlines()[1:]
+    patterns = [rf"\s*{primitives} .*\b{dtype}\b" for dtype, primitives in lacking]
+    return bool(nodes) and all(any(re.match(p, node) for p in patterns) for node in nodes)

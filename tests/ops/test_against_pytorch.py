@@ -3,17 +3,35 @@
 import numpy as np
 import pytest
 
-from . import references, test_elementwise, test_indexing, test_layers, test_movement, test_properties, test_windows
+from . import (
+    references,
+    test_elementwise,
+    test_indexing,
+    test_layers,
+    test_movement,
+    test_properties,
+    test_windows,
+)
 from .cases import Case, in_float64
 from .comparison import assert_matches
 
-MODULES = [test_elementwise, test_indexing, test_layers, test_movement, test_properties, test_windows]
+MODULES = [
+    test_elementwise,
+    test_indexing,
+    test_layers,
+    test_movement,
+    test_properties,
+    test_windows,
+]
 TABLES = [table for module in MODULES for table in vars(module).values() if isinstance(table, list)]
 CASES = [
     case
     for table in TABLES
     for case in table
-    if isinstance(case, Case) and case.torch and "nn." in case.source and "rotary" not in case.source
+    if isinstance(case, Case)
+    and case.torch
+    and "nn." in case.source
+    and "rotary" not in case.source
 ]
 
 
@@ -44,7 +62,9 @@ class PyTorch:
         tree_map = self.torch.utils._pytree.tree_map
 
         def layer(x, *weights, hx=None, **options):
-            module = getattr(self.torch.nn, name)(x.shape[2], weights[1].shape[1], **options).double()
+            module = getattr(self.torch.nn, name)(
+                x.shape[2], weights[1].shape[1], **options
+            ).double()
             module.load_state_dict(dict(zip(module.state_dict(), weights, strict=True)))
             y, state = module(x, None if hx is None else tree_map(lambda s: s[None], hx))
             return y, tree_map(lambda s: s[0], state)

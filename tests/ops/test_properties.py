@@ -38,7 +38,10 @@ def convolution(rng):
         w, source = f32(groups * outputs, inputs, *kernel), f"nn.conv{rank}d(x, y, {options})"
     else:
         options += f", output_padding={[rng.randrange(step) for step in stride]}"
-        w, source = f32(groups * inputs, outputs, *kernel), f"nn.conv_transpose{rank}d(x, y, {options})"
+        w, source = (
+            f32(groups * inputs, outputs, *kernel),
+            f"nn.conv_transpose{rank}d(x, y, {options})",
+        )
     return summed(source, x, w, fixed=rng.choice(["y", ""]), ulps=32)
 
 
@@ -73,4 +76,9 @@ def test_random_arguments(case, device):
 
 @pytest.mark.backends("cpu")
 def test_long_ranges_of_positions(device):
-    check(case("np.triu(x, 70_000), np.take_along_axis(x, y, 0)", f32(2, 140_001), np.ones((1, 1), int)), device)
+    check(
+        case(
+            "np.triu(x, 70_000), np.take_along_axis(x, y, 0)", f32(2, 140_001), np.ones((1, 1), int)
+        ),
+        device,
+    )

@@ -35,7 +35,14 @@ def test_every_operator_has_a_case():
 
 def test_an_expression_describes_itself_as_an_array_does():
     x = dmlx.Graph().input("x", (2, 3), np.int8)
-    assert (x.ndim, x.size, len(x), np.shape(x), np.ndim(x), np.size(x, 1)) == (2, 6, 2, (2, 3), 2, 3)
+    assert (x.ndim, x.size, len(x), np.shape(x), np.ndim(x), np.size(x, 1)) == (
+        2,
+        6,
+        2,
+        (2, 3),
+        2,
+        3,
+    )
     assert np.result_type(x, np.uint8, 1) == np.int16
 
 

@@ -16,8 +16,8 @@ from .building import (
     floating,
     in_working_type,
     operator,
-    real,
     promote,
+    real,
     require_choice,
     reshaped,
     tensor,
@@ -87,7 +87,9 @@ def celu(x: Operand, alpha: float = 1.0) -> Expression:
     """`x` where it is positive, and `alpha * expm1(x / alpha)` elsewhere."""
     if alpha == 0:
         raise ArgumentError("alpha cannot be 0")
-    return in_working_type(lambda v: where(v > 0, v, expm1(v / real(alpha, "alpha")) * real(alpha, "alpha")), x)
+    return in_working_type(
+        lambda v: where(v > 0, v, expm1(v / real(alpha, "alpha")) * real(alpha, "alpha")), x
+    )
 
 
 @operator
