@@ -1,5 +1,9 @@
 """Whole models from PyTorch's two exporters and from Hugging Face, against ONNX Runtime."""
 
+import mmap
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -29,6 +33,10 @@ def reference(path, inputs):
 def relative_error(result, expected):
     assert result.shape == expected.shape
     return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def minilm(file):
@@ -71,6 +79,17 @@ def test_minilm_at_several_shapes(device):
         error = relative_error(model(**tokens(*shape)), reference(path, tokens(*shape)))
         print(f"{shape}: relative error {error:.1e}")
         assert error < 1e-3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.backends("cpu")
+def test_fifty_lengths_hold_one_copy_of_the_weights(device):
+    model = dmlx.from_onnx(minilm("model.onnx"), device=device)
+    first = model.specialize(**tokens(1, 16))
+    before = resident_bytes()
+    programs = [model.specialize(**tokens(1, length)) for length in range(16, 66)]
+    assert programs[0] is first
+    assert resident_bytes() - before < first.memory.weights / 2
 
 
 def test_quantized_minilm(device):

@@ -81,6 +81,25 @@ def test_a_tensor_that_claims_more_than_it_holds():
         dmlx.from_onnx(proto, device="cpu")
 
 
+def test_a_sparse_tensor_of_a_huge_shape():
+    proto = parse("g (float[1] x) => (float[] y) { y = Add(x, w) }")
+    values, indices = (
+        onnx.numpy_helper.from_array(normal(1), "w"),
+        onnx.numpy_helper.from_array(np.int64([0])),
+    )
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [HUGE]))
+    with pytest.raises(dmlx.UnsupportedError, match="elements of sparse tensors exceed"):
+        dmlx.from_onnx(proto, device="cpu")
+
+
+def test_tables_share_one_limit(monkeypatch):
+    monkeypatch.setattr("dmlx.onnx._translate.MAX_TABLE_ELEMENTS", 100)
+    text = "g () => (int64[] y) {{ a = Range(zero, n, one) {} }}"
+    assert load(text.format("y = Add(a, a)"), zero=0, n=60, one=1)()[-1] == 118
+    with pytest.raises(dmlx.UnsupportedError, match="120 elements of tables"):
+        load(text.format("b = Range(zero, n, one) y = Add(a, b)"), zero=0, n=60, one=1)()
+
+
 def test_a_large_input_cannot_decide_a_shape():
     model = load("g (float[n] x) => (int64[1, m] y) { [find] y = NonZero(x) }")
     assert model([0.0, 2.0]).tolist() == [[1]]

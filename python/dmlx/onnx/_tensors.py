@@ -23,6 +23,7 @@ class Storage:
     file: BinaryIO | None = None
     path: Path | None = None
     _located: dict[str, Path] = field(default_factory=dict)
+    _dense_elements: int = 0
 
     def read(self, tensor: TensorProto | SparseTensorProto, place: range | None = None) -> Weight:
         """`place` is that of the tensor's raw data in the model's file, if it was left there."""
@@ -55,7 +56,8 @@ class Storage:
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         subject = f"sparse tensor {sparse.values.name!r}"
-        check_limit(math.prod(sparse.dims), MAX_TABLE_ELEMENTS, f"elements of {subject}")
+        self._dense_elements += abs(math.prod(sparse.dims))
+        check_limit(self._dense_elements, MAX_TABLE_ELEMENTS, "elements of sparse tensors")
         values, indices = self._array(sparse.values), self._array(sparse.indices)
         try:
             dense = np.zeros(tuple(sparse.dims), dtype_of(sparse.values.data_type))

@@ -15,7 +15,7 @@ from .._errors import ArgumentError, Error, UnsupportedError
 from .._expression import Expression
 from .._graph import Graph
 from ._ir import SMALL, Body, Node, Source, Weight
-from ._limits import MAX_NESTING, MAX_NODES, check_limit
+from ._limits import MAX_NESTING, MAX_NODES, MAX_TABLE_ELEMENTS, check_limit
 from ._reader import read_standard_body, refusal
 from ._registry import CONVERTERS, Converter
 from ._schemas import standard_body
@@ -94,6 +94,7 @@ class Translator:
         self.graph = Graph()
         self.source = source
         self.nodes_run = 0
+        self.table_elements = 0
 
     def expression(self, value: Value) -> Expression:
         """`value` in the graph."""
@@ -162,6 +163,12 @@ class Call:
         if array.size <= SMALL:
             value.array = array
         return array
+
+    def reserve_table(self, elements: int) -> None:
+        """Call before computing, on the host, a table whose size the model chooses."""
+        self.translator.table_elements += max(elements, 0)
+        what = "elements of tables computed while importing"
+        check_limit(self.translator.table_elements, MAX_TABLE_ELEMENTS, what)
 
     def apply(self, op: str, *inputs: Value | None, **attributes: Any) -> list[Value]:
         """The outputs of another operator, for a converter that works on Values."""

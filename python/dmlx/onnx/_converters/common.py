@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..._errors import UnsupportedError
-from .._limits import MAX_TABLE_ELEMENTS, check_limit
 from .._registry import Operand
 
 
@@ -20,11 +19,6 @@ def one_of(attribute: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         listed = ", ".join(map(str, choices))
         raise UnsupportedError(f"{attribute} is {value!r}, and dmlx implements only {listed}")
-
-
-def check_table(elements: float) -> None:
-    """Call before computing a table whose size the model chooses."""
-    check_limit(elements, MAX_TABLE_ELEMENTS, "elements of a table computed while importing")
 
 
 def at(x: Operand, axis: int, key: int | slice) -> Operand:

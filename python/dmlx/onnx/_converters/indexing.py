@@ -11,7 +11,7 @@ from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from .._registry import Operand, converts
 from .._translate import Call
-from .common import at, check_table, one_of
+from .common import at, one_of
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "min": "min", "max": "max"}
 
@@ -107,7 +107,7 @@ def _compress(call: Call, x: Operand, condition: Any, *, axis: int | None = None
 
 @converts("NonZero", known=(0,))
 def _non_zero(call: Call, x: Any) -> Operand:
-    check_table(x.size * x.ndim)
+    call.reserve_table(x.size * x.ndim)
     return np.argwhere(x).T.astype(np.int64)
 
 

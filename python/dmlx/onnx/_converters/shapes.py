@@ -17,7 +17,7 @@ from .._reader import constant_weight
 from .._registry import Operand, converts
 from .._translate import Call, Value
 from .._types import dtype_of
-from .common import at, check_table, ints, one_of
+from .common import at, ints, one_of
 
 
 @converts("Constant", raw=True)
@@ -60,7 +60,7 @@ def _range(call: Call, start: Any, limit: Any, delta: Any, *, stash_type: int = 
         count, dtype = math.ceil((last - first) / step), np.dtype(np.float64)
     else:
         count, dtype = -((first - last) // step), start.dtype
-    check_table(count)
+    call.reserve_table(count)
     return (first + np.arange(max(count, 0), dtype=dtype) * step).astype(start.dtype)
 
 

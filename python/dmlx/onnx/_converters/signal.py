@@ -11,19 +11,18 @@ from ..._ops.indexing import positions
 from .._registry import Operand, converts
 from .._translate import Call
 from .._types import dtype_of
-from .common import at, check_table
+from .common import at
 
 
 def _roots_of_unity(rows: int, columns: int, length: int) -> Any:
     """exp(-2 pi i row column / length), with exact zeros."""
-    check_table(max(4 * rows * columns, length))
     turns = np.arange(length)
     roots = np.exp(-2j * np.pi * turns / length)
     roots = np.where(4 * turns % length == 0, roots.round(), roots)
     return roots[np.outer(np.arange(rows), np.arange(columns)) % length]
 
 
-def _transform(x: Operand, length: int, *, inverse: bool, onesided: bool) -> Operand:
+def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: bool) -> Operand:
     """Transforms x [..., samples, 1 or 2], whose last axis holds real and imaginary parts.
 
     The inverse takes one side of a spectrum, and gives a real signal.
@@ -33,6 +32,7 @@ def _transform(x: Operand, length: int, *, inverse: bool, onesided: bool) -> Ope
         raise ShapeError(f"cannot transform {x.shape} at length {length}")
     inputs, outputs = (bins, length) if inverse else (length, bins)
     x = at(x, x.ndim - 2, slice(inputs))
+    call.reserve_table(max(4 * x.shape[-2] * outputs, length))
     table = _roots_of_unity(x.shape[-2], outputs, length)
     if inverse:
         table = table.conj() / length
@@ -54,7 +54,7 @@ def _dft(
     if length is None:
         length = np.array(2 * (x.shape[axis] - 1) if inverse else x.shape[axis])
     x = ops.moveaxis(x, axis, -2)
-    result = _transform(x, length.item(), inverse=bool(inverse), onesided=bool(onesided))
+    result = _transform(call, x, length.item(), inverse=bool(inverse), onesided=bool(onesided))
     return ops.moveaxis(result, -2, axis)
 
 
@@ -71,13 +71,13 @@ def _stft(
     frames = ops.take(x, starts[:, None] + positions(x, size), 1)
     if window is not None:
         frames = frames * window[:, None]
-    return _transform(frames, size, inverse=False, onesided=bool(onesided))
+    return _transform(call, frames, size, inverse=False, onesided=bool(onesided))
 
 
 @converts("MelWeightMatrix", known=(0, 1, 2, 3, 4))
 def _mel_weight_matrix(call: Call, *settings: Any, output_datatype: int) -> Operand:
     bands, length, rate, low, high = (setting.item() for setting in settings)
-    check_table((length // 2 + 1) * (bands + 2))
+    call.reserve_table((length // 2 + 1) * (bands + 2))
     # The mel scale is a multiple of log(1 + hertz / 700), and the edges are evenly spaced on it.
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
     edges = (length + 1) * 700 * np.expm1(mels) // rate

@@ -15,7 +15,7 @@ from ..._ops.patches import from_columns
 from ..._ops.windows import Window
 from .._registry import Operand, converts
 from .._translate import Call
-from .common import check_table, ints, one_of
+from .common import ints, one_of
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -47,10 +47,11 @@ def window_over(
     return window
 
 
-def _check_taps(window: Window, spatial: Sequence[int]) -> None:
+def _reserve_taps(call: Call, window: Window, spatial: Sequence[int]) -> None:
     """Call before an operator lists the coordinates that each window reads."""
     for axis, (size, pads) in enumerate(zip(spatial, window.pads, strict=True)):
-        check_table((size + sum(pads) - window.extent(axis) + 2) * window.size[axis])
+        count = (size + sum(pads) - window.extent(axis)) // window.strides[axis] + 2
+        call.reserve_table(count * window.size[axis])
 
 
 @converts("Conv")
@@ -59,7 +60,7 @@ def _conv(
 ) -> Operand:
     window = window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
     if window.rank > 2:
-        _check_taps(window, x.shape[2:])
+        _reserve_taps(call, window, x.shape[2:])
     return convolve(x, w, bias, window, group)
 
 
@@ -99,7 +100,7 @@ def _max_pool(
     maxima = pooling.max_pool(x, window, bool(ceil_mode))
     if not call.wants(1):
         return (maxima,)
-    _check_taps(window, spatial)
+    _reserve_taps(call, window, spatial)
     places = pooling.max_pool_indices(x, window, bool(ceil_mode))
     plane = math.prod(spatial)
     if storage_order:
@@ -114,7 +115,7 @@ def _average_pool(
     call: Call, x: Operand, *, count_include_pad: int, ceil_mode: int = 0, **geometry: Any
 ) -> Operand:
     window = window_over(x.shape[2:], **geometry)
-    _check_taps(window, x.shape[2:])
+    _reserve_taps(call, window, x.shape[2:])
     # ONNX's tests count the padding that ceil_mode adds, and PyTorch and ONNX Runtime do not. Only
     # the tests have dilated windows, so each is followed where it has models.
     if ceil_mode and max(window.dilations) > 1:
