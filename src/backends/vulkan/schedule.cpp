@@ -17,6 +17,7 @@ Schedule::Schedule(Device& device, Lowered lowered)
   for (const Kernel& kernel : kernels_) shaders.push_back(&kernel.shader);
   pipelines_ = device.pipelines.build(shaders);
   for (Kernel& kernel : kernels_) kernel.shader = {};
+  if (device.context.has_witness()) witness_.emplace(device);
 }
 
 void Schedule::upload_weights() {
@@ -37,26 +38,36 @@ void Schedule::upload_weights() {
   for (Storage& storage : plan_.storages) storage.constant.reset();
 }
 
-Location Schedule::locate(const View& view, const Ports& ports) const {
-  const Storage& storage = plan_.storages[view.storage];
-  const int64_t offset = view.offset * item_size(view.dtype);
+Location Schedule::locate(StorageId id, const Ports& ports) const {
+  const Storage& storage = plan_.storages[id];
   switch (storage.kind) {
     case Storage::Kind::Input:
-      return ports.inputs[storage.position] + offset;
+      return ports.inputs[storage.position];
     case Storage::Kind::Output:
-      return ports.outputs[storage.position] + offset;
+      return ports.outputs[storage.position];
     case Storage::Kind::Constant:
-      return *weights_[view.storage] + offset;
+      return *weights_[id];
     default:
-      return *arena_ + (storage.arena_offset + offset);
+      return *arena_ + storage.arena_offset;
   }
+}
+
+void Schedule::show_accesses(Recorder& recorder, const Step& step, const Ports& ports) const {
+  if (!witness_) return;
+  const auto show = [&](const View& view, bool writes) {
+    witness_->record(recorder.reserve(0), locate(view.storage, ports),
+                     plan_.storages[view.storage].bytes, writes);
+  };
+  for_each_read(step, [&](const View& view) { show(view, false); });
+  show(step.output, true);
 }
 
 void Schedule::record_step(Recorder& recorder, const Step& step, const Ports& ports) const {
   const Kernel& work = kernel(step);
-  Arguments arguments{.output = locate(step.output, ports).address,
-                      .count = static_cast<int32_t>(work.count)};
-  const auto address = [&](const View& view) { return locate(view, ports).address; };
+  const auto address = [&](const View& view) {
+    return (locate(view.storage, ports) + view.offset * item_size(view.dtype)).address;
+  };
+  Arguments arguments{.output = address(step.output), .count = static_cast<int32_t>(work.count)};
   std::ranges::transform(step.operands, arguments.operands.begin(), address);
   std::ranges::transform(step.loads, arguments.loads.begin(), address);
   if (step.skip_if_in_place && arguments.loads[0] == arguments.output) return;
@@ -78,6 +89,7 @@ void Schedule::record_step(Recorder& recorder, const Step& step, const Ports& po
                                   0, sizeof(arguments), &arguments);
     context.vk().CmdDispatch(commands, static_cast<uint32_t>(groups), 1, 1);
   }
+  show_accesses(recorder, step, ports);
 }
 
 void Schedule::record(Recorder& recorder, const Ports& ports) const {

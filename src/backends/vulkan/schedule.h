@@ -9,6 +9,7 @@
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/driver/commands.h"
 #include "backends/vulkan/lowering/lower.h"
+#include "backends/vulkan/witness.h"
 
 namespace dmlx::vulkan {
 
@@ -33,7 +34,8 @@ class Schedule {
 
  private:
   void upload_weights();
-  Location locate(const View& view, const Ports& ports) const;
+  Location locate(StorageId id, const Ports& ports) const;
+  void show_accesses(Recorder& recorder, const Step& step, const Ports& ports) const;
   void record_step(Recorder& recorder, const Step& step, const Ports& ports) const;
 
   Device& device_;
@@ -43,6 +45,7 @@ class Schedule {
   std::vector<Allocation> weights_;     // by storage
   int64_t weight_bytes_ = 0;
   Allocation arena_;
+  std::optional<Witness> witness_;
 };
 
 // Calls `visit` with each view that the step reads, apart from a scatter's own output.

@@ -22,6 +22,18 @@ Fingerprint spirv_key(const Shader& shader) {
   return shader.source_key().with(install_paths().slang_library);  // its name holds its version
 }
 
+Owned<VkDescriptorSetLayout> make_witness_set(Context& context) {
+  const VkDescriptorSetLayoutBinding tensor{0, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
+                                            VK_SHADER_STAGE_COMPUTE_BIT};
+  const VkDescriptorSetLayoutCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+      .flags = VK_DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR,
+      .bindingCount = 1,
+      .pBindings = &tensor};
+  return context.create("vkCreateDescriptorSetLayout", context.vk().CreateDescriptorSetLayout, info,
+                        context.vk().DestroyDescriptorSetLayout);
+}
+
 class Progress {
  public:
   explicit Progress(size_t total) : total_(total) {}
@@ -43,8 +55,12 @@ class Progress {
 }  // namespace
 
 Pipelines::Pipelines(Context& context) : context_(context) {
+  if (context.has_witness()) witness_set_ = make_witness_set(context);
+  VkDescriptorSetLayout set = witness_set_.get();
   const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Arguments)};
   const VkPipelineLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                        .setLayoutCount = set ? 1U : 0U,
+                                        .pSetLayouts = &set,
                                         .pushConstantRangeCount = 1,
                                         .pPushConstantRanges = &range};
   layout_ = context.create("vkCreatePipelineLayout", context.vk().CreatePipelineLayout, info,

@@ -42,6 +42,7 @@ class Pipelines {
   Owned<VkPipeline> link(const Shader& shader, VkShaderModule module, VkPipelineCache cache);
 
   Context& context_;
+  Owned<VkDescriptorSetLayout> witness_set_;
   Owned<VkPipelineLayout> layout_;
   Fingerprint driver_key_;
   std::mutex mutex_;

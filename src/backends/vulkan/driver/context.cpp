@@ -43,6 +43,7 @@ Context::Context(size_t adapter_index, bool validated) {
           adapter_index);
   adapter_ = std::move(adapters[adapter_index]);
   apply_disabled_capabilities(adapter_.capabilities);
+  has_witness_ = validated && adapter_.has_extension(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   open_device(instance);
 
   const VkSemaphoreTypeCreateInfo timeline{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
@@ -60,6 +61,7 @@ void Context::open_device(const Instance& instance) {
   const bool has_matrices = capabilities().fragment.has_value();
   std::vector<const char*> extensions;
   if (has_matrices) extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  if (has_witness_) extensions.push_back(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   constexpr const char* kPortability = "VK_KHR_portability_subset";  // must be on where it exists
   if (adapter_.has_extension(kPortability)) extensions.push_back(kPortability);
 

@@ -30,6 +30,8 @@ class Context {
   const Api& vk() const { return vk_; }
   VkDevice device() const { return device_.get(); }
   bool lost() const { return lost_; }
+  // Whether a Witness should, and can, show the validation layers what kernels touch.
+  bool has_witness() const { return has_witness_; }
   void require_alive() const;
 
   // As the free function, and remembers a lost device.
@@ -62,6 +64,7 @@ class Context {
   void open_device(const Instance& instance);
 
   Adapter adapter_;
+  bool has_witness_ = false;
   Api vk_ = {};
   std::unique_ptr<VkDevice_T, DeviceDestroyer> device_;
   Owned<VkSemaphore> timeline_;

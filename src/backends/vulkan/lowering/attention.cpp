@@ -1,5 +1,6 @@
 // Attention, whose scores never go to memory.
 #include <algorithm>
+#include <numeric>
 
 #include "backends/vulkan/lowering/product.h"
 
@@ -40,7 +41,10 @@ Kernel plain_kernel(const Builder& builder, const Step& step, const Sizes& sizes
   const int64_t queries = queries_per_group(sizes, most, 1, 4 * builder.capabilities().cores);
   Kernel kernel = start_kernel(builder, step, sizes, "attention", queries, kPlainThreads);
   builder.use_subgroups(kernel);
-  kernel.shader.set({{"TEAM", kPlainThreads}, {"KEY_LANES", lanes}});
+  kernel.shader.set({{"TEAM", kPlainThreads},
+                     {"KEYS", kPlainThreads},
+                     {"KEY_LANES", lanes},
+                     {"RUNS_AHEAD", std::gcd(sizes.key_size / lanes, queries == 1 ? 8 : 2)}});
   kernel.shader.add_files({"heads", "team", "attention"});
   return kernel;
 }
@@ -109,7 +113,8 @@ void lower_attention(Builder& builder, const Step& step) {
               {"VALUE_SIZE", sizes.value_size},
               {"VALUES_ALIGNED", is_aligned(v, 4)},
               {"CAUSAL", step.attributes.causal},
-              {"MASKED", is_masked}});
+              {"MASKED", is_masked},
+              {"MASK_ALIGNED", is_masked && is_aligned(step.operands[3], 4)}});
   declare_strides(shader, "Q", q, 3);
   declare_strides(shader, "K", k, 3);
   declare_strides(shader, "V", v, 3);

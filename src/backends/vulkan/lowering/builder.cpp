@@ -131,8 +131,9 @@ void Builder::use_subgroups(Kernel& kernel) const {
   kernel.shader.require_subgroup(capabilities_.subgroup);
 }
 
-void Builder::add_with_formula(const Step& step, Kernel kernel, int64_t lanes) {
-  add_formula(kernel.shader, step, lanes, capabilities_);
+void Builder::add_with_formula(const Step& step, Kernel kernel, int64_t lanes,
+                               Positions positions) {
+  add_formula(kernel.shader, step, lanes, positions, capabilities_);
   add(step, std::move(kernel));
 }
 

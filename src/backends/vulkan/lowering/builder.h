@@ -1,6 +1,7 @@
 // What the lowerings of the operator families share.
 #pragma once
 
+#include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/lower.h"
 
 namespace dmlx::vulkan {
@@ -37,7 +38,8 @@ class Builder {
   // Lets the kernel use subgroup operations, if the device can fix their size.
   void use_subgroups(Kernel& kernel) const;
   // Gives the kernel the step's formula, storing `lanes` (1 or 4) elements at a time.
-  void add_with_formula(const Step& step, Kernel kernel, int64_t lanes);
+  void add_with_formula(const Step& step, Kernel kernel, int64_t lanes,
+                        Positions positions = Positions::Elements);
   void add(Step step, Kernel kernel);
 
  private:

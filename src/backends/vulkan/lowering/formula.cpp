@@ -126,9 +126,10 @@ class Writer {
 
 // The arguments of `fetch` and `put` that say how a view's lanes lie.
 std::string lane_layout(Shader& shader, size_t index, const View& view, int64_t lanes) {
-  shader.set(text("STEP{}", index), lanes == 1 ? 0 : view.strides.back());
+  shader.set(text("STEP{}", index), view.strides.back());
   shader.set(text("ALIGNED{}", index), lanes == 4 && is_aligned(view, 4));
-  return text("offsets[{}], LANES, STEP{}, ALIGNED{} != 0", index, index, index);
+  return text("offsets[{}] + column * STEP{}, LANES, STEP{}, ALIGNED{} != 0", index, index, index,
+              index);
 }
 
 }  // namespace
@@ -147,6 +148,12 @@ std::string_view math_module(DType dtype) {
 }
 
 std::string function_name(Op op) { return "op_" + to_text(op); }
+
+View leading_axes(View view, size_t count) {
+  view.shape.resize(view.shape.size() - count);
+  view.strides.resize(view.shape.size());
+  return view;
+}
 
 void add_offset_function(Shader& shader, std::string_view name, std::vector<View> views) {
   merge_axes(views);
@@ -174,13 +181,15 @@ void add_offset_function(Shader& shader, std::string_view name, std::vector<View
   shader.add_code(code + "  };\n}\n");
 }
 
-void add_formula(Shader& shader, const Step& step, int64_t lanes,
+void add_formula(Shader& shader, const Step& step, int64_t lanes, Positions positions,
                  const Capabilities& capabilities) {
   std::vector<View> views = step.loads;
   views.push_back(step.output);
-  merge_axes(views);
+  if (positions == Positions::Elements) merge_axes(views);
+  std::vector<View> located = views;
+  for (View& view : located) view = leading_axes(view, positions == Positions::Rows ? 1 : 0);
   shader.set("LANES", lanes);
-  add_offset_function(shader, "locate", views);
+  add_offset_function(shader, "locate", located);
 
   std::string fields;
   std::string fetches;
@@ -198,12 +207,12 @@ void add_formula(Shader& shader, const Step& step, int64_t lanes,
   const std::string output_layout = lane_layout(shader, step.loads.size(), views.back(), lanes);
   shader.add_code(text(R"(struct Loaded {
 {}};
-Loaded load_terms(int position) {
+Loaded load_terms(int position, int column = 0) {
   let offsets = locate(position);
   Loaded loaded;
 {}  return loaded;
 }
-void finish(int position, Value4 results, Loaded loaded) {
+void finish(int position, Value4 results, Loaded loaded, int column = 0) {
   var stored = vector<Output.Stored, 4>(0);
   [unroll] for (int lane = 0; lane < LANES; ++lane) {
 {}    stored[lane] = Output.encode(t{});

@@ -20,7 +20,14 @@ std::string function_name(Op op);
 // in each of the views, which have one shape.
 void add_offset_function(Shader& shader, std::string_view name, std::vector<View> views);
 
+// What a kernel's positions count.
+enum class Positions : uint8_t { Elements, Rows };
+
+// Drops a view's last `count` axes.
+View leading_axes(View view, size_t count);
+
 // Declares LANES and the functions that shaders/arguments.slang describes.
-void add_formula(Shader& shader, const Step& step, int64_t lanes, const Capabilities& capabilities);
+void add_formula(Shader& shader, const Step& step, int64_t lanes, Positions positions,
+                 const Capabilities& capabilities);
 
 }  // namespace dmlx::vulkan

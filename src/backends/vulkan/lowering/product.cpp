@@ -19,11 +19,7 @@ View transposed(const View& matrix) {
   return permuted(matrix, axes);
 }
 
-View batch_axes(View matrix) {
-  matrix.shape.resize(matrix.shape.size() - 2);
-  matrix.strides.resize(matrix.shape.size());
-  return matrix;
-}
+View batch_axes(const View& matrix) { return leading_axes(matrix, 2); }
 
 // The elements that one access can fetch along the last axis: 8, 4, or 0 for one at a time.
 int64_t run_width(const View& view) {
@@ -68,7 +64,7 @@ void declare_operands(Shader& shader, const Builder& builder, const Product& pro
   add_offset_function(shader, "batch_offsets", {batch_axes(product.a), batch_axes(product.b)});
 }
 
-void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling, size_t loads) {
+void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling) {
   Shader& shader = kernel.shader;
   if (tiling.kernel == ProductKernel::Registers) {
     shader.set({{"THREADS_N", tiling.grid_n}, {"STAGES", tiling.stages}});
@@ -79,13 +75,10 @@ void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling
     shader.add_files({"product", "team", "product_vector"});
   } else {
     use_fragments(builder, kernel, tiling.shared_bytes);
-    const int64_t band = tiling.grid_m * builder.capabilities().fragment.value().m * tiling.n;
     shader.set({{"SUBGROUPS_M", tiling.grid_m},
                 {"SUBGROUPS_N", tiling.grid_n},
                 {"SUBGROUPS_K", tiling.grid_k},
-                {"STAGES", tiling.stages},
-                {"LOADS_AHEAD",
-                 std::min<int64_t>(ceil_div(band, 4 * tiling.threads), loads > 3 ? 2 : 4)}});
+                {"STAGES", tiling.stages}});
     shader.add_files({"product", "product_cooperative"});
   }
 }
@@ -138,16 +131,19 @@ void lower_product(Builder& builder, Step step, const Product& product) {
                      {"TILE_K", tiling.k},
                      {"SPLITS", tiling.splits},
                      {"SPLIT_K", round_up(ceil_div(size.k, tiling.splits), tiling.k)}});
-  declare_kernel(builder, kernel, tiling, step.loads.size());
+  declare_kernel(builder, kernel, tiling);
   const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(size.n);
-  if (tiling.splits == 1) return builder.add_with_formula(step, std::move(kernel), lanes);
+  if (tiling.splits == 1)
+    return builder.add_with_formula(step, std::move(kernel), lanes, Positions::Rows);
 
-  const View partial = builder.scratch(accumulator_type(size.dtype),
-                                       {1, tiling.splits, size.batches * size.m * size.n});
+  const int64_t results = element_count(step.output.shape);
+  const int64_t width = step.output.shape.back();
+  const View partial =
+      builder.scratch(accumulator_type(size.dtype), {tiling.splits * results / width, width});
   builder.add_with_formula({.op = step.op, .operands = step.operands, .output = partial},
-                           std::move(kernel), lanes);
+                           std::move(kernel), lanes, Positions::Rows);
   step.op = Op::ReduceSum;
-  step.operands = {partial};
+  step.operands = {{partial.storage, partial.dtype, {1, tiling.splits, results}, {0, results, 1}}};
   lower_reduction(builder, step);
 }
 

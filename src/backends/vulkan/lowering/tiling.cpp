@@ -27,12 +27,13 @@ constexpr Layout kRegisterLayouts[] = {
 
 // With m, n and k counted in fragments.
 constexpr Layout kCooperativeLayouts[] = {
-    {8, 16, 2, 2, 4, 1}, {16, 8, 2, 4, 2, 1}, {8, 8, 2, 2, 2, 1},  {8, 8, 2, 2, 4, 1},
-    {8, 8, 4, 2, 2, 1},  {8, 8, 4, 2, 4, 1},  {8, 4, 2, 2, 2, 1},  {8, 4, 4, 4, 2, 1},
-    {4, 8, 4, 2, 2, 1},  {4, 4, 2, 2, 2, 1},  {4, 4, 4, 2, 2, 1},  {4, 4, 8, 2, 2, 2},
-    {8, 2, 2, 4, 1, 1},  {4, 2, 4, 2, 1, 2},  {4, 2, 8, 2, 1, 4},  {2, 4, 8, 1, 2, 4},
+    {8, 16, 2, 2, 4, 1}, {8, 16, 3, 2, 4, 1}, {16, 8, 2, 4, 2, 1}, {8, 12, 4, 2, 4, 1},
+    {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 2, 1},  {8, 8, 4, 2, 4, 1},  {8, 6, 4, 4, 2, 1},
+    {8, 4, 4, 4, 2, 1},  {8, 4, 4, 2, 2, 1},  {4, 8, 4, 2, 4, 1},  {4, 4, 2, 2, 2, 1},
+    {4, 4, 4, 2, 2, 1},  {4, 4, 8, 2, 2, 2},  {4, 6, 2, 2, 2, 1},  {8, 2, 2, 4, 1, 1},
+    {4, 2, 4, 4, 1, 1},  {4, 2, 8, 2, 1, 4},  {2, 4, 8, 1, 2, 4},  {4, 3, 2, 4, 1, 1},
     {2, 2, 4, 2, 1, 2},  {2, 2, 8, 2, 1, 4},  {2, 2, 16, 1, 1, 8}, {1, 2, 16, 1, 1, 8},
-    {8, 1, 2, 4, 1, 1},  {4, 2, 1, 4, 1, 1},
+    {8, 1, 2, 4, 1, 1},  {4, 6, 1, 4, 1, 1},
 };
 
 // One core of a current GPU, in clock cycles. Only the ratios matter.
@@ -46,10 +47,10 @@ constexpr double kRegistersPerCore = 65536;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-// Two slabs if they fit, and nothing if one does not.
+// Two slabs if they fit and pay, and nothing if one does not.
 std::optional<Tiling> fitted(Tiling tiling, int64_t slab_bytes, int64_t least_bytes,
-                             const Capabilities& capabilities) {
-  tiling.stages = 2 * slab_bytes <= capabilities.shared_memory ? 2 : 1;
+                             const ProductSize& size, const Capabilities& capabilities) {
+  tiling.stages = size.k > 2 * tiling.k && 2 * slab_bytes <= capabilities.shared_memory ? 2 : 1;
   tiling.shared_bytes = std::max(tiling.stages * slab_bytes, least_bytes);
   if (tiling.shared_bytes > capabilities.shared_memory || tiling.threads > kThreads) return {};
   return tiling;
@@ -60,7 +61,7 @@ std::optional<Tiling> register_tiling(const Layout& layout, const ProductSize& s
   const auto [m, n, k, grid_m, grid_n, grid_k] = layout;
   const Tiling tiling{ProductKernel::Registers, m, n, k, grid_m, grid_n, grid_k, grid_m * grid_n};
   const int64_t item = item_size(accumulator_type(size.dtype));
-  return fitted(tiling, (m + n) * (k + 4) * std::max<int64_t>(item, 4), 0, capabilities);
+  return fitted(tiling, (m + n) * (k + 4) * std::max<int64_t>(item, 4), 0, size, capabilities);
 }
 
 std::optional<Tiling> cooperative_tiling(const Layout& layout, const ProductSize& size,
@@ -76,7 +77,7 @@ std::optional<Tiling> cooperative_tiling(const Layout& layout, const ProductSize
   tiling.threads = tiling.grid_m * tiling.grid_n * tiling.grid_k * capabilities.subgroup;
   const int64_t b_items = size.b_along_n ? tiling.k * (tiling.n + 8) : tiling.n * (tiling.k + 8);
   const int64_t band_bytes = tiling.grid_k * tiling.grid_m * fragment.m * (tiling.n + 4) * 4;
-  return fitted(tiling, 2 * (tiling.m * (tiling.k + 8) + b_items), band_bytes, capabilities);
+  return fitted(tiling, 2 * (tiling.m * (tiling.k + 8) + b_items), band_bytes, size, capabilities);
 }
 
 // Each thread takes up to four runs of four elements at a time.

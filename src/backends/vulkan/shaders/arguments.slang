@@ -2,8 +2,10 @@
 // specialisation constants, this file, its formula, and the kernel's own files.
 //
 // The formula (formula.cpp) stores LANES results, from a position in the packed output on:
-//   Loaded load_terms(int position)
-//   void finish(int position, vector<Value, 4> results, Loaded loaded)
+//   Loaded load_terms(int position, int column = 0)
+//   void finish(int position, Value4 results, Loaded loaded, int column = 0)
+// A product's positions count whole rows instead, and it names the column apart. The driver then
+// sees that the rows of a tile share their bias.
 
 import elements;
 
@@ -36,6 +38,19 @@ int thread_index(uint local) {
 }
 
 void barrier() { GroupMemoryBarrierWithGroupSync(); }
+
+// The work group shares out a table of `lines` by `width` cells, and a thread has one in each slot.
+#define SLOTS(cells) (((cells) + THREADS - 1) / THREADS)
+#define EACH_CELL(lines, width)                                        \
+  [unroll] for (int slot = 0; slot < SLOTS((lines) * (width)); ++slot) \
+    if ((slot + 1) * THREADS <= (lines) * (width) || slot * THREADS + thread < (lines) * (width))
+
+// Where that cell lies, so written that the slot's part is constant if it can be.
+int2 line_and_place(int thread, int slot, int width) {
+  let cell = THREADS % width != 0 ? thread + slot * THREADS : thread;
+  let skipped = THREADS % width != 0 ? 0 : slot * (THREADS / width);
+  return int2(quotient(cell, width) + skipped, modulo(cell, width));
+}
 
 #define KERNEL                                     \
   [shader("compute")] [numthreads(THREADS, 1, 1)] \

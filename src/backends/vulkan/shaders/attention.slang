@@ -33,15 +33,17 @@ KERNEL {
     barrier();
     float4 products[QUERIES];
     EACH_QUERY products[i] = float4(0);
-    for (int run = 0; run < DEPTH; ++run) {
-      let at = own.k_row(start + thread) + run * KEY_LANES;
-      let k = load_lanes<Input>(arguments.operands[1], at, KEY_LANES);
-      EACH_QUERY products[i] = fma(queries[i * DEPTH + run], k, products[i]);
+    for (int first = 0; first < DEPTH; first += RUNS_AHEAD) {
+      [unroll] for (int ahead = 0; ahead < RUNS_AHEAD; ++ahead) {
+        let at = own.k_row(start + thread) + (first + ahead) * KEY_LANES;
+        let k = load_lanes<Input>(arguments.operands[1], at, KEY_LANES);
+        EACH_QUERY products[i] = fma(queries[i * DEPTH + first + ahead], k, products[i]);
+      }
     }
     EACH_QUERY {
       let parts = products[i];
       let product = KEY_LANES == 1 ? parts.x : (parts.x + parts.y) + (parts.z + parts.w);
-      let score = own.score(product, i, start + thread);
+      let score = own.score(product, own.mask(i, start + thread), i, start + thread);
       let raised = max(largest[i], team_max(score, thread));
       let decay = weight(largest[i], raised);
       weights[i * THREADS + thread] = weight(score, raised);

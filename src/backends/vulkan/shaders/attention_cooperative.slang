@@ -14,11 +14,49 @@ static const int V_START = KEYS * K_PITCH;
 static const int SCORE_START = V_START + KEYS * V_PITCH;
 static const int WEIGHT_START = SCORE_START + QUERIES * SCORE_PITCH;
 
-// The cells of a table that fall to this thread.
-#define EACH_CELL(lines, width)                                                                \
-  [unroll] for (int slot = 0; slot < lines * (width); slot += THREADS)                         \
-    for (int line = quotient(slot + thread, width), place = modulo(slot + thread, width), once = 1; \
-         once != 0 && line < lines; once = 0)
+static uint4 next_k[SLOTS(KEYS * KEY_SIZE / 8)];
+static uint4 next_v[SLOTS(KEYS * VALUE_SIZE / 8)];
+static uint16_t4 masks[2 * OCTETS];
+
+void fetch_keys(Head own, int start, int thread) {
+  EACH_CELL(KEYS, KEY_SIZE / 8) {
+    let at = line_and_place(thread, slot, KEY_SIZE / 8);
+    next_k[slot] = load_cell(arguments.operands[1], own.k_row(start + at.x) + at.y * 8);
+  }
+  EACH_CELL(KEYS, VALUE_SIZE / 8) {
+    let at = line_and_place(thread, slot, VALUE_SIZE / 8);
+    next_v[slot] = load_cell(arguments.operands[2], own.v_row(start + at.x) + at.y * 8);
+  }
+}
+
+void share_keys(int thread) {
+  EACH_CELL(KEYS, KEY_SIZE / 8) {
+    let at = line_and_place(thread, slot, KEY_SIZE / 8);
+    cells[at.x * K_PITCH + at.y] = next_k[slot];
+  }
+  EACH_CELL(KEYS, VALUE_SIZE / 8) {
+    let at = line_and_place(thread, slot, VALUE_SIZE / 8);
+    cells[V_START + at.x * V_PITCH + at.y] = next_v[slot];
+  }
+}
+
+// Which four of a row's scores a thread's `quad` is.
+int quad_place(int thread, int quad) {
+  return (quad / 2 * SHARERS + modulo(thread, SHARERS)) * 2 + quad % 2;
+}
+
+void fetch_masks(Head own, int start, int thread) {
+  let i = quotient(thread, SHARERS);
+  [unroll] for (int quad = 0; quad < 2 * OCTETS; ++quad) {
+    let key = start + quad_place(thread, quad) * 4;
+    if (MASK_ALIGNED != 0) {
+      let at = own.mask_row(i) + min(key, KEY_COUNT - 4);
+      masks[quad] = fetch<Input>(arguments.operands[3], at, 4, 1, true);
+    } else {
+      [ForceUnroll] for (int lane = 0; lane < 4; ++lane) masks[quad][lane] = own.mask(i, key + lane);
+    }
+  }
+}
 
 float across_sharers(float value, int thread, bool largest) {
   [unroll] for (int distance = 1; distance < SHARERS; distance *= 2) {
@@ -36,10 +74,10 @@ void weigh_row(Head own, int start, int thread, inout float largest, inout float
   float4 scores[2 * OCTETS];
   var raised = largest;
   [unroll] for (int quad = 0; quad < 2 * OCTETS; ++quad) {
-    let place = (quad / 2 * SHARERS + modulo(thread, SHARERS)) * 2 + quad % 2;
+    let place = quad_place(thread, quad);
     var four = asfloat(cells[row + place]);
     [ForceUnroll] for (int lane = 0; lane < 4; ++lane) {
-      four[lane] = own.score(four[lane], i, start + place * 4 + lane);
+      four[lane] = own.score(four[lane], masks[quad][lane], i, start + place * 4 + lane);
       raised = max(raised, four[lane]);
     }
     scores[quad] = four;
@@ -69,8 +107,10 @@ KERNEL {
   let first_row = quotient(thread, SUBGROUP) * FRAGMENT_M;
   let score_rows = SCORE_START + first_row * SCORE_PITCH;
 
+  fetch_keys(own, 0, thread);
   EACH_CELL(QUERIES, KEY_SIZE / 8) {
-    cells[line * K_PITCH + place] = load_cell(arguments.operands[0], own.q_row(line) + place * 8);
+    let at = line_and_place(thread, slot, KEY_SIZE / 8);
+    cells[at.x * K_PITCH + at.y] = load_cell(arguments.operands[0], own.q_row(at.x) + at.y * 8);
   }
   barrier();
   LeftFragment queries[KEY_SIZE / FRAGMENT_K];
@@ -83,16 +123,11 @@ KERNEL {
   var total = 0.0;
 
   [loop] for (int start = 0; start < own.key_end(); start += KEYS) {
+    fetch_masks(own, start, thread);
     barrier();
-    EACH_CELL(KEYS, KEY_SIZE / 8) {
-      let at = own.k_row(start + line) + place * 8;
-      cells[line * K_PITCH + place] = load_cell(arguments.operands[1], at);
-    }
-    EACH_CELL(KEYS, VALUE_SIZE / 8) {
-      let at = own.v_row(start + line) + place * 8;
-      cells[V_START + line * V_PITCH + place] = load_cell(arguments.operands[2], at);
-    }
+    share_keys(thread);
     barrier();
+    if (start + KEYS < own.key_end()) fetch_keys(own, start + KEYS, thread);
     [unroll] for (int key = 0; key < KEYS; key += FRAGMENT_N) {
       var products = SumFragment(0.0);
       [unroll] for (int e = 0; e < KEY_SIZE; e += FRAGMENT_K) {
@@ -128,7 +163,8 @@ KERNEL {
   }
   barrier();
   EACH_CELL(QUERIES, VALUE_SIZE / 4) {
-    let row_total = asfloat(cells[(line + 1) * RESULT_PITCH - 1].x);
-    own.store_results(line, place * 4, asfloat(cells[line * RESULT_PITCH + place]), row_total);
+    let at = line_and_place(thread, slot, VALUE_SIZE / 4);
+    let row_total = asfloat(cells[(at.x + 1) * RESULT_PITCH - 1].x);
+    own.store_results(at.x, at.y * 4, asfloat(cells[at.x * RESULT_PITCH + at.y]), row_total);
   }
 }

@@ -17,7 +17,8 @@ static const Real HALF_PI[4] = {1.5703125, 0.000483751297, 7.54953362e-08, 2.563
 static const Real SMALL_ANGLE = 6000;  // up to which that holds for HALF_PI
 
 // The binary digits of 2 / pi, after three words of zeros.
-static const uint TWO_OVER_PI[12] = {0x00000000u, 0x00000000u, 0x00000000u, 0xa2f9836eu,
+static const int TWO_OVER_PI_WORDS = 12;
+static const uint TWO_OVER_PI[] = {0x00000000u, 0x00000000u, 0x00000000u, 0xa2f9836eu,
     0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu, 0xdebbc561u,
     0xb7246e3au};
 

@@ -18,7 +18,8 @@ static const Real HALF_PI[4] = {1.5707963267341256l, 6.077100506303966e-11l,
 static const Real SMALL_ANGLE = 1000000;  // up to which that holds for HALF_PI
 
 // The binary digits of 2 / pi, after three words of zeros.
-static const uint TWO_OVER_PI[40] = {0x00000000u, 0x00000000u, 0x00000000u, 0xa2f9836eu,
+static const int TWO_OVER_PI_WORDS = 40;
+static const uint TWO_OVER_PI[] = {0x00000000u, 0x00000000u, 0x00000000u, 0xa2f9836eu,
     0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu, 0xdebbc561u,
     0xb7246e3au, 0x424dd2e0u, 0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu, 0xe88235f5u,
     0x2ebb4484u, 0xe99c7026u, 0xb45f7e41u, 0x3991d639u, 0x835339f4u, 0x9c845f8bu, 0xbdf9283bu,

@@ -23,20 +23,23 @@ struct Head {
   int q_row(int i) { return batch * Q_0 + head * Q_1 + query(i) * Q_2; }
   int k_row(int key) { return batch * K_0 + quotient(head, SHARING) * K_1 + key_row(key) * K_2; }
   int v_row(int key) { return batch * V_0 + quotient(head, SHARING) * V_1 + key_row(key) * V_2; }
+  int mask_row(int i) { return batch * MASK_0 + head * MASK_1 + query(i) * MASK_2; }
 
-  float score(float product, int i, int key) {
-    var score = product * SCALE;
-    if (MASKED != 0) {
-      let at = batch * MASK_0 + head * MASK_1 + query(i) * MASK_2 + key_row(key) * MASK_3;
-      score += load<Input>(arguments.operands[3], at);
-    }
-    return select(key < KEY_COUNT & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
+  Input.Stored mask(int i, int key) {
+    if (MASKED == 0) return 0;
+    return ((Input.Stored*)arguments.operands[3])[mask_row(i) + key_row(key) * MASK_3];
+  }
+
+  float score(float product, Input.Stored mask_bits, int i, int key) {
+    let score = MASKED != 0 ? fma(product, SCALE, Input.decode(mask_bits)) : product * SCALE;
+    let is_present = KEY_COUNT % KEYS == 0 | key < KEY_COUNT;
+    return select(is_present & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
   }
 
   void store_results(int i, int column, float4 sums, float total) {
     if (first_query + i >= QUERY_COUNT) return;
     let position = ((batch * QUERY_COUNT + query(i)) * HEADS + head) * VALUE_SIZE + column;
-    finish(position, total == 0 ? float4(0) : sums / total, load_terms(position));
+    finish(position, sums * select(total == 0, 0.0, 1 / total), load_terms(position));
   }
 };
 

@@ -29,14 +29,22 @@ struct Tile {
 
   int first_k() { return split * SPLIT_K; }
   int end_k() { return SPLITS == 1 ? K : min(K, first_k() + SPLIT_K); }
-  bool covers(int i, int j) { return row + i < arguments.count && (N % TILE_N == 0 || column + j < N); }
 
   // Rows and columns past the end repeat the last ones: their products are never stored.
-  int position(int i, int j) {
-    let m = min(row + i, arguments.count - 1);
-    let line = GROUPED != 0 ? m * BATCHES + batch : batch * arguments.count + m;
-    let n = N % TILE_N == 0 ? column + j : min(column + j, N - LANES);
-    return (split * BATCHES * arguments.count + line) * N + n;
+  bool covers(int i, int j) {
+    return row + i < arguments.count && (N % TILE_N == 0 || column + j < N);
+  }
+  int output_row(int i) {
+    let layer = GROUPED != 0 ? split : split * BATCHES + batch;
+    return layer * arguments.count + min(row + i, arguments.count - 1);
+  }
+  int output_column(int j) {
+    return GROUPED * batch * N + (N % TILE_N == 0 ? column + j : min(column + j, N - LANES));
+  }
+
+  Loaded load_at(int i, int j) { return load_terms(output_row(i), output_column(j)); }
+  void store_at(int i, int j, Value4 results, Loaded loaded) {
+    if (covers(i, j)) finish(output_row(i), results, loaded, output_column(j));
   }
 
   // Where an element lies. Returns false for one that counts as zero.
@@ -98,12 +106,11 @@ struct Tile {
   // Stores four results along N. `loaded` is that of the first.
   void store_quad(int i, int j, Value4 results, Loaded loaded) {
     if (LANES == 4) {
-      if (covers(i, j)) finish(position(i, j), results, loaded);
+      store_at(i, j, results, loaded);
       return;
     }
-    for (int lane = 0; lane < 4 && covers(i, j + lane); ++lane) {
-      let at = position(i, j + lane);
-      finish(at, Value4(results[lane]), load_terms(at));
+    [loop] for (int lane = 0; lane < 4; ++lane) {
+      store_at(i, j + lane, Value4(results[lane]), load_at(i, j + lane));
     }
   }
 };

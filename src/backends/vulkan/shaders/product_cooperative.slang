@@ -10,23 +10,11 @@ static const int B_WIDTH = B_ALONG_N * (TILE_N / 8) + (1 - B_ALONG_N) * DEPTH;
 static const int B_PITCH = B_WIDTH + 1;
 static const int B_START = TILE_M * A_PITCH;
 static const int STAGE = B_START + TILE_N * DEPTH / B_WIDTH * B_PITCH;
-static const int A_SLOTS = (TILE_M * DEPTH + THREADS - 1) / THREADS;
-static const int B_SLOTS = (TILE_N * DEPTH + THREADS - 1) / THREADS;
+static const int A_SLOTS = SLOTS(TILE_M * DEPTH);
+static const int B_SLOTS = SLOTS(TILE_N * DEPTH);
 
 static uint4 next_a[A_SLOTS];
 static uint4 next_b[B_SLOTS];
-
-// The cells of a slab that fall to this thread.
-#define EACH_CELL(slots, lines)                                                   \
-  [unroll] for (int slot = 0, cell = thread; slot < slots; ++slot, cell += THREADS) \
-    if (lines * DEPTH % THREADS == 0 || cell < lines * DEPTH)
-
-// Where a thread's cell lies among lines of `width`, so written that the slot's part is constant.
-int2 line_and_place(int thread, int slot, int width) {
-  if (THREADS % width != 0) thread += slot * THREADS;
-  let skipped = THREADS % width != 0 ? 0 : slot * (THREADS / width);
-  return int2(quotient(thread, width) + skipped, modulo(thread, width));
-}
 
 uint4 fetch_a_cell(Tile tile, int i, int k) {
   if (A_ALIGNED != 8) return uint4(packed(tile.fetch_a(i, k)), packed(tile.fetch_a(i, k + 4)));
@@ -44,22 +32,22 @@ uint4 fetch_b_cell(Tile tile, int k, int j) {
 }
 
 void fetch_slab(Tile tile, int k, int thread) {
-  EACH_CELL(A_SLOTS, TILE_M) {
+  EACH_CELL(TILE_M, DEPTH) {
     let at = line_and_place(thread, slot, DEPTH);
     next_a[slot] = fetch_a_cell(tile, at.x, k + at.y * 8);
   }
-  EACH_CELL(B_SLOTS, TILE_N) {
+  EACH_CELL(TILE_N, DEPTH) {
     let at = line_and_place(thread, slot, B_WIDTH) * int2(1, 8);
     next_b[slot] = fetch_b_cell(tile, k + (B_ALONG_N != 0 ? at.x : at.y), B_ALONG_N != 0 ? at.y : at.x);
   }
 }
 
 void share_slab(int stage, int thread) {
-  EACH_CELL(A_SLOTS, TILE_M) {
+  EACH_CELL(TILE_M, DEPTH) {
     let at = line_and_place(thread, slot, DEPTH);
     cells[stage + at.x * A_PITCH + at.y] = next_a[slot];
   }
-  EACH_CELL(B_SLOTS, TILE_N) {
+  EACH_CELL(TILE_N, DEPTH) {
     let at = line_and_place(thread, slot, B_WIDTH);
     cells[stage + B_START + at.x * B_PITCH + at.y] = next_b[slot];
   }
@@ -74,24 +62,34 @@ RightFragment right_fragment(int stage, int k, int j) {
 // The results leave through shared memory, one band of the tile's rows at a time.
 static const int BAND = SUBGROUPS_M * FRAGMENT_M;
 static const int BAND_PITCH = TILE_N / 4 + 1;
-static const int BAND_SLOTS = (BAND * TILE_N / 4 + THREADS - 1) / THREADS;
+static const int BAND_SLOTS = SLOTS(BAND * TILE_N / 4);
+
+static Loaded band_terms[BAND_SLOTS];
+
+// Where a thread's run of results lies in a band. Spare threads repeat the last row.
+int2 band_place(int thread, int slot, out bool is_own) {
+  let at = line_and_place(thread, slot, TILE_N / 4);
+  is_own = BAND * TILE_N / 4 % THREADS == 0 || at.x < BAND;
+  return int2(is_own ? at.x : BAND - 1, at.y);
+}
+
+void load_band_terms(Tile tile, int band, int thread) {
+  [unroll] for (int slot = 0; slot < BAND_SLOTS; ++slot) {
+    bool is_own;
+    let at = band_place(thread, slot, is_own);
+    band_terms[slot] = tile.load_at(band * BAND + at.x, at.y * 4);
+  }
+}
 
 void store_band(Tile tile, int band, int thread) {
-  [loop] for (int first = 0; first < BAND_SLOTS; first += LOADS_AHEAD) {
-    Loaded loaded[LOADS_AHEAD];
-    [unroll] for (int i = 0; i < LOADS_AHEAD; ++i) {
-      let at = line_and_place(thread, first + i, TILE_N / 4);
-      loaded[i] = load_terms(tile.position(band * BAND + at.x, at.y * 4));
+  [unroll] for (int slot = 0; slot < BAND_SLOTS; ++slot) {
+    bool is_own;
+    let at = band_place(thread, slot, is_own);
+    var sum = asfloat(cells[at.x * BAND_PITCH + at.y]);
+    [unroll] for (int layer = 1; layer < SUBGROUPS_K; ++layer) {
+      sum += asfloat(cells[(layer * BAND + at.x) * BAND_PITCH + at.y]);
     }
-    [unroll] for (int i = 0; i < LOADS_AHEAD; ++i) {
-      let at = line_and_place(thread, first + i, TILE_N / 4);
-      if (BAND * TILE_N / 4 % (THREADS * LOADS_AHEAD) != 0 && at.x >= BAND) continue;
-      var sum = asfloat(cells[at.x * BAND_PITCH + at.y]);
-      [unroll] for (int layer = 1; layer < SUBGROUPS_K; ++layer) {
-        sum += asfloat(cells[(layer * BAND + at.x) * BAND_PITCH + at.y]);
-      }
-      tile.store_quad(band * BAND + at.x, at.y * 4, sum, loaded[i]);
-    }
+    if (is_own) tile.store_quad(band * BAND + at.x, at.y * 4, sum, band_terms[slot]);
   }
 }
 
@@ -106,6 +104,9 @@ KERNEL {
   [unroll] for (int i = 0; i < FRAGMENTS_M * FRAGMENTS_N; ++i) sums[i] = SumFragment(0.0);
 
   fetch_slab(tile, tile.first_k(), thread);
+  // A small tile has registers to spare for its formula's terms, and little to hide their delay.
+  let loads_early = FRAGMENTS_M * FRAGMENTS_N <= 4;
+  if (loads_early) load_band_terms(tile, 0, thread);
   var stage = 0;
   [loop] for (int start = tile.first_k(); start < tile.end_k(); start += TILE_K) {
     share_slab(stage, thread);
@@ -129,6 +130,7 @@ KERNEL {
     if (STAGES == 1) barrier(); else stage = STAGE - stage;
   }
 
+  if (!loads_early) load_band_terms(tile, 0, thread);
   // A loop, so that the formula is compiled once and not once a band.
   [loop] for (int band = 0; band < FRAGMENTS_M; ++band) {
     barrier();
@@ -139,5 +141,6 @@ KERNEL {
     }
     barrier();
     store_band(tile, band, thread);
+    if (band + 1 < FRAGMENTS_M) load_band_terms(tile, band + 1, thread);
   }
 }

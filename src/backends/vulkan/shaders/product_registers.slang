@@ -7,8 +7,8 @@ static const int ROWS = TILE_M / THREADS_M;
 static const int QUADS = TILE_N / 4 / THREADS_N;
 static const int DEPTH = TILE_K / 4;
 static const int PITCH = DEPTH + 1;  // odd, so that neighbouring rows fall in different banks
-static const int A_SLOTS = (TILE_M * DEPTH + THREADS - 1) / THREADS;
-static const int B_SLOTS = (TILE_N * DEPTH + THREADS - 1) / THREADS;
+static const int A_SLOTS = SLOTS(TILE_M * DEPTH);
+static const int B_SLOTS = SLOTS(TILE_N * DEPTH);
 static const int STAGE = (TILE_M + TILE_N) * PITCH;
 
 groupshared Value4 slabs[STAGES * STAGE];
@@ -16,18 +16,14 @@ static Stored4 next_a[A_SLOTS];
 static Stored4 next_b[B_SLOTS];
 static Value4 sums[ROWS * QUADS];
 
-// The runs of a slab that fall to this thread.
-#define EACH_RUN(slots, lines)                                                 \
-  [unroll] for (int slot = 0, run = thread; slot < slots; ++slot, run += THREADS) \
-    if (lines * DEPTH % THREADS == 0 || run < lines * DEPTH)
-
 void fetch_slab(Tile tile, int k, int thread) {
-  EACH_RUN(A_SLOTS, TILE_M) {
-    next_a[slot] = tile.fetch_a(quotient(run, DEPTH), k + modulo(run, DEPTH) * 4);
+  EACH_CELL(TILE_M, DEPTH) {
+    let at = line_and_place(thread, slot, DEPTH);
+    next_a[slot] = tile.fetch_a(at.x, k + at.y * 4);
   }
-  EACH_RUN(B_SLOTS, TILE_N) {
-    let along_n = int2(quotient(run, TILE_N / 4), modulo(run, TILE_N / 4) * 4);
-    let at = B_ALONG_N != 0 ? along_n : int2(modulo(run, DEPTH) * 4, quotient(run, DEPTH));
+  EACH_CELL(TILE_N, DEPTH) {
+    let along_n = line_and_place(thread, slot, TILE_N / 4) * int2(1, 4);
+    let at = B_ALONG_N != 0 ? along_n : line_and_place(thread, slot, DEPTH).yx * int2(4, 1);
     next_b[slot] = tile.fetch_b(k + at.x, at.y);
   }
 }
@@ -36,13 +32,15 @@ void fetch_slab(Tile tile, int k, int thread) {
 int b_line(int quad, int lane) { return (TILE_M + lane * (TILE_N / 4) + quad) * PITCH; }
 
 void share_slab(int stage, int thread) {
-  EACH_RUN(A_SLOTS, TILE_M) {
-    slabs[stage + quotient(run, DEPTH) * PITCH + modulo(run, DEPTH)] = decode4<Input>(next_a[slot]);
+  EACH_CELL(TILE_M, DEPTH) {
+    let at = line_and_place(thread, slot, DEPTH);
+    slabs[stage + at.x * PITCH + at.y] = decode4<Input>(next_a[slot]);
   }
-  EACH_RUN(B_SLOTS, TILE_N) {
-    let j = quotient(run, DEPTH);
-    let at = B_ALONG_N != 0 ? TILE_M * PITCH + run : b_line(j >> 2, j & 3) + modulo(run, DEPTH);
-    slabs[stage + at] = decode4<Input>(next_b[slot]);
+  EACH_CELL(TILE_N, DEPTH) {
+    let at = line_and_place(thread, slot, DEPTH);
+    let along_n = TILE_M * PITCH + slot * THREADS + thread;
+    let along_k = b_line(at.x >> 2, at.x & 3) + at.y;
+    slabs[stage + (B_ALONG_N != 0 ? along_n : along_k)] = decode4<Input>(next_b[slot]);
   }
 }
 
@@ -94,7 +92,7 @@ KERNEL {
     let j = (quad * THREADS_N + thread_n) * 4;
     Loaded loaded[ROWS];
     [unroll] for (int row = 0; row < ROWS; ++row) {
-      loaded[row] = load_terms(tile.position(row * THREADS_M + thread_m, j));
+      loaded[row] = tile.load_at(row * THREADS_M + thread_m, j);
     }
     [unroll] for (int row = 0; row < ROWS; ++row) {
       tile.store_quad(row * THREADS_M + thread_m, j, sums[row * QUADS + quad], loaded[row]);

@@ -8,7 +8,7 @@ KERNEL {
   let member = modulo(thread, TEAM);
   Value4 sums[TILE_M];
   [unroll] for (int i = 0; i < TILE_M; ++i) sums[i] = Value4(0);
-  let loaded = load_terms(tile.position(min(member, TILE_M - 1), j));
+  let loaded = tile.load_at(member, j);
 
   for (int start = tile.first_k(); start < tile.end_k(); start += TILE_K) {
     [unroll] for (int run = 0; run < TILE_K / 4; run += TEAM) {
@@ -25,5 +25,5 @@ KERNEL {
     let sum = team_sum((sums[i].x + sums[i].y) + (sums[i].z + sums[i].w), thread);
     if (i == member) own = sum;
   }
-  if (member < TILE_M && tile.covers(member, j)) finish(tile.position(member, j), Value4(own), loaded);
+  tile.store_at(member, j, Value4(own), loaded);
 }

@@ -67,7 +67,8 @@ public Real op_divide(Real a, Real b) {
   a *= shrink;
   b *= shrink;
   let rough = a / b;
-  return select(is_moderate(a) && is_moderate(rough), rough + residual(a, rough, b) / b, rough);
+  let refines = is_moderate(a) & is_moderate(b) & is_moderate(rough);
+  return select(refines, rough + residual(a, rough, b) / b, rough);
 }
 
 public Real op_sqrt(Real x) {

@@ -101,6 +101,15 @@ public Real op_power(Real x, Real y) {
   return is_whole && floor(y * 0.5) != y * 0.5 ? with_sign(magnitude, x) : magnitude;
 }
 
+// Indexing the table would make every thread copy it to slow memory, whatever its angle.
+uint two_over_pi_word(int index) {
+  uint word = 0;
+  [ForceUnroll] for (int i = 0; i < TWO_OVER_PI_WORDS; ++i) {
+    word = select(i == index, TWO_OVER_PI[i], word);
+  }
+  return word;
+}
+
 // Payne and Hanek's reduction: the digits of x, times the 192 digits of 2 / pi that decide the
 // last two bits of the product's whole part, and its fraction.
 Real reduced_large_angle(Real x, out int quadrant) {
@@ -111,10 +120,10 @@ Real reduced_large_angle(Real x, out int quadrant) {
   uint64_t previous = 0;
   uint64_t high = 0;
   uint64_t low = 0;
-  for (int word = 5; word >= 0; --word) {
-    let at = (start >> 5) + word;
-    let pair = uint64_t(TWO_OVER_PI[at]) << 32 | uint64_t(TWO_OVER_PI[at + 1]);
-    let factor = pair >> (32 - (start & 31)) & 0xffffffffull;
+  uint64_t pair = 0;
+  [loop] for (int word = 6; word >= 0; --word) {
+    pair = pair >> 32 | uint64_t(two_over_pi_word((start >> 5) + word)) << 32;
+    let factor = word == 6 ? 0ull : pair >> (32 - (start & 31)) & 0xffffffffull;
     let part = factor * (digits & 0xffffffffull);
     carry += (part & 0xffffffffull) + previous * (digits >> 32);
     low = low >> 32 | high << 32;

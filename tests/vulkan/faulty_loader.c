@@ -1,0 +1,43 @@
+/* Stands in front of the real Vulkan loader, and misbehaves as the variable FAULT says. */
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { kOutOfDeviceMemory = -2, kDeviceLost = -4 };
+
+static int (*real_submit)(void*, uint32_t, void*, void*);
+static int (*real_allocate)(void*, void*, void*, void*);
+static void (*real_barrier)(void*, uint32_t, uint32_t, uint32_t, uint32_t, void*, uint32_t, void*,
+                            uint32_t, void*);
+
+static int is_fault(const char* name) {
+  const char* fault = getenv("FAULT");
+  return fault && strcmp(fault, name) == 0;
+}
+
+static int submit(void* queue, uint32_t count, void* submissions, void* fence) {
+  return is_fault("lost") ? kDeviceLost : real_submit(queue, count, submissions, fence);
+}
+
+static int allocate(void* device, void* info, void* callbacks, void* memory) {
+  return is_fault("memory") ? kOutOfDeviceMemory : real_allocate(device, info, callbacks, memory);
+}
+
+static void barrier(void* commands, uint32_t before, uint32_t after, uint32_t flags, uint32_t count,
+                    void* barriers, uint32_t buffer_count, void* buffers, uint32_t image_count,
+                    void* images) {
+  if (is_fault("barriers")) return;
+  real_barrier(commands, before, after, flags, count, barriers, buffer_count, buffers, image_count,
+               images);
+}
+
+void* vkGetInstanceProcAddr(void* instance, const char* name) {
+  void* (*find)(void*, const char*) =
+      dlsym(dlopen(REAL_LOADER, RTLD_NOW), "vkGetInstanceProcAddr");
+  void* real = find(instance, name);
+  if (real && strcmp(name, "vkQueueSubmit") == 0) return real_submit = real, submit;
+  if (real && strcmp(name, "vkAllocateMemory") == 0) return real_allocate = real, allocate;
+  if (real && strcmp(name, "vkCmdPipelineBarrier") == 0) return real_barrier = real, barrier;
+  return real;
+}

@@ -1,0 +1,145 @@
+"""The backend's surroundings, each in a new process: the loader, Slang and the disk cache."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import dmlx
+
+pytestmark = pytest.mark.backends("vulkan")
+
+PRELUDE = """
+import os, numpy as np, pytest, dmlx
+x = np.arange(8, dtype=np.float32)
+def double(device="vulkan"):
+    assert (dmlx.jit(device=device)(lambda x: x + x)(x) == 2 * x).all()
+"""
+NO_SLANG = {"DMLX_SLANG_LIBRARY": "missing-slang-compiler"}
+
+
+def start(script, **variables):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, errors
+    return errors
+
+
+def run_script(script, **variables):
+    return finish(start(script, **variables))
+
+
+@pytest.fixture
+def faulty_loader(device, tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("the faulty loader is found through LD_LIBRARY_PATH")
+    mapped = Path("/proc/self/maps").read_text().split()
+    real = next(path for path in mapped if "/libvulkan.so" in path)
+    source = Path(__file__).with_name("faulty_loader.c")
+    command = ["cc", "-shared", "-fPIC", f'-DREAL_LOADER="{real}"', source, "-ldl"]
+    subprocess.run([*command, "-o", tmp_path / "libvulkan.so.1"], check=True)
+    folders = [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
+def test_without_a_driver_the_error_says_what_to_install():
+    script = """
+        assert "vulkan" not in [info.backend for info in dmlx.devices()]
+        with pytest.raises(dmlx.DeviceError, match="no Vulkan (driver|loader).*install"):
+            dmlx.Device("vulkan")
+        double("cpu")
+    """
+    run_script(script, VK_DRIVER_FILES="missing.json")
+
+
+def test_without_slang_the_error_names_the_library(device, tmp_path):
+    script = """
+        with pytest.raises(dmlx.DeviceError, match="missing-slang-compiler"):
+            double()
+    """
+    run_script(script, DMLX_CACHE_DIR=tmp_path, **NO_SLANG)
+
+
+def test_unknown_capability_is_refused(device, monkeypatch):
+    monkeypatch.setenv("DMLX_VULKAN_DISABLE", "subgroups,warp_drive")
+    with pytest.raises(dmlx.ArgumentError, match="warp_drive"):
+        dmlx.Device("vulkan")
+
+
+def test_out_of_memory_and_device_loss_are_recoverable(faulty_loader):
+    script = """
+        device = dmlx.Device("vulkan")
+        os.environ["FAULT"] = "memory"
+        with pytest.raises(dmlx.OutOfMemoryError, match="vkAllocateMemory.*OUT_OF_DEVICE_MEMORY"):
+            double(device)
+        del os.environ["FAULT"]
+        double(device)
+
+        tensor = device.tensor(x)
+        os.environ["FAULT"] = "lost"
+        with pytest.raises(dmlx.DeviceLostError, match="vkQueueSubmit"):
+            double(device)
+        del os.environ["FAULT"]
+        with pytest.raises(dmlx.DeviceLostError):
+            tensor.numpy()
+        double(dmlx.Device("vulkan"))
+    """
+    assert run_script(script, **faulty_loader) == ""
+
+
+def test_validation_sees_a_missing_barrier_between_kernels(faulty_loader, request):
+    if request.config.getoption("--no-validation"):
+        pytest.skip("needs the validation layers")
+    script = "dmlx.jit(device=dmlx.Device('vulkan', debug=True))(lambda x: x / x.sum())(x)"
+    assert "READ_AFTER_WRITE" in run_script(script, FAULT="barriers", **faulty_loader)
+
+
+def entries(cache):
+    return {path: path.stat().st_ino for path in (cache / "vulkan").iterdir()}
+
+
+def test_cache_survives_concurrent_writers_and_damage(device, tmp_path):
+    for process in [start("double()", DMLX_CACHE_DIR=tmp_path) for _ in range(2)]:
+        finish(process)
+    written = entries(tmp_path)
+    assert written
+
+    # Another size needs no Slang, and so none is loaded.
+    script = """
+        double()
+        x = np.tile(x, 3)
+        double()
+        assert not os.path.exists("/proc/self/maps") or "slang" not in open("/proc/self/maps").read()
+    """
+    run_script(script, DMLX_CACHE_DIR=tmp_path)
+
+    damaged = {}
+    for path in written:
+        damaged[path] = path.read_bytes()[:-9] + b"corrupted"
+        path.write_bytes(damaged[path])
+    run_script("double()", DMLX_CACHE_DIR=tmp_path)
+    assert all(path.read_bytes() != content for path, content in damaged.items())
+
+
+def test_cache_that_cannot_be_written_is_harmless(device, tmp_path):
+    (tmp_path / "file").touch()  # permissions would not stop root
+    assert run_script("double()", DMLX_CACHE_DIR=tmp_path / "file" / "cache") == ""
+
+
+def test_cache_drops_its_oldest_entries(device, tmp_path):
+    (tmp_path / "vulkan").mkdir()
+    old = [tmp_path / "vulkan" / str(age) for age in range(3)]
+    for age, path in enumerate(old):
+        with path.open("wb") as file:
+            file.truncate(100 << 20)
+        os.utime(path, (1e9 - age, 1e9 - age))
+    run_script("double()", DMLX_CACHE_DIR=tmp_path)
+    assert [path.exists() for path in old] == [True, True, False]

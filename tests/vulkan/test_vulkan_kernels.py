@@ -1,0 +1,219 @@
+"""Each kernel variant and fallback tier, against float64."""
+
+import numpy as np
+import pytest
+from vulkan_support import (
+    assert_close,
+    compile_function,
+    disabled,
+    gpu,
+    normal,
+    run,
+    widened,
+    without,
+)
+
+import dmlx
+
+__all__ = ["disabled", "gpu"]
+pytestmark = pytest.mark.backends("vulkan")
+
+
+def uses_matrix_units(gpu, disabled, dtype):
+    return dtype == np.float16 and gpu.info.supports_matrix_units and not disabled
+
+
+@without("", "cooperative_matrix", "float16")
+def test_float16_product_takes_the_best_tier_that_is_left(gpu, disabled):
+    arrays = normal(70, 48, dtype=np.float16), normal(48, 40, dtype=np.float16)
+    program = compile_function(lambda a, b: a @ b, arrays, gpu)
+    tier = "cooperative" if uses_matrix_units(gpu, disabled, np.float16) else "registers"
+    assert f"[{tier} " in str(program)
+    assert_close(program(*arrays), np.matmul(*widened(*arrays)))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(5, 3, 7), (37, 52, 44), (130, 136, 72), (16, 24, 3000), (300, 8, 16)]
+)
+@pytest.mark.parametrize("weights", ["input", "constant"])
+def test_product_with_epilogue(gpu, dtype, m, n, k, weights):
+    a, b, c = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype), normal(m, n, dtype=dtype)
+    if weights == "input":
+        actual = run(lambda a, b, c: dmlx.relu(a @ b + c), a, b, c, device=gpu)
+    else:
+        actual = run(lambda a, c: dmlx.relu(a @ b + c), a, c, device=gpu)
+    assert_close(actual, np.maximum(np.matmul(*widened(a, b)) + c, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_product_of_views_with_broadcast_batches(gpu, dtype):
+    a, b = normal(2, 1, 24, 19, dtype=dtype), normal(3, 21, 25, dtype=dtype)
+
+    def product(a, b):
+        return np.swapaxes(a, 2, 3)[:, :, ::-1] @ np.swapaxes(b, 1, 2)[:, 1:]
+
+    assert_close(run(product, a, b, device=gpu), product(*widened(a, b)))
+
+
+def test_deep_product_is_split_among_work_groups(gpu):
+    arrays = normal(8, 60000), normal(60000, 8)
+    program = compile_function(lambda a, b: a @ b, arrays, gpu)
+    assert " split " in str(program)
+    assert_close(program(*arrays), np.matmul(*widened(*arrays)))
+
+
+@without("", "subgroups")
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 70, 576), (3, 5, 1501)])
+def test_few_rows_take_the_vector_kernel(gpu, m, n, k):
+    x, weights, bias = normal(m, k), normal(k, n), normal(n)
+    program = compile_function(lambda x: x @ weights + bias, [x], gpu)
+    assert "[vector " in str(program)
+    assert_close(program(x), np.matmul(*widened(x, weights)) + bias)
+
+
+def convolve(x, w, stride, padding, dilation, groups):
+    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    reach = [(size - 1) * dilation + 1 for size in w.shape[2:]]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
+    windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+    parts = zip(np.split(windows, groups, axis=1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *part) for part in parts], axis=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "stride", "padding", "dilation", "groups"),
+    [
+        ((2, 3, 17, 15), (16, 3, 7, 7), 2, 3, 1, 1),
+        ((2, 16, 9, 11), (24, 16, 3, 3), 1, 2, 2, 1),
+        ((1, 24, 9, 8), (12, 12, 1, 1), 1, 0, 1, 2),
+        ((2, 32, 37, 35), (32, 1, 3, 3), 1, 1, 1, 32),
+        ((2, 32, 37, 35), (32, 1, 3, 3), 2, 1, 1, 32),
+        ((1, 3, 12, 12), (6, 1, 8, 8), 1, 2, 1, 3),
+    ],
+)
+def test_convolution(gpu, dtype, x_shape, w_shape, stride, padding, dilation, groups):
+    x, w = normal(*x_shape, dtype=dtype), normal(*w_shape, dtype=dtype)
+    bias = normal(w_shape[0], dtype=dtype)
+    actual = run(lambda x: dmlx.conv2d(x, w, bias, stride, padding, dilation, groups), x, device=gpu)
+    expected = convolve(*widened(x, w), stride, padding, dilation, groups) + bias[:, None, None]
+    assert_close(actual, expected)
+
+
+def softmax(x, axis=-1):
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("disabled", "dtype", "queries", "causal"),
+    [
+        ("", np.float16, 37, False),
+        ("", np.float16, 150, True),
+        ("", np.float32, 1, False),
+        ("cooperative_matrix", np.float16, 5, True),
+        ("subgroups", np.float32, 3, False),
+    ],
+    indirect=["disabled"],
+)
+def test_attention(gpu, disabled, dtype, queries, causal):
+    q = normal(1, 2, queries, 16, dtype=dtype)
+    k, v = normal(1, 1, 150, 16, dtype=dtype), normal(1, 1, 150, 32, dtype=dtype)
+    mask = np.where(np.tri(queries, 150), 0, -np.inf) if causal else normal(queries, 150)
+    mask = mask.astype(dtype)
+
+    def attend(q, k, v):
+        given = None if causal else mask
+        return dmlx.scaled_dot_product_attention(q, k, v, given, is_causal=causal, enable_gqa=True)
+
+    program = compile_function(attend, [q, k, v], gpu)
+    assert ("cooperative" in str(program)) == uses_matrix_units(gpu, disabled, dtype)
+    expected = softmax(q.astype(np.float64) @ k.swapaxes(2, 3) / 4 + mask) @ v
+    assert_close(program(q, k, v), expected)
+
+
+@without("", "subgroups")
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((9, 768), 1), ((3, 20001), 1), ((2, 50, 7), 1), ((300000,), 0)]
+)
+def test_softmax_of_any_length(gpu, shape, axis):
+    x = normal(*shape) * 3
+    actual = run(lambda x: dmlx.softmax(x, axis=axis), x, device=gpu)
+    assert_close(actual, softmax(*widened(x), axis))
+
+
+@without("", "subgroups")
+def test_layer_norm_far_from_zero(gpu):
+    x, weight = normal(5, 1000, dtype=np.float16) + 100, normal(1000, dtype=np.float16)
+    actual = run(lambda x: dmlx.layer_norm(x, (1000,), weight), x, device=gpu)
+    centred = x - x.mean(1, keepdims=True, dtype=np.float64)
+    assert_close(actual, centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * weight)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3_000_001,), 0), ((70001, 3), 0), ((2, 40000), 1)])
+def test_reductions_in_several_passes(gpu, shape, axis):
+    x = np.round(normal(*shape) * 2) + 5  # with many ties
+    mean, first = run(lambda x: [x.mean(axis), np.argmax(x, axis)], x, device=gpu)
+    assert_close(mean, x.mean(axis, dtype=np.float64))
+    np.testing.assert_array_equal(first, x.argmax(axis))
+
+
+def test_scan_and_sort_in_several_passes(gpu):
+    x = (normal(2, 5001, 3) * 50).astype(np.int32)
+    sums, order = run(lambda x: [np.cumsum(x, 1), np.argsort(x, 1)], x, device=gpu)
+    np.testing.assert_array_equal(sums, np.cumsum(x, 1))
+    np.testing.assert_array_equal(order, np.argsort(x, 1, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.int64])
+def test_contended_scatter_loses_no_update(gpu, dtype):
+    x, indices, ones = np.zeros(7, dtype), np.arange(700) % 7, np.ones(700, dtype)
+    actual = run(lambda x, i, u: dmlx.index_add(x, 0, i, u), x, indices, ones, device=gpu)
+    np.testing.assert_array_equal(actual, np.full(7, 100, dtype))
+
+
+@without("", "float16")
+def test_float16_conversions_are_exact(gpu):
+    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16)
+    halves = np.concatenate([halves, -halves])
+    widened_halves = run(lambda x: x.astype(np.float32), halves, device=gpu)
+    np.testing.assert_array_equal(widened_halves, halves.astype(np.float32))
+
+    ties = (widened_halves[:0x7BFF] + widened_halves[1:0x7C00]) / 2
+    extremes = np.float32([65519.9, 65520, 1e38, np.inf, np.nan])
+    x = np.concatenate([ties, -np.nextafter(ties, 0), np.nextafter(ties, 1e9), extremes])
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16)
+    np.testing.assert_array_equal(run(lambda x: x.astype(np.float16), x, device=gpu), expected)
+
+
+@pytest.mark.parametrize(
+    ("disabled", "dtype", "cause"),
+    [("float64", np.float64, "no float64"), ("atomics64", np.int64, "64-bit atomic")],
+    indirect=["disabled"],
+)
+def test_missing_capability_is_named(gpu, dtype, cause):
+    x = np.zeros(3, dtype)
+    with pytest.raises(dmlx.UnsupportedError, match=cause):
+        run(lambda x, i: dmlx.index_add(x, 0, i, x), x, np.zeros(3, np.int32), device=gpu)
+
+
+def test_tuning_keeps_the_result(gpu):
+    x, weights = normal(2, 300), normal(300, 40)
+    programs = [compile_function(lambda x: x @ weights, [x], gpu, tune=True) for _ in range(2)]
+    assert str(programs[0]) == str(programs[1])
+    assert_close(programs[0](x), np.matmul(*widened(x, weights)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_products_of_random_sizes(gpu, seed):
+    """The sizes decide the tiles. A real GPU has more of them to choose from, and more time."""
+    random = np.random.default_rng(seed)
+    is_software = gpu.info.type == "software"
+    for _ in range(1 if is_software else 8):
+        m, n, k = np.exp2(random.uniform(2, 7.5 if is_software else 11.5, 3)).astype(int).tolist()
+        n, k = (size + -size % int(random.choice([1, 4, 8, 8])) for size in (n, k))
+        dtype = [np.float16, np.float32][seed % 2]
+        a, b = normal(m, k, dtype=dtype), normal(n, k, dtype=dtype)
+        assert_close(run(lambda a, b: a @ b.T, a, b, device=gpu), np.matmul(*widened(a, b.T)))
