@@ -96,7 +96,9 @@ def convolve(x, w, stride, padding, dilation, groups):
 def test_convolution(gpu, dtype, x_shape, w_shape, stride, padding, dilation, groups):
     x, w = normal(*x_shape, dtype=dtype), normal(*w_shape, dtype=dtype)
     bias = normal(w_shape[0], dtype=dtype)
-    actual = run(lambda x: dmlx.conv2d(x, w, bias, stride, padding, dilation, groups), x, device=gpu)
+    actual = run(
+        lambda x: dmlx.conv2d(x, w, bias, stride, padding, dilation, groups), x, device=gpu
+    )
     expected = convolve(*widened(x, w), stride, padding, dilation, groups) + bias[:, None, None]
     assert_close(actual, expected)
 

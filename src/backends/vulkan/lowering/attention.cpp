@@ -9,6 +9,8 @@ namespace {
 
 constexpr int64_t kPlainThreads = 128;
 constexpr int64_t kLargestCooperativeHead = 128;
+// Matrix units round the weights to float16, and gain nothing on less than a tile of keys.
+constexpr int64_t kFewestCooperativeKeys = 32;
 
 struct Sizes {
   int64_t heads;  // over the whole batch
@@ -63,8 +65,9 @@ std::optional<Kernel> cooperative_kernel(const Builder& builder, const Step& ste
   if (!device.fragment || step.output.dtype != DType::Float16) return std::nullopt;
   const Fragment fragment = *device.fragment;
   const auto is_wide = [](const View& view) { return is_aligned(view, kWidestRun); };
-  if (sizes.queries < fragment.m / 2 || device.subgroup < fragment.m ||
-      sizes.key_size % fragment.k != 0 || sizes.value_size % fragment.n != 0 ||
+  if (sizes.queries < fragment.m / 2 || sizes.keys < kFewestCooperativeKeys ||
+      device.subgroup < fragment.m || sizes.key_size % fragment.k != 0 ||
+      sizes.value_size % fragment.n != 0 ||
       std::max(sizes.key_size, sizes.value_size) > kLargestCooperativeHead ||
       !std::all_of(step.operands.begin(), step.operands.begin() + 3, is_wide)) {
     return std::nullopt;

@@ -4,7 +4,7 @@
 // Swaps the merged element into the Word that holds it, until no other thread has got in between.
 void update(int target, Value value) {
   let address = arguments.output + Address(target) * Address(Input.BYTES);
-  let byte = int(address) & (int(sizeof(Word.Stored)) - 1);
+  let byte = int(address) & (Word.BYTES - 1);
   let word = (Atomic<Word.Stored>*)(address - Address(byte));
   var seen = word->load();
   while (true) {
