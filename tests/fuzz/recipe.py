@@ -1,4 +1,4 @@
-"""A graph as lines of Python, with the value that NumPy gives each line and a bound on its error."""
+"""A graph as lines of Python, with NumPy's value for each line and a bound on its error."""
 
 import dataclasses
 import functools
@@ -100,7 +100,10 @@ def evaluate(node, values):
     if node.kind == "smooth" or (
         node.kind != "move" and (inexact or not all(map(_on_grid, arrays)))
     ):
-        error += _ULPS[typed.itemsize] * float(np.finfo(typed.dtype).eps) * max(scale, 1)
+        # Part of a smooth line may be computed in the narrower float type of one operand.
+        parts = [np.promote_types(v.dtype, np.float16) for v in operands.values()]
+        coarsest = min([typed.dtype, *parts * (node.kind == "smooth")], key=lambda t: t.itemsize)
+        error += _ULPS[coarsest.itemsize] * float(np.finfo(coarsest).eps) * max(scale, 1)
     if not (scale <= _LARGEST and error <= 0.05):
         raise IllConditionedError(node.source)
     return Value(result, typed.dtype, error)

@@ -19,7 +19,11 @@ INPUTS = {
     "long": ((10_001, 1, 1), "float32"),
 }
 REFUSALS = [
-    ("x + v", SHAPE, "add: cannot broadcast (2, 3) with (4,) [operands: float32(2, 3), float32(4,)]"),
+    (
+        "x + v",
+        SHAPE,
+        "add: cannot broadcast (2, 3) with (4,) [operands: float32(2, 3), float32(4,)]",
+    ),
     ("x > v", SHAPE, "greater: cannot broadcast"),
     ("x + other", ARGUMENT, "add: the operands belong to different graphs"),
     ("x + 'a'", DTYPE, "add: the type <U1 is not supported"),
@@ -33,7 +37,11 @@ REFUSALS = [
     ("x.view(np.int8)", DTYPE, "bitcast: float32 and int8 differ in size"),
     ("x.astype('real')", DTYPE, "astype: the type real is not supported"),
     ("dmlx.relu(np.ones(2))", DTYPE, "relu: no operand is an Expression"),
-    ("dmlx.gelu(x, 'fast')", ARGUMENT, "gelu: approximate must be one of 'none', 'tanh', not 'fast'"),
+    (
+        "dmlx.gelu(x, 'fast')",
+        ARGUMENT,
+        "gelu: approximate must be one of 'none', 'tanh', not 'fast'",
+    ),
     ("dmlx.elu(x, None)", DTYPE, "elu: alpha must be a number, not None"),
     ("dmlx.softmax(x, 2)", SHAPE, "softmax: axis 2 is out of range for 2 axes"),
     ("x.sum((0, -2))", SHAPE, "sum: the axes (0, -2) name one axis twice"),
@@ -65,25 +73,49 @@ REFUSALS = [
     ("dmlx.scatter(x, 1, [[3]], 0)", IndexError, "scatter: index 3 is out of range"),
     ("dmlx.update_slice(v, [1, 2], 3)", IndexError, "2 slices from 3 do not fit"),
     ("dmlx.topk(v, 5)", SHAPE, "topk: cannot pick 5 of 4 elements"),
-    ("x @ x", SHAPE, "matmul: cannot multiply (2, 3) by (2, 3): the inner sizes 3 and 2 must match"),
+    (
+        "x @ x",
+        SHAPE,
+        "matmul: cannot multiply (2, 3) by (2, 3): the inner sizes 3 and 2 must match",
+    ),
     ("dmlx.linear(x, x, v)", SHAPE, "linear: cannot broadcast (2, 2) with (4,)"),
     ("np.einsum('ij,j', x, v)", SHAPE, "einsum: the label 'j' has both size 3 and size 4"),
     ("np.einsum('ij->k', x)", ARGUMENT, "einsum: the output 'k' must hold distinct labels"),
     ("dmlx.conv2d(image, w)", SHAPE, "conv2d: the weight (6, 2, 3, 3) with groups=1 needs 2 input"),
     ("dmlx.conv2d(image, w, v, groups=2)", SHAPE, "conv2d: bias must have shape (6,), not (4,)"),
     ("dmlx.conv2d(image, w, stride=0)", ARGUMENT, "conv2d: stride must be at least 1, not 0"),
-    ("dmlx.conv1d(i, np.ones((1, 2, 1), np.int32))", DTYPE, "conv1d: needs a float type, not int32"),
-    ("dmlx.max_pool2d(image, 6)", SHAPE, "max_pool2d: a window that spans 6 exceeds the padded size 5"),
-    ("dmlx.avg_pool2d(x, 1)", SHAPE, "avg_pool2d: the input must be [N, C] or [C] and then 2 spatial"),
+    (
+        "dmlx.conv1d(i, np.ones((1, 2, 1), np.int32))",
+        DTYPE,
+        "conv1d: needs a float type, not int32",
+    ),
+    (
+        "dmlx.max_pool2d(image, 6)",
+        SHAPE,
+        "max_pool2d: a window that spans 6 exceeds the padded size 5",
+    ),
+    (
+        "dmlx.avg_pool2d(x, 1)",
+        SHAPE,
+        "avg_pool2d: the input must be [N, C] or [C] and then 2 spatial",
+    ),
     ("dmlx.layer_norm(x, 2)", SHAPE, "layer_norm: normalized_shape (2,) is not the end of (2, 3)"),
     ("dmlx.group_norm(image, 3)", SHAPE, "group_norm: 4 channels do not divide into 3 groups"),
     ("dmlx.batch_norm(x, v, v)", SHAPE, "batch_norm: running_var must have shape (3,), not (4,)"),
     ("dmlx.interpolate(image)", ARGUMENT, "interpolate: give either size or scale_factor"),
     ("dmlx.interpolate(image, 2**24 + 1)", SHAPE, "the result at most 16777216"),
     ("dmlx.adaptive_avg_pool2d(image, 2**40)", SHAPE, "the result at most 16777216"),
-    ("dmlx.scaled_dot_product_attention(x, x.T, x)", SHAPE, "queries have 3 features, but keys have 2"),
+    (
+        "dmlx.scaled_dot_product_attention(x, x.T, x)",
+        SHAPE,
+        "queries have 3 features, but keys have 2",
+    ),
     ("dmlx.scaled_dot_product_attention(image, *[image[:, :2]] * 2)", SHAPE, "enable_gqa=True"),
-    ("dmlx.rnn(long, [[1]], [[1]])", UNSUPPORTED, "rnn: cannot unroll 10001 steps; the limit is 10000"),
+    (
+        "dmlx.rnn(long, [[1]], [[1]])",
+        UNSUPPORTED,
+        "rnn: cannot unroll 10001 steps; the limit is 10000",
+    ),
     ("dmlx.quantize(x, v)", SHAPE, "quantize: a scale or zero point needs one element or (3,)"),
     ("bool(x > 0)", DTYPE, "cannot be a truth value; to choose by a condition, use dmlx.where"),
     ("np.asarray(x)", DTYPE, "has no values until it runs, so it cannot be an array"),
@@ -93,7 +125,7 @@ REFUSALS = [
     ("np.unique(x)", UNSUPPORTED, "numpy.unique does not take an Expression"),
     ("np.gcd(i, i)", TypeError, "numpy.gcd does not take an Expression"),
     ("np.add(x, 1, out=np.empty((2, 3)))", UNSUPPORTED, "cannot be written into an array"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("source", "kind", "message"), REFUSALS, ids=[row[0] for row in REFUSALS])
