@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
 # Compiles with MinGW every source in src/ that has a Windows branch, or includes a header with one.
-# Nothing is linked or run. PREFIX is where DirectX-Headers are, or will be put.
+# Nothing is linked or run. It needs the build's Python packages, as scripts/test.sh leaves them.
+#
+# Usage: check-windows.sh [PREFIX], where DirectX-Headers are or will be put.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+export PATH=$PWD/.venv-test/bin:$PATH
 prefix=${1:-build/directx}
 compiler=x86_64-w64-mingw32-g++-posix
 
@@ -27,11 +30,16 @@ done
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-compile=("$compiler" -std=c++20 -Wall -Wextra -Werror -DNOMINMAX -DWIN32_LEAN_AND_MEAN
-  -I "$work" -I src -isystem "$prefix/include" -isystem "$prefix/include/directx")
+# Configuring generates the Vulkan header.
+cmake -S . -B "$work" --log-level=WARNING -DCMAKE_SYSTEM_NAME=Windows -DDMLX_PYTHON=OFF \
+  -DCMAKE_C_COMPILER="${compiler/g++/gcc}" -DCMAKE_CXX_COMPILER=$compiler \
+  -DPython_EXECUTABLE="$(command -v python3)" >/dev/null
+compile=("$compiler" -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror
+  -DNOMINMAX -DWIN32_LEAN_AND_MEAN -I "$work" -I src -isystem "$prefix/include"
+  -isystem "$prefix/include/directx" -isystem "$work/src/backends/vulkan/generated/include")
 
 # Most of the time would go into parsing windows.h and d3d12.h again for each DirectML source.
-echo '#include "backends/directml/api.h"' >"$work/directml.h"
+printf '#include "backends/%s.h"\n' backend directml/api >"$work/directml.h"
 "${compile[@]}" -x c++-header "$work/directml.h" -o "$work/directml.h.gch"
 
 grep '\.cpp$' <<<"$files" | sed 's|^src/backends/directml/|-include directml.h &|' |
