@@ -2,6 +2,7 @@
 
 #include "passes/decompose.h"
 #include "passes/passes.h"
+#include "passes/quantized_products.h"
 #include "passes/recognize.h"
 #include "passes/rewrite.h"
 
@@ -27,6 +28,7 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
   Graph result = remove_empty_tensors(graph);
   if (options.optimize) {
     result = merge_duplicates(simplify(result));
+    if (options.precision == Precision::Float32) result = multiply_quantized_as_floats(result);
     result = merge_duplicates(simplify(recognize_compounds(result)));
     result = fold_into_convolutions(result);
     if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {

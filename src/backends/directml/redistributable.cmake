@@ -1,11 +1,24 @@
 # Finds or fetches Microsoft's DirectML redistributable, and installs its DLL and licence beside
 # the Python module. Direct3D 12, DXCore and DirectXMath come with the Windows SDK.
 if(NOT DMLX_DIRECTML_PACKAGE)
+  # NuGet's client knows the user's own feeds and mirrors.
+  find_program(DMLX_NUGET nuget)
+  if(NOT DMLX_NUGET)
+    message(FATAL_ERROR "Fetching DirectML needs NuGet (winget install Microsoft.NuGet). Or set "
+                        "DMLX_DIRECTML_PACKAGE to an unpacked Microsoft.AI.DirectML package.")
+  endif()
+  set(package Microsoft.AI.DirectML)
+  set(version 1.15.4)
+  execute_process(
+    COMMAND "${DMLX_NUGET}" install ${package} -Version ${version} -NonInteractive
+            -PackageSaveMode nupkg -OutputDirectory "${CMAKE_CURRENT_BINARY_DIR}"
+    COMMAND_ERROR_IS_FATAL ANY)
+  file(COPY_FILE "${CMAKE_CURRENT_BINARY_DIR}/${package}.${version}/${package}.${version}.nupkg"
+       "${CMAKE_CURRENT_BINARY_DIR}/directml.zip")
   include(FetchContent)
   FetchContent_Declare(directml_package
-    URL https://www.nuget.org/api/v2/package/Microsoft.AI.DirectML/1.15.4
-    URL_HASH SHA256=4e7cb7ddce8cf837a7a75dc029209b520ca0101470fcdf275c1f49736a3615b9
-    DOWNLOAD_NAME directml.zip)
+    URL "${CMAKE_CURRENT_BINARY_DIR}/directml.zip"
+    URL_HASH SHA256=4e7cb7ddce8cf837a7a75dc029209b520ca0101470fcdf275c1f49736a3615b9)
   FetchContent_MakeAvailable(directml_package)
   set(DMLX_DIRECTML_PACKAGE "${directml_package_SOURCE_DIR}")
 endif()
