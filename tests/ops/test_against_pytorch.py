@@ -45,9 +45,10 @@ class PyTorch:
 
     def __getattr__(self, name):
         torch = self.torch
-        recurrent = name in ("rnn", "gru", "lstm")
-        function = getattr(torch.nn.functional, name, None) or getattr(torch, name)
-        function = self._layer(name.upper()) if recurrent else function
+        if name in ("rnn", "gru", "lstm"):
+            function = self._layer(name.upper())
+        else:
+            function = getattr(torch.nn.functional, name, None) or getattr(torch, name)
 
         def call(*arguments, **options):
             arguments, options = torch.utils._pytree.tree_map_only(
@@ -73,6 +74,7 @@ class PyTorch:
 
 
 @pytest.mark.models
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_reference_matches_pytorch(case):
     arrays = in_float64(case.arrays())

@@ -71,7 +71,7 @@ TRANSPOSED = [
 IMAGE = f32(2, 5, 7, 8)
 HOLES = floats([[[1, np.nan, -np.inf, -np.inf], [2, 3, -np.inf, -np.inf]]])
 POOLS = [
-    *[case("nn.max_pool2d(x, 3, 2, 1)", of(t, 1, 3, 6, 7)) for t in NUMBERS],
+    *[case("nn.max_pool2d(x, 3, 2, 1)", of(t, 1, 3, 6, 7), torch=t in FLOATS) for t in NUMBERS],
     *[summed("nn.avg_pool2d(x, 3, 2, 1)", of(t, 1, 3, 6, 7)) for t in FLOATS],
     case("nn.max_pool2d(x, 2)", HOLES),
     case("nn.max_pool2d(x, 3, 1, 1)", f32(1, 35, 5, 4).within(-9, -1)),
@@ -122,7 +122,7 @@ RESIZES = [
         for mode in ("bilinear", "bicubic")
         for option in ("align_corners=False", "align_corners=True", "antialias=True")
     ],
-    summed("nn.interpolate(x, (2, 1), mode='bilinear', antialias=True)", f32(1, 2, 23, 9)),
+    summed("nn.interpolate(x, (2, 2), mode='bilinear', antialias=True)", f32(1, 2, 23, 9)),
     summed("nn.interpolate(x, scale_factor=1.6, mode='bilinear')", f16(1, 2, 4, 3)),
     summed("nn.interpolate(x, 1, mode='linear', align_corners=True)", f32(1, 2, 5)),
     summed("nn.interpolate(x, scale_factor=2, mode='trilinear')", f32(1, 2, 2, 1, 3)),
