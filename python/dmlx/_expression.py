@@ -187,7 +187,7 @@ class Expression:
         self._refuse("a number", "convert its elements with astype")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse("an array", "compile and run it, or join several with dmlx.stack")
+        self._refuse("an array", "compile and run it, or use dmlx.stack or dmlx.take")
 
     def _refuse(self, what: str, advice: str) -> NoReturn:
         raise DTypeError(f"{self!r} has no values until it runs, so it cannot be {what}; {advice}")

@@ -42,6 +42,7 @@ NORMS = [
     *layer("nn.batch_norm(x, y, z)", f16(4, 6), f16(6), f16(6).within(0.5, 2)),
     *layer("nn.group_norm(x, 3, y, z)", f32(2, 6, 3, 5), f32(6), f32(6)),
     *layer("nn.instance_norm(x, weight=y, bias=z)", f32(2, 6, 11), f32(6), f32(6)),
+    summed("nn.instance_norm(x, y, z, use_input_stats=False)", f32(2, 6, 3), f32(6), POSITIVE),
     summed("nn.normalize(x), nn.normalize(x, 1.0, -1), nn.normalize(x * 0)", f32(3, 4, 5)),
     summed(
         "nn.local_response_norm(x, 5), nn.local_response_norm(x, 2, 0.5, 0.6, 2.0)", f32(2, 7, 3, 2)

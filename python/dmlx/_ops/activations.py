@@ -37,7 +37,8 @@ def relu(x: Operand) -> Expression:
     >>> run(dmlx.relu(constant([-1.0, 2.0])))
     [0.0, 2.0]
     """
-    return maximum(*numbers(x), 0)
+    [x] = numbers(x)
+    return maximum(x, 0)
 
 
 @operator

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, SupportsIndex, TypeAlias, Type
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._errors import ArgumentError, DTypeError, Error, ShapeError
+from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from .._expression import Expression
 from .dtypes import BOOL, DType, Weak, as_dtype, float_type, is_float, promote_types, working_type
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Operand: TypeAlias = Expression | ArrayLike
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+# Bounds the host memory of the index tables that some operators work out while building.
+MAX_TABLE_ENTRIES = 2**26
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -299,6 +302,13 @@ def require_shape(x: Expression, shape: Shape, name: str) -> Expression:
     if x.shape != shape:
         raise ShapeError(f"{name} must have shape {shape}, not {x.shape}")
     return x
+
+
+def require_table(entries: int) -> None:
+    if entries > MAX_TABLE_ENTRIES:
+        raise UnsupportedError(
+            f"needs a table of {entries} indices; the limit is {MAX_TABLE_ENTRIES}"
+        )
 
 
 def require_float(x: Expression) -> Expression:

@@ -53,15 +53,15 @@ def is_integer(dtype: DType) -> bool:
 def promote_types(*types: DType | Weak) -> DType:
     # A dtype compares equal to its Python type, so the two kinds are kept apart in the cache's key.
     strong = tuple([t for t in types if not isinstance(t, type)])
-    return _promote(strong, tuple([t for t in types if isinstance(t, type)]))
+    return _promote(strong, any(t is int for t in types), any(t is float for t in types))
 
 
 @cache
-def _promote(strong: tuple[DType, ...], weak: tuple[Weak, ...]) -> DType:
+def _promote(strong: tuple[DType, ...], weak_int: bool, weak_float: bool) -> DType:
     """bfloat16 promotes as float16 does, and the two together give float32."""
     bfloat16 = [t for t in strong if t.name == "bfloat16"]
     stand_ins = [FLOAT16 if t in bfloat16 else t for t in strong]
-    result = np.result_type(*stand_ins, *[kind() for kind in weak])
+    result = np.result_type(*stand_ins, *[0] * weak_int, *[0.0] * weak_float)
     if bfloat16 and result == FLOAT16:
         return FLOAT32 if FLOAT16 in strong else bfloat16[0]
     return result

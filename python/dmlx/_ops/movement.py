@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._errors import ArgumentError, DTypeError, ShapeError
+from .._core import MAX_NODES
+from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from .._expression import Expression
 from .building import (
     Ints,
@@ -29,6 +30,7 @@ from .building import (
     replaced,
     require_choice,
     require_rank,
+    require_table,
     reshaped,
     sliced,
     tensor,
@@ -111,6 +113,8 @@ def array_split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Ex
         cuts = [0, *integers(indices_or_sections, "an index"), size]
     else:
         sections = at_least(1, indices_or_sections, "the number of sections")
+        if sections > MAX_NODES:
+            raise UnsupportedError(f"{sections} sections exceed a graph's {MAX_NODES} nodes")
         cuts = [i * (size // sections) + min(i, size % sections) for i in range(sections + 1)]
     spans = [range(size)[start:stop] for start, stop in itertools.pairwise(cuts)]
     return [sliced(x, axis, span.start, len(span)) for span in spans]
@@ -136,7 +140,7 @@ def _per_axis(values: ArrayLike, rank: int, name: str) -> list[tuple[Any, Any]]:
         or array.shape[-1:] not in ((), (1,), (2,))
         or array.shape[:-1] not in ((), (1,), (rank,))
     ):
-        raise ShapeError(f"{name} must be a number, a pair or {rank} pairs, not {values}")
+        raise ShapeError(f"{name} must be a number, a pair or {rank} pairs, not {values!r}")
     return [(before, after) for before, after in np.broadcast_to(array, (rank, 2))]
 
 
@@ -262,6 +266,7 @@ def repeat(x: Operand, repeats: Ints, axis: int | None = None) -> Expression:
         return _repeated(x, axis, 1, counts[0])
     if len(counts) != x.shape[axis]:
         raise ShapeError(f"there are {len(counts)} repeats for an axis of size {x.shape[axis]}")
+    require_table(sum(counts))
     return take(x, np.repeat(np.arange(len(counts)), counts), axis)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._errors import ShapeError
+from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from .activations import either_axis
 from .arithmetic import maximum
@@ -109,10 +109,16 @@ def batch_norm(
     running_var: Operand,
     weight: Operand | None = None,
     bias: Operand | None = None,
-    *,
+    training: bool = False,
+    momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Expression:
-    """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel."""
+    """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel.
+
+    `training` must be false, so `momentum` has no effect.
+    """
+    if training:
+        raise ArgumentError(f"training must be False, as dmlx runs inference only, not {training}")
     x = _with_channels(x)
     wide, channels = widened(x), x.shape[1:2]
     deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + real(eps, "eps"))
@@ -142,10 +148,24 @@ def group_norm(
 
 @operator
 def instance_norm(
-    x: Operand, *, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
+    x: Operand,
+    running_mean: Operand | None = None,
+    running_var: Operand | None = None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
 ) -> Expression:
-    """Normalises each channel of each sample by its own mean and variance."""
+    """Normalises each channel of each sample by its own mean and variance.
+
+    Without `use_input_stats`, it is `batch_norm` with the running statistics, which never change.
+    """
     x = _with_channels(x)
+    if not use_input_stats:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("use_input_stats=False needs running_mean and running_var")
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     return group_norm(x, max(x.shape[1], 1), weight, bias, eps)
 
 

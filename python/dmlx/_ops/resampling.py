@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from .building import (
     require_choice,
     require_float,
     require_rank,
+    require_table,
     tensor,
     widened,
 )
@@ -36,7 +37,7 @@ _MOST_UNROLLED_TAPS = 8
 # The tables of taps are held on the host, so a resized axis has a limit of its own.
 MAX_RESIZED_AXIS = 2**24
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda v: np.ceil(v - 0.5),
     "round_prefer_ceil": lambda v: np.floor(v + 0.5),
     "floor": np.floor,
@@ -85,18 +86,21 @@ def _sources(size: int, target: Axis, coordinates: str) -> NDArray[np.float64]:
     centres = (outputs + 0.5) / target.scale - 0.5
     shares = outputs / max(target.size - 1, 1)
     low, high = target.roi
-    choices = {
-        "half_pixel": centres,
-        "half_pixel_symmetric": centres + (size - target.size / target.scale) / 2,
-        "pytorch_half_pixel": centres * (target.size > 1),
-        "tf_half_pixel_for_nn": centres + 0.5,
-        "align_corners": shares * (size - 1),
-        "asymmetric": outputs / target.scale,
-        "tf_crop_and_resize": (low + (shares + (target.size == 1) / 2) * (high - low)) * (size - 1),
+    choices: dict[str, Callable[[], NDArray[np.float64]]] = {
+        "half_pixel": lambda: centres,
+        "half_pixel_symmetric": lambda: centres + (size - target.size / target.scale) / 2,
+        "pytorch_half_pixel": lambda: centres * (target.size > 1),
+        "tf_half_pixel_for_nn": lambda: centres + 0.5,
+        "align_corners": lambda: shares * (size - 1),
+        "asymmetric": lambda: outputs / target.scale,
+        "tf_crop_and_resize": lambda: (
+            (low + (shares + (target.size == 1) / 2) * (high - low)) * (size - 1)
+        ),
     }
     require_choice(coordinates, choices, "the coordinate transformation")
+    sources = choices[coordinates]()
     # Rounding errors must not move a coordinate off the whole or half number that it stands for.
-    return np.round(choices[coordinates], 10) if size < 2**16 else choices[coordinates]
+    return np.round(sources, 10) if size < 2**16 else sources
 
 
 def cubic_near(distance: Any, a: float) -> Any:
@@ -115,6 +119,7 @@ def _filtered(
     size = x.shape[axis]
     narrowing = min(max(scale, 0.5 / size), 1.0) if how.antialias else 1.0
     radius = math.ceil((1 if how.mode == "linear" else 2) / narrowing)
+    require_table(2 * radius * len(sources))
     taps = np.floor(sources).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
     distance = np.abs(taps - sources[:, None]) * narrowing
     if how.mode == "linear":
@@ -160,7 +165,7 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
     """Resizes the axes in `targets`. Interpolated integers are rounded and saturate."""
     require_choice(how.mode, ("nearest", "linear", "cubic"), "mode")
     require_choice(how.rounding, _ROUNDINGS, "the rounding")
-    _check_sizes(x, {a: t for a, t in targets.items() if t.size != x.shape[a]})
+    _check_sizes(x, {a: t for a, t in targets.items() if t.size or x.shape[a]})
     result, outside = x, []
     if how.mode != "nearest":
         exact = FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64
@@ -258,6 +263,7 @@ def _interpolated(
 def covering_taps(size: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The taps of `count` windows that cover `size`, and their lengths. Short ones repeat a tap."""
     _check_size(size, count)
+    require_table(size + 2 * count)
     outputs = np.arange(count)[:, None]
     starts, ends = outputs * size // count, -(-(outputs + 1) * size // count)
     return np.minimum(starts + np.arange((ends - starts).max()), ends - 1), ends - starts

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._errors import ShapeError
 from .._expression import Expression
-from .building import Ints, Shape, at_least, is_sequence, require_choice, reshaped
+from .building import Ints, Shape, at_least, is_sequence, require_choice, require_table, reshaped
 
 # One amount, an amount or a (before, after) pair for each axis, "valid" or "same".
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
@@ -67,11 +67,11 @@ class Window(NamedTuple):
 
     def taps(self, spatial: Shape) -> list[NDArray[np.int64]]:
         """For each axis, the coordinates [window, element] read; outside the input is padding."""
+        output = self.output_shape(spatial)
+        require_table(sum(count * size for count, size in zip(output, self.size, strict=True)))
         return [
             np.arange(count)[:, None] * stride + np.arange(size) * dilation - before
-            for count, size, stride, dilation, (before, _) in zip(
-                self.output_shape(spatial), *self, strict=True
-            )
+            for count, size, stride, dilation, (before, _) in zip(output, *self, strict=True)
         ]
 
     def attributes(self) -> dict[str, Any]:

@@ -153,7 +153,9 @@ def group_norm(x, num_groups, weight=1, bias=0, eps=1e-5):
     return np.concatenate(groups, 1) * _channels(weight, x) + _channels(bias, x)
 
 
-def instance_norm(x, **options):
+def instance_norm(x, *running, use_input_stats=True, **options):
+    if not use_input_stats:
+        return batch_norm(x, *running, **options)
     return group_norm(x, x.shape[1], **options)
 
 
