@@ -7,7 +7,7 @@ import math
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from . import reductions
-from .arithmetic import clip, maximum, numbers
+from .arithmetic import clip, maximum
 from .building import (
     Operand,
     along,
@@ -37,7 +37,6 @@ def relu(x: Operand) -> Expression:
     >>> run(dmlx.relu(constant([-1.0, 2.0])))
     [0.0, 2.0]
     """
-    [x] = numbers(x)
     return maximum(x, 0)
 
 
