@@ -21,6 +21,7 @@ SIZES = [  # M, K, N
     (1, 4500, 1),
     (1, 300, 203),
     (203, 300, 1),
+    (2, 43, 300),
     (5, 2100, 131),
     (13, 7, 49),
     (17, 1100, 70),
@@ -68,6 +69,7 @@ def test_batches(isa, b_batch):
         lambda y, bias, other: np.maximum(np.minimum(y, 1), 2) + bias,
         lambda y, bias, other: (z := y + bias) * np.tanh(z / 50) + other,
         lambda y, bias, other: y + other[:, :1] + bias,
+        lambda y, bias, other: y + bias + (other + bias),
         lambda y, bias, other: (y + bias) * 0 + other > 0,
     ],
 )
@@ -146,3 +148,11 @@ def test_a_query_that_sees_nothing_gives_zeros(isa, queries):
     q, k = normal(1, 1, queries, 8), normal(1, 1, 20, 8)
     mask = np.full((queries, 20), -np.inf, np.float32)
     assert not run_on(isa, dmlx.scaled_dot_product_attention, q, k, k, mask).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int16, np.uint64])
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 9, 5), (7, 130, 33), (100, 300, 150)])
+def test_other_types(isa, dtype, m, k, n):
+    a, b = (np.abs(normal(*shape) * 1e4).astype(int).astype(dtype) for shape in [(m, k), (k, n)])
+    np.testing.assert_array_equal(run_on(isa, np.matmul, a, b), a @ b)
+    np.testing.assert_array_equal(run_on(isa, lambda a, b: a.T @ b.T, a.T, b.T), a @ b)

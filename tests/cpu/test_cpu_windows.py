@@ -101,3 +101,18 @@ def test_pooling(isa, channels, kernel, stride, padding):
     np.testing.assert_array_equal(
         maxima, windows(x, kernel, stride, padding, 1, -np.inf).max((4, 5))
     )
+
+
+@pytest.mark.parametrize(("batch", "stride", "padding"), [(1, 1, 1), (2, 2, 1), (1, 2, 5)])
+def test_a_chain_over_large_images_runs_in_bands(isa, batch, stride, padding):
+    x = normal(batch, 3, 111, 90)
+    stem, depthwise, project = normal(56, 3, 3, 3), normal(56, 1, 3, 3), normal(8, 56, 1, 1)
+
+    def network(convolve, x):
+        y = np.maximum(convolve(x, stem, padding=1), 0)
+        y = np.tanh(convolve(y, depthwise, stride=stride, padding=padding, groups=56) / 20)
+        return convolve(y, project)
+
+    program = compile_on(open_cpu(isa), lambda x: network(dmlx.conv2d, x), x)
+    assert "banded" in " ".join(step_names(program, x))
+    assert_close(program(x), network(conv2d, x))

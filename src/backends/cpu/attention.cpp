@@ -147,8 +147,8 @@ class Attention final : public Task {
     const float* q = q_.at(block.frame, block.batch, block.head, block.query);
     float* scores = block.floats(scores_scratch_);
     if (!packs()) {
-      return kernels_.dots({q, q_.strides[2], block.queries, first_of(k_, block), k_.strides[2],
-                            block.keys, depth_, scores, score_stride_});
+      return kernels_.dot_columns({q, q_.strides[2], block.queries, first_of(k_, block),
+                                   k_.strides[2], block.keys, depth_, scores, score_stride_});
     }
     Product product = product_of(q, q_.strides[2], block.queries, depth_);
     product.b_stride = kernels_.panel;

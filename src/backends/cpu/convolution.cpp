@@ -4,7 +4,6 @@
 
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
-#include "backends/cpu/knob.h"
 #include "backends/cpu/plain.h"
 
 namespace dmlx::cpu {
@@ -24,7 +23,8 @@ class ImplicitGemm final : public LineTask {
                window_.filters / window_.groups},
         x_(builder.place(step.operands[0])),
         epilogue_(builder, step, true),
-        blocks_(builder, shape_, knob("LEFT", 50) * 0.01, knob("RIGHT", 25) * 0.01),
+        blocks_(builder, shape_,
+                {0.75 / static_cast<double>(window_.x.taps), 0.25, window_.taps() == 1}),
         panels_(builder, step.operands[1], "filters", shape_.batches, shape_.depth, shape_.columns,
                 [this, strides = step.operands[1].strides](const Panels::Request& request) {
                   pack_filters(kernels_, window_, strides, request);
@@ -220,7 +220,9 @@ TaskPtr make_window(Builder& builder, const Step& step) {
                                  : make_plain_pooling(builder, step);
   }
   if (is_channelwise(step)) return make_channelwise(builder, step);
-  if (TaskPtr task = make_winograd(builder, step)) return task;
+  if (builder.is_constant(step.operands[1]) && suits_winograd(builder.kernels(), Window(step))) {
+    return make_winograd(builder, step);
+  }
   return make_implicit_gemm(builder, step);
 }
 

@@ -21,7 +21,8 @@ LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step);
 // Pooling, or a convolution with one filter for each channel.
 LineTaskPtr make_channelwise(Builder& builder, const Step& step);
 bool is_channelwise(const Step& step);
-// Null unless Winograd's algorithm applies and should be the faster.
+// Whether Winograd's algorithm applies and should be the faster, given constant weights.
+bool suits_winograd(const Kernels& kernels, const Window& window);
 TaskPtr make_winograd(Builder& builder, const Step& step);
 
 // Fills a panel from the weights [O, C, KH, KW] of one group: a row for each tap and channel.

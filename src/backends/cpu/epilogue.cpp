@@ -70,43 +70,59 @@ int32_t Epilogue::absorb_leading_terms(Builder& builder, const std::vector<Term>
   int32_t done = 0;
   while (const Term* reader = only_reader(terms, done)) {
     if (info(reader->op).arity != 2) break;
-    const Term& other = terms[reader->arguments[reader->arguments[0] == done ? 1 : 0]];
-    if (!absorb(builder, reader->op, other, loads)) break;
+    const int32_t other = reader->arguments[reader->arguments[0] == done ? 1 : 0];
+    Leading longer = leading_;
+    if (reader->op == Op::Add ? !longer.add(builder, terms, other, loads)
+                              : !longer.clamp(reader->op, terms[other]))
+      break;
+    leading_ = longer;
     done = static_cast<int32_t>(reader - terms.data());
   }
   return done;
 }
 
-bool Epilogue::absorb(Builder& builder, Op op, const Term& operand,
-                      const std::vector<View>& loads) {
-  if (operand.kind == Term::Kind::Scalar && (op == Op::Maximum || op == Op::Minimum)) {
-    const auto bound = std::bit_cast<float>(static_cast<uint32_t>(operand.bits));
-    if (std::isnan(bound) || high_ || (op == Op::Maximum && low_)) return false;
-    (op == Op::Maximum ? low_ : high_) = bound;
-    return true;
+// The addend may itself be a sum, as when a shortcut brings its own bias.
+bool Epilogue::Leading::add(Builder& builder, const std::vector<Term>& terms, int32_t addend,
+                            const std::vector<View>& loads) {
+  const Term& term = terms[addend];
+  if (term.kind == Term::Kind::Apply && term.op == Op::Add) {
+    return add(builder, terms, term.arguments[0], loads) &&
+           add(builder, terms, term.arguments[1], loads);
   }
-  if (operand.kind != Term::Kind::Load || op != Op::Add || low_ || high_) return false;
-  const View& view = loads[operand.load];
+  if (term.kind != Term::Kind::Load || low || high) return false;
+  const View& view = loads[term.load];
   const Matrix matrix(builder.place(view), view);
   if (!matrix.rows.is_even() || (matrix.column_stride != 1 && view.shape.back() > 1)) return false;
-  if (!bias_ && matrix.rows.stride() == 0) {
-    bias_ = matrix.place;
+  if (biases.size() < 2 && matrix.rows.stride() == 0) {
+    biases.push_back(matrix.place);
     return true;
   }
-  if (residual_) return false;
-  residual_ = matrix.place;
-  residual_stride_ = matrix.rows.stride();
+  if (residual) return false;
+  residual = matrix.place;
+  residual_stride = matrix.rows.stride();
+  return true;
+}
+
+bool Epilogue::Leading::clamp(Op op, const Term& bound) {
+  if (bound.kind != Term::Kind::Scalar || (op != Op::Maximum && op != Op::Minimum)) return false;
+  const auto value = std::bit_cast<float>(static_cast<uint32_t>(bound.bits));
+  if (std::isnan(value) || high || (op == Op::Maximum && low)) return false;
+  (op == Op::Maximum ? low : high) = value;
   return true;
 }
 
 Finish Epilogue::finish(const Frame& frame, int64_t row, int64_t column) const {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  return {bias_ ? frame.at<float>(*bias_) + column : nullptr,
-          residual_ ? frame.at<float>(*residual_) + row * residual_stride_ + column : nullptr,
-          residual_stride_,
-          low_ || high_,
-          low_.value_or(-kInfinity),
-          high_.value_or(kInfinity)};
+  const auto& [biases, residual, residual_stride, low, high] = leading_;
+  Finish finish = {{},
+                   nullptr,
+                   residual_stride,
+                   low || high,
+                   low.value_or(-kInfinity),
+                   high.value_or(kInfinity)};
+  for (size_t i = 0; i < biases.size(); ++i) finish.biases[i] = frame.at<float>(biases[i]) + column;
+  if (residual) finish.residual = frame.at<float>(*residual) + row * residual_stride + column;
+  return finish;
 }
 
 }  // namespace dmlx::cpu

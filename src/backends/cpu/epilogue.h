@@ -23,16 +23,24 @@ class Epilogue {
   int64_t cost() const { return rest_ ? rest_->cost() : 0; }
 
  private:
-  bool absorb(Builder& builder, Op op, const Term& operand, const std::vector<View>& loads);
+  // The part that a Finish covers.
+  struct Leading {
+    bool add(Builder& builder, const std::vector<Term>& terms, int32_t addend,
+             const std::vector<View>& loads);
+    bool clamp(Op op, const Term& bound);
+
+    std::vector<Place> biases;
+    std::optional<Place> residual;
+    int64_t residual_stride = 0;
+    std::optional<float> low;
+    std::optional<float> high;
+  };
+
   int32_t absorb_leading_terms(Builder& builder, const std::vector<Term>& terms,
                                const std::vector<View>& loads);
 
   Place results_;
-  std::optional<Place> bias_;
-  std::optional<Place> residual_;
-  int64_t residual_stride_ = 0;
-  std::optional<float> low_;
-  std::optional<float> high_;
+  Leading leading_;
   std::optional<Formula> rest_;
 };
 

@@ -32,20 +32,35 @@ TaskPtr make_task(Builder& builder, const Step& step) {
 Plan plan_for(const Graph& graph) {
   PlanOptions options;
   options.takes_epilogue = [](const Node& node) { return node.dtype == DType::Float32; };
-  Plan plan = make_plan(prepare(graph), options);
-  assign_arena(plan, kHostAlignment, Concurrency::Serial);
-  return plan;
+  return make_plan(prepare(graph), options);
+}
+
+StepProfile summarize(std::span<const Step> steps, std::string_view method) {
+  StepProfile summary;
+  for (const Step& step : steps) {
+    summary.name += (summary.name.empty() ? "" : " > ") + step_name(step);
+    summary.sources.insert(summary.sources.end(), step.sources.begin(), step.sources.end());
+    summary.flops += step_flops(step);
+    summary.bytes += step_bytes(step);
+  }
+  // What a chain hands on is neither written to memory nor read back.
+  for (const Step& step : steps.first(steps.size() - 1)) {
+    summary.bytes -= 2 * element_count(step.output.shape) * item_size(step.output.dtype);
+  }
+  if (!method.empty()) summary.name += text(" ({})", method);
+  return summary;
 }
 
 }  // namespace
 
 CpuExecutable::CpuExecutable(Engine& engine, const Graph& graph, const CompileOptions& options)
-    : engine_(engine), plan_(plan_for(graph)) {
+    : engine_(engine), plan_(plan_for(graph)), ranges_(chain_steps(plan_, engine.kernels)) {
   Builder builder(engine, plan_, options);
-  for (const Step& step : plan_.steps) {
-    report_compile_progress(tasks_.size(), plan_.steps.size());
+  for (const StepRange& range : ranges_) {
+    report_compile_progress(range.first, plan_.steps.size());
     builder.begin_step();
-    tasks_.push_back(make_task(builder, step));
+    const std::span steps = range.of(plan_);
+    tasks_.push_back(range.count == 1 ? make_task(builder, steps[0]) : make_banded(builder, steps));
   }
   allocate(builder);
 
@@ -91,8 +106,8 @@ Frame CpuExecutable::frame_for(HostInputs inputs, HostOutputs outputs) {
   return {addresses_.data(), scratch_, scratch_stride_, engine_.pool};
 }
 
-void CpuExecutable::run_step(size_t index, const Frame& frame) const {
-  const Step& step = plan_.steps[index];
+void CpuExecutable::run_task(size_t index, const Frame& frame) const {
+  const Step& step = plan_.steps[ranges_[index].first];
   if (step.skip_if_in_place &&
       addresses_[step.loads[0].storage] == addresses_[step.output.storage]) {
     return;
@@ -103,7 +118,7 @@ void CpuExecutable::run_step(size_t index, const Frame& frame) const {
 
 void CpuExecutable::run(HostInputs inputs, HostOutputs outputs) {
   const Frame frame = frame_for(inputs, outputs);
-  for (size_t index = 0; index < tasks_.size(); ++index) run_step(index, frame);
+  for (size_t index = 0; index < tasks_.size(); ++index) run_task(index, frame);
 }
 
 std::unique_ptr<Binding> CpuExecutable::bind(std::span<Buffer* const> inputs,
@@ -119,15 +134,12 @@ std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs o
   using Clock = std::chrono::steady_clock;
   std::vector<StepProfile> profiles;
   for (size_t index = 0; index < tasks_.size(); ++index) {
-    const Step& step = plan_.steps[index];
-    const std::string_view method = tasks_[index]->method();
-    const std::string name = step_name(step) + (method.empty() ? "" : text(" ({})", method));
-    profiles.push_back({name, step.sources, 0, step_flops(step), step_bytes(step)});
+    profiles.push_back(summarize(ranges_[index].of(plan_), tasks_[index]->method()));
   }
   const Frame frame = frame_for(inputs, outputs);
   for (size_t index = 0; index < tasks_.size(); ++index) {
     const auto start = Clock::now();
-    run_step(index, frame);
+    run_task(index, frame);
     profiles[index].seconds = std::chrono::duration<double>(Clock::now() - start).count();
   }
   return profiles;

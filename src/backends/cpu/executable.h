@@ -1,7 +1,7 @@
 // A compiled graph: a list of tasks and the memory that they share.
 #pragma once
 
-#include "backends/cpu/task.h"
+#include "backends/cpu/bands.h"
 
 namespace dmlx::cpu {
 
@@ -19,11 +19,12 @@ class CpuExecutable final : public Executable {
  private:
   void allocate(Builder& builder);
   Frame frame_for(HostInputs inputs, HostOutputs outputs);
-  void run_step(size_t index, const Frame& frame) const;
+  void run_task(size_t index, const Frame& frame) const;
 
   Engine& engine_;
   Plan plan_;
-  std::vector<TaskPtr> tasks_;  // one for each step
+  std::vector<StepRange> ranges_;
+  std::vector<TaskPtr> tasks_;  // one for each range
   std::vector<std::shared_ptr<const Weight>> weights_;
   std::vector<std::byte*> addresses_;  // of each storage, then of the workspace
   std::vector<StorageId> arguments_;

@@ -1,9 +1,9 @@
 #include "backends/cpu/gemm.h"
 
 #include <limits>
+#include <utility>
 
 #include "backends/cpu/hardware.h"
-#include "backends/cpu/knob.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -14,7 +14,33 @@ constexpr int64_t kFewRows = 2 * kTileRows;
 constexpr int64_t kStreams = 16;
 constexpr int64_t kLineFloats = 16;
 
-int64_t deepest_pass() { return knob("KC", 512); }
+// A wide panel streams from the second-level cache, and a narrow one stays in the first.
+int64_t deepest_pass(const Kernels& kernels) { return kernels.panel > 16 ? 768 : 384; }
+
+Finish from_column(Finish finish, int64_t column) {
+  for (const float** values : {&finish.biases[0], &finish.biases[1], &finish.residual}) {
+    if (*values != nullptr) *values += column;
+  }
+  return finish;
+}
+
+// The panel that this thread's last product fetched ahead.
+thread_local const void* prefetched = nullptr;
+
+// Over a panel that nothing fetched ahead, the first tile would wait for all of it. This takes the
+// head of the panel out of the pass, and multiplies it while the rest arrives.
+void multiply_head(const Kernels& kernels, Product& pass) {
+  Product head = pass;
+  head.depth = pass.depth / 16 * 4;
+  head.finish = {};
+  pass.a += head.depth;
+  pass.b = static_cast<const float*>(pass.b) + head.depth * pass.b_stride;
+  pass.depth -= head.depth;
+  pass.accumulates = true;
+  head.upcoming = pass.b;
+  head.upcoming_bytes = 4 * pass.depth * pass.b_stride;
+  kernels.multiply(head);
+}
 
 // Equal parts, none larger than `most`.
 int64_t even_part(int64_t total, int64_t most) {
@@ -23,37 +49,42 @@ int64_t even_part(int64_t total, int64_t most) {
 
 }  // namespace
 
-// Tries a few cuts, from the coarsest that the cache allows, and keeps the one that should finish
-// first. Finer cuts fetch more but balance better.
-Blocks::Blocks(const Builder& builder, const GemmShape& shape, double left_cost, double right_cost)
-    : shape_(shape) {
-  const Kernels& kernels = builder.kernels();
-  const int64_t threads = builder.threads();
+GemmShape shape_of_product(const Step& step) {
+  const int64_t rows = step.output.shape.end()[-2];
+  const int64_t columns = step.output.shape.back();
+  return {element_count(step.output.shape) / (rows * columns), rows, step.operands[0].shape.back(),
+          columns};
+}
+
+Stack::Stack(const View& view)
+    : batches(view.shape, view.strides, view.shape.size() - 2),
+      strides{view.strides.end()[-2], view.shape.back() == 1 ? 1 : view.strides.back()} {}
+
+// Tries cuts from the coarsest that the cache allows, and keeps the one that should finish first.
+Blocks::Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs) : shape_(shape) {
+  const int64_t panel = builder.kernels().panel;
   const int64_t cache = core_cache_bytes() / 4;
-  const int64_t pass = even_part(shape.depth, deepest_pass());
-  const bool resident = shape.depth * shape.columns <= cache * knob("RES", 30) / 100;
+  const int64_t pass = even_part(shape.depth, deepest_pass(builder.kernels()));
+  // With all of b in cache, short blocks walk through a and c in order, at no cost.
+  const bool resident = shape.depth * shape.columns <= cache / 2;
   const int64_t most_rows =
-      resident ? knob("RROWS", 48) : std::min<int64_t>(cache / 2 / pass, knob("MROWS", 264));
+      resident ? 16 * kTileRows : std::min<int64_t>(cache * 5 / 8 / pass, 44 * kTileRows);
   const int64_t fewest_down = ceil_div(shape.rows, most_rows);
-  const int64_t panels = ceil_div(shape.columns, kernels.panel);
+  const int64_t panels = ceil_div(shape.columns, panel);
   const int64_t tallest = ceil_div(shape.rows, fewest_down);
   const int64_t fewest_across =
-      ceil_div(panels, std::max<int64_t>(1, cache * 3 / 8 / tallest / kernels.panel));
-  if (resident) right_cost /= static_cast<double>(ceil_div(fewest_down, threads));
+      ceil_div(panels, std::max<int64_t>(1, cache * 3 / 8 / tallest / panel));
 
+  const bool tiny = shape.rows * shape.columns < (1 << 16) / shape.depth;
+  const int64_t finest = tiny || builder.threads() == 1 ? 1 : 16 * builder.threads();
   double best = std::numeric_limits<double>::infinity();
-  const int64_t choices = shape.rows * shape.columns < (1 << 16) / shape.depth ? 1 : 2 * threads;
-  for (int64_t down = fewest_down; down < fewest_down + choices; ++down) {
-    const int64_t rows = std::min(shape.rows, round_up(ceil_div(shape.rows, down), kTileRows));
-    for (int64_t across = fewest_across; across < fewest_across + choices; ++across) {
-      const int64_t columns = std::min(shape.columns, ceil_div(panels, across) * kernels.panel);
-      const int64_t count =
-          shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, columns);
-      const double each =
-          static_cast<double>(rows * columns) / static_cast<double>(2 * kernels.lanes) +
-          left_cost * static_cast<double>(rows) + right_cost * static_cast<double>(columns);
-      const double time =
-          each * (static_cast<double>(ceil_div(count, threads)) + knob("SLACK", 10) * 0.01);
+  for (int64_t down = 0; down < finest; down += 1 + down / 8) {
+    const int64_t rows =
+        std::min(shape.rows, round_up(ceil_div(shape.rows, fewest_down + down), kTileRows));
+    for (int64_t across = 0; across < finest; across += 1 + across / 8) {
+      const int64_t columns =
+          std::min(shape.columns, ceil_div(panels, fewest_across + across) * panel);
+      const double time = estimate(builder, costs, rows, columns);
       if (time >= best) continue;
       best = time;
       rows_ = rows;
@@ -62,6 +93,28 @@ Blocks::Blocks(const Builder& builder, const GemmShape& shape, double left_cost,
   }
   down_ = ceil_div(shape.rows, rows_);
   across_ = ceil_div(shape.columns, columns_);
+}
+
+// Cycles for each unit of depth. Finer cuts fetch more, but leave the threads less to wait for at
+// the end: cores differ in speed from moment to moment, so that wait is a good part of a block.
+double Blocks::estimate(const Builder& builder, FetchCosts costs, int64_t rows,
+                        int64_t columns) const {
+  constexpr double kCyclesPerBlock = 600;
+  // Few rows wait on memory instead, which long runs of b serve best.
+  const double wait = shape_.rows <= 2 * kFewRows ? 0.05 : 0.35;
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t cache = core_cache_bytes() / 4;
+  const int64_t across = ceil_div(shape_.columns, columns);
+  const int64_t down = ceil_div(shape_.rows, rows);
+  const int64_t turns = ceil_div(shape_.batches * down * across, builder.threads());
+  if (costs.left_stays && rows * shape_.depth <= cache * 5 / 8)
+    costs.left /= real(std::min(turns, across));
+  if (shape_.depth * shape_.columns <= cache / 4)
+    costs.right /= real(std::min(down, ceil_div(turns, across)));
+  const double each = real(rows * columns) / real(2 * builder.kernels().lanes) +
+                      costs.left * real(rows) + costs.right * real(columns) +
+                      kCyclesPerBlock / real(shape_.depth);
+  return each * (real(turns) + wait);
 }
 
 Tile Blocks::tile(int64_t index) const {
@@ -73,7 +126,8 @@ Tile Blocks::tile(int64_t index) const {
 
 Gemm::Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLayout* layout)
     : kernels_(builder.kernels()),
-      pass_depth_(even_part(depth, deepest_pass() * (blocks.most_rows() <= kFewRows ? 4 : 1))) {
+      pass_depth_(
+          even_part(depth, deepest_pass(kernels_) * (blocks.most_rows() <= kFewRows ? 4 : 1))) {
   if (layout == nullptr || layout->dtype != DType::Float32) {
     panel_scratch_ = builder.scratch(4 * pass_depth_ * kernels_.panel);
   }
@@ -112,18 +166,15 @@ template <class Supply>
 void Gemm::run_passes(const Product& block, int64_t pass_depth, std::byte* scratch,
                       const Supply& supply) const {
   const int64_t depth = block.depth * block.segments;
-  const Finish& finish = block.finish;
   for (int64_t start = 0; start < depth;) {
-    Product pass = pass_of(block, start, pass_depth, scratch);
-    const int64_t end = start + pass.depth * pass.segments;
-    pass.accumulates = start > 0;
-    if (end < depth) pass.finish = {};
+    const Product whole = pass_of(block, start, pass_depth, scratch);
+    const int64_t end = start + whole.depth * whole.segments;
     for (int64_t column = 0; column < block.columns; column += kernels_.panel) {
+      Product pass = whole;
+      pass.accumulates = start > 0;
       pass.columns = std::min(kernels_.panel, block.columns - column);
       pass.c = block.c + column;
-      if (end == depth && finish.bias != nullptr) pass.finish.bias = finish.bias + column;
-      if (end == depth && finish.residual != nullptr)
-        pass.finish.residual = finish.residual + column;
+      pass.finish = end == depth ? from_column(block.finish, column) : Finish{};
       supply(pass, start, column);
       kernels_.multiply(pass);
     }
@@ -150,19 +201,23 @@ void Gemm::run(const Product& block, const PanelLayout& layout, const std::byte*
     const int64_t next_start = again ? start + depth : (next < first + block.columns ? start : 0);
     pass.upcoming = address(next_start, again ? first : (next < layout.columns ? next : 0));
     pass.upcoming_bytes = depth * layout.panel * layout.item_bytes();
+    const bool cold =
+        std::exchange(prefetched, pass.upcoming) != pass.b && std::getenv("NOHEAD") == nullptr;
 
     if (layout.dtype != DType::Float32 && pass.rows > kFewRows) {
       kernels_.cast_loop(layout.dtype, DType::Float32)(scratch + panel_scratch_, pass.b, nullptr,
                                                        nullptr, depth * layout.panel);
       pass.b = scratch + panel_scratch_;
       pass.b_type = DType::Float32;
+    } else if (cold && pass.rows > 4 * kFewRows && pass.segments == 1 && pass.depth >= 128) {
+      multiply_head(kernels_, pass);
     }
   });
 }
 
 void Gemm::run(const Product& block, const float* b, Strides2 strides, std::byte* scratch) const {
   const bool compact = std::abs(strides.row) <= 2 * kernels_.panel;
-  const bool in_place = strides.column == 1 && (compact || block.rows <= kFewRows);
+  const bool in_place = strides.column == 1 && (compact || block.rows <= 2 * kFewRows);
   const int64_t pass_depth = in_place && !compact ? std::min(kStreams, pass_depth_) : pass_depth_;
   run_passes(block, pass_depth, scratch, [&](Product& pass, int64_t start, int64_t column) {
     const float* from = b + start * strides.row + column * strides.column;

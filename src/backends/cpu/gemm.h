@@ -14,10 +14,26 @@ struct GemmShape {
   int64_t columns;
 };
 
+GemmShape shape_of_product(const Step& step);
+
+// One operand's stack of matrices.
+struct Stack {
+  explicit Stack(const View& view);
+
+  Indexer batches;
+  Strides2 strides;
+};
+
+// The cycles to bring one element of each operand to a block.
+struct FetchCosts {
+  double left;
+  double right;
+  bool left_stays;  // a thread's next block finds it in cache, ready for use
+};
+
 class Blocks {
  public:
-  // The costs are the cycles to fetch one element of an operand for a block that has not used it.
-  Blocks(const Builder& builder, const GemmShape& shape, double left_cost, double right_cost);
+  Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs);
 
   int64_t count() const { return shape_.batches * down_ * across_; }
   int64_t down() const { return down_; }
@@ -36,6 +52,8 @@ class Blocks {
   }
 
  private:
+  double estimate(const Builder& builder, FetchCosts costs, int64_t rows, int64_t columns) const;
+
   GemmShape shape_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;

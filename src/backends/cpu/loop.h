@@ -15,6 +15,20 @@ struct Strides2 {
   int64_t column;
 };
 
+// c += a b
+struct PlainProduct {
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  const void* a;
+  Strides2 a_strides;
+  const void* b;
+  Strides2 b_strides;
+  void* c;
+  int64_t c_stride;
+};
+using ProductLoop = void (*)(const PlainProduct& product);
+
 // Works down `columns` neighbouring columns of `length` elements each. Rows are `stride` apart,
 // in `x` and, unless it is reduced to one row, in `out`.
 using AxisLoop = void (*)(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,

@@ -3,49 +3,31 @@
 
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
-#include "backends/cpu/knob.h"
 #include "backends/cpu/plain.h"
 #include "passes/layout.h"
 
 namespace dmlx::cpu {
 namespace {
 
-Strides2 matrix_strides(const View& view) {
-  return {view.strides.end()[-2], view.shape.back() == 1 ? 1 : view.strides.back()};
-}
-
-// One operand's stack of matrices.
-struct Stack {
-  explicit Stack(const View& view)
-      : batches(view.shape, view.strides, view.shape.size() - 2), strides(matrix_strides(view)) {}
-
-  Indexer batches;
-  Strides2 strides;
-};
-
-GemmShape shape_of(const Step& step) {
-  const int64_t rows = step.output.shape.end()[-2];
-  const int64_t columns = step.output.shape.back();
-  return {element_count(step.output.shape) / (rows * columns), rows, step.operands[0].shape.back(),
-          columns};
-}
+// Rows a multiple of this many floats apart crowd into a few sets of the second-level cache.
+constexpr int64_t kCrowdedStride = 2048;
 
 class MatMul final : public Task {
  public:
   MatMul(Builder& builder, const Step& step)
-      : shape_(shape_of(step)),
+      : shape_(shape_of_product(step)),
         a_(step.operands[0]),
         b_(step.operands[1]),
         a_place_(builder.place(step.operands[0])),
         epilogue_(builder, step, true),
-        blocks_(builder, shape_, knob("LEFT", 50) * 0.01,
-                builder.is_constant(step.operands[1]) ? knob("RIGHT", 25) * 0.01 : 0.75),
+        blocks_(builder, shape_,
+                {0.75, builder.is_constant(step.operands[1]) ? 0.25 : 0.75,
+                 a_.strides.column == 1 && a_.strides.row % kCrowdedStride != 0}),
         panels_(panels_for(builder, step.operands[1])),
         gemm_(builder, blocks_, shape_.depth, panels_ ? &panels_->layout() : nullptr) {
     if (!panels_) b_place_ = builder.place(step.operands[1]);
-    // Rows a multiple of 4 KiB apart crowd into a few cache sets.
-    const bool crowded = a_.strides.row % 1024 == 0 && blocks_.most_rows() > 64 &&
-                         blocks_.most_columns() >= knob("CROWD", 256);
+    const bool crowded = a_.strides.row % kCrowdedStride == 0 && blocks_.most_rows() > 64 &&
+                         blocks_.most_columns() >= 256;
     if (a_.strides.column != 1 || crowded) gemm_.copy_left(builder, blocks_, a_.strides.column);
   }
 
@@ -99,28 +81,36 @@ class MatMul final : public Task {
   Gemm gemm_;
 };
 
-// A few rows by a variable b whose columns lie packed: each is read once, where it lies.
-class DotProducts final : public Task {
+// A few rows by a variable b that is packed along one of its axes.
+class Thin final : public Task {
  public:
   static bool suits(const Builder& builder, const Step& step) {
-    const View& b = step.operands[1];
-    return shape_of(step).rows <= 8 && !builder.is_constant(b) && matrix_strides(b).row == 1 &&
-           matrix_strides(step.operands[0]).column == 1 && b.shape.end()[-2] >= 16;
+    if (builder.is_constant(step.operands[1]) || Stack(step.operands[0]).strides.column != 1)
+      return false;
+    const GemmShape shape = shape_of_product(step);
+    const Strides2 b = Stack(step.operands[1]).strides;
+    return (b.row == 1 && shape.rows <= 8 && shape.depth >= 16) ||
+           (b.column == 1 && shape.rows <= 2 && shape.columns >= 256);
   }
 
-  DotProducts(Builder& builder, const Step& step)
+  Thin(Builder& builder, const Step& step)
       : kernels_(builder.kernels()),
-        shape_(shape_of(step)),
+        shape_(shape_of_product(step)),
         a_(step.operands[0]),
         b_(step.operands[1]),
         a_place_(builder.place(step.operands[0])),
         b_place_(builder.place(step.operands[1])),
         epilogue_(builder, step, false) {}
 
-  std::string_view method() const override { return "dots"; }
+  std::string_view method() const override { return "thin"; }
 
   void run(const Frame& frame) const override {
-    const int64_t width = std::min<int64_t>(shape_.columns, shape_.depth < 1024 ? 64 : 8);
+    const bool dots = b_.strides.row == 1;
+    const auto kernel = dots ? kernels_.dot_columns : kernels_.combine_rows;
+    // Rows are cut no shorter than the threads need, as long runs stream best.
+    const int64_t share = round_up(ceil_div(shape_.columns, frame.pool.threads()), 64);
+    const int64_t width = std::min(
+        shape_.columns, dots ? (shape_.depth < 1024 ? 64 : 8) : std::min<int64_t>(share, 4096));
     const int64_t across = ceil_div(shape_.columns, width);
     const auto multiply = [&](int64_t begin, int64_t end, std::byte* scratch) {
       for (int64_t item = begin; item < end; ++item) {
@@ -129,10 +119,10 @@ class DotProducts final : public Task {
         const Tile tile = {batch * shape_.rows, shape_.rows, column,
                            std::min(width, shape_.columns - column)};
         const float* b = frame.at<float>(b_place_) + b_.batches.offset(batch);
-        kernels_.dots({frame.at<float>(a_place_) + a_.batches.offset(batch), a_.strides.row,
-                       tile.rows, b + column * b_.strides.column, b_.strides.column, tile.columns,
-                       shape_.depth, epilogue_.results(frame) + tile.row * shape_.columns + column,
-                       shape_.columns});
+        kernel({frame.at<float>(a_place_) + a_.batches.offset(batch), a_.strides.row, tile.rows,
+                b + column * b_.strides.column, dots ? b_.strides.column : b_.strides.row,
+                tile.columns, shape_.depth,
+                epilogue_.results(frame) + tile.row * shape_.columns + column, shape_.columns});
         epilogue_.complete(frame, tile, scratch);
       }
     };
@@ -164,9 +154,9 @@ Step transposed_product(Step step) {
 
 TaskPtr make_matmul(Builder& builder, const Step& step) {
   if (step.operands[0].dtype != DType::Float32) return make_plain_matmul(builder, step);
-  const GemmShape shape = shape_of(step);
+  const GemmShape shape = shape_of_product(step);
   if (shape.columns == 1 && shape.rows > 1) return make_matmul(builder, transposed_product(step));
-  if (DotProducts::suits(builder, step)) return std::make_unique<DotProducts>(builder, step);
+  if (Thin::suits(builder, step)) return std::make_unique<Thin>(builder, step);
   return std::make_unique<MatMul>(builder, step);
 }
 

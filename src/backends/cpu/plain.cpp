@@ -3,7 +3,7 @@
 #include <cstring>
 #include <limits>
 
-#include "backends/cpu/formula.h"
+#include "backends/cpu/gemm.h"
 #include "backends/cpu/scalar/arithmetic.h"
 #include "backends/cpu/scalar/scalar.h"
 #include "backends/cpu/window.h"
@@ -13,48 +13,49 @@ namespace {
 
 class PlainMatMul final : public Task {
  public:
-  PlainMatMul(Builder& builder, const View& a, const View& b, const View& output)
-      : product_(scalar::row_product(a.dtype)),
-        a_(builder.place(a), a),
-        b_(builder.place(b)),
-        output_(builder.place(output)),
-        b_batch_(b.shape, b.strides, b.shape.size() - 2),
-        b_strides_{b.strides.end()[-2], b.strides.back()},
-        rows_(a.shape.end()[-2]),
-        depth_(a.shape.back()),
-        columns_(b.shape.back()),
-        all_rows_(element_count(output.shape) / columns_) {}
+  PlainMatMul(Builder& builder, const Step& step)
+      : shape_(shape_of_product(step)),
+        a_(step.operands[0]),
+        b_(step.operands[1]),
+        a_place_(builder.place(step.operands[0])),
+        b_place_(builder.place(step.operands[1])),
+        output_(builder.place(step.output)),
+        item_bytes_(item_size(step.output.dtype)),
+        blocks_(builder, shape_, {0.25, 0.5, false}),
+        product_(builder.kernels().product_loop(step.output.dtype)) {
+    if (product_ == nullptr || shape_.rows < 3) product_ = scalar::product_loop(step.output.dtype);
+  }
 
   void run(const Frame& frame) const override {
-    const int64_t item = a_.item_bytes;
-    const auto multiply = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-      for (int64_t row = begin; row < end; ++row) {
-        std::byte* out = frame.at(output_) + row * columns_ * item;
-        std::memset(out, 0, columns_ * item);
-        product_(out, frame.at(a_.place) + a_.rows.offset(row) * item, a_.column_stride,
-                 frame.at(b_) + b_batch_.offset(row / rows_) * item, b_strides_, depth_, columns_);
-      }
-    };
-    frame.parallel_ranges(all_rows_, depth_ * columns_, multiply);
+    blocks_.run(frame, [&](int64_t batch, const Tile& tile, std::byte* /*scratch*/) {
+      const int64_t a = a_.batches.offset(batch) + tile.row * a_.strides.row;
+      const int64_t b = b_.batches.offset(batch) + tile.column * b_.strides.column;
+      const int64_t row_bytes = shape_.columns * item_bytes_;
+      std::byte* c = frame.at(output_) + (batch * shape_.rows + tile.row) * row_bytes +
+                     tile.column * item_bytes_;
+      for (int64_t i = 0; i < tile.rows; ++i)
+        std::memset(c + i * row_bytes, 0, tile.columns * item_bytes_);
+      product_({tile.rows, shape_.depth, tile.columns, frame.at(a_place_) + a * item_bytes_,
+                a_.strides, frame.at(b_place_) + b * item_bytes_, b_.strides, c, shape_.columns});
+    });
   }
 
  private:
-  scalar::RowProduct product_;
-  Matrix a_;
-  Place b_;
+  GemmShape shape_;
+  Stack a_;
+  Stack b_;
+  Place a_place_;
+  Place b_place_;
   Place output_;
-  Indexer b_batch_;
-  Strides2 b_strides_;
-  int64_t rows_;
-  int64_t depth_;
-  int64_t columns_;
-  int64_t all_rows_;
+  int64_t item_bytes_;
+  Blocks blocks_;
+  ProductLoop product_;
 };
 
 class PlainConvolution final : public Task {
  public:
   PlainConvolution(Builder& builder, const Step& step)
-      : product_(scalar::row_product(step.output.dtype)),
+      : product_(scalar::product_loop(step.output.dtype)),
         window_(step),
         x_(builder.place(step.operands[0])),
         weights_(builder.place(step.operands[1])),
@@ -78,15 +79,22 @@ class PlainConvolution final : public Task {
     window_.for_each_tap(pixel, [&](int64_t i, int64_t j, int64_t source) {
       for (int64_t group = 0; group < window_.groups; ++group) {
         const int64_t weight = group * filters * strides_[0] + i * strides_[2] + j * strides_[3];
-        product_(out + group * filters * item_bytes_,
-                 frame.at(x_) + (source * window_.channels + group * depth) * item_bytes_, 1,
-                 frame.at(weights_) + weight * item_bytes_, {strides_[1], strides_[0]}, depth,
-                 filters);
+        const std::byte* x =
+            frame.at(x_) + (source * window_.channels + group * depth) * item_bytes_;
+        product_({1,
+                  depth,
+                  filters,
+                  x,
+                  {0, 1},
+                  frame.at(weights_) + weight * item_bytes_,
+                  {strides_[1], strides_[0]},
+                  out + group * filters * item_bytes_,
+                  0});
       }
     });
   }
 
-  scalar::RowProduct product_;
+  ProductLoop product_;
   Window window_;
   Place x_;
   Place weights_;
@@ -149,7 +157,7 @@ class PlainPooling final : public Task {
 }  // namespace
 
 TaskPtr make_plain_matmul(Builder& builder, const Step& step) {
-  return std::make_unique<PlainMatMul>(builder, step.operands[0], step.operands[1], step.output);
+  return std::make_unique<PlainMatMul>(builder, step);
 }
 
 TaskPtr make_plain_convolution(Builder& builder, const Step& step) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,14 @@ struct Frame {
     return reinterpret_cast<T*>(storages[place.storage] + place.offset);
   }
 
+  // Sets a note in each thread's scratch, which the thread may then keep from one item to the next.
+  template <class Note>
+  void hand_out(int64_t offset, const Note& note) const {
+    for (int thread = 0; thread < pool.threads(); ++thread) {
+      new (scratch + thread * scratch_stride + offset) Note(note);
+    }
+  }
+
   // Calls `body(item, scratch)` for each item, where `scratch` belongs to the calling thread.
   template <class Body>
   void parallel(int64_t count, const Body& body) const {
@@ -74,7 +83,7 @@ struct Frame {
     const int64_t work = count * cost;
     if (work < 2 * kLeastWork) return 1;
     const int64_t threads = pool.threads();
-    const int64_t wanted = std::max(std::min(work / kLeastWork, 8 * threads), work / kMostWork);
+    const int64_t wanted = std::max(std::min(work / kLeastWork, 16 * threads), work / kMostWork);
     return std::min(count, wanted > threads ? round_up(wanted, threads) : wanted);
   }
 };

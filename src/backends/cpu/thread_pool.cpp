@@ -1,17 +1,16 @@
 #include "backends/cpu/thread_pool.h"
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-
 #include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "base/bytes.h"
+#include "base/fork.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
@@ -19,15 +18,6 @@ namespace {
 
 // Long enough to bridge the Python between two calls; waking a sleeper takes about 50 us.
 constexpr auto kSpinTime = std::chrono::microseconds(400);
-
-std::atomic<int> fork_depth = 0;
-
-void count_forks() {
-#ifndef _WIN32
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { fork_depth.fetch_add(1); });
-#endif
-}
 
 void relax() {
 #ifdef __x86_64__
@@ -75,7 +65,7 @@ class ThreadPool::Team {
   }
 
   // Only the forking thread exists in a child, so an inherited team can be neither used nor joined.
-  bool inherited() const { return fork_depth_ != fork_depth.load(std::memory_order_relaxed); }
+  bool inherited() const { return generation_ != fork_generation(); }
 
   bool try_run(int64_t count, Body body, const void* closure) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
@@ -83,7 +73,7 @@ class ThreadPool::Team {
     try {
       work(0);
     } catch (...) {
-      for (Share& share : shares_) share.next = share.end;
+      for (Share& share : shares_) share.assign(0, 0);
       close();
       throw;
     }
@@ -92,10 +82,29 @@ class ThreadPool::Team {
   }
 
  private:
-  struct alignas(64) Share {
-    std::atomic<int64_t> next = 0;
-    int64_t end = 0;
+  // Its owner takes items from the front, and the others from the back, which disturbs it least.
+  class alignas(64) Share {
+   public:
+    void assign(uint64_t begin, uint64_t end) {
+      range_.store(end << 32 | begin, std::memory_order_relaxed);
+    }
+
+    std::optional<int64_t> take(bool from_front) {
+      uint64_t range = range_.load(std::memory_order_relaxed);
+      while (true) {
+        const auto begin = static_cast<uint32_t>(range);
+        const auto end = static_cast<uint32_t>(range >> 32);
+        if (begin == end) return std::nullopt;
+        const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+        if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+          return from_front ? begin : end - 1;
+      }
+    }
+
+   private:
+    std::atomic<uint64_t> range_ = 0;
   };
+
   static constexpr uint32_t kOpen = 1U << 31;
 
   void open(int64_t count, Body body, const void* closure) {
@@ -103,9 +112,8 @@ class ThreadPool::Team {
     closure_ = closure;
     const auto threads = std::ssize(shares_);
     for (int64_t thread = 0; thread < threads; ++thread) {
-      shares_[thread].next.store((count * thread + threads - 1) / threads,
-                                 std::memory_order_relaxed);
-      shares_[thread].end = (count * (thread + 1) + threads - 1) / threads;
+      shares_[thread].assign(ceil_div(count * thread, threads),
+                             ceil_div(count * (thread + 1), threads));
     }
     members_.store(kOpen, std::memory_order_release);
     epoch_.fetch_add(1);
@@ -132,10 +140,8 @@ class ThreadPool::Team {
   void work(int thread) {
     for (size_t turn = 0; turn < shares_.size(); ++turn) {
       Share& share = shares_[(thread + turn) % shares_.size()];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t item = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (item >= share.end) break;
-        body_(closure_, item, thread);
+      while (const auto item = share.take(turn == 0)) {
+        body_(closure_, *item, thread);
         if (thread == 0) check_interrupt();
       }
     }
@@ -176,14 +182,14 @@ class ThreadPool::Team {
   std::atomic<bool> caller_sleeps_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> busy_ = false;
-  int fork_depth_ = fork_depth;
+  int generation_ = fork_generation();
   std::mutex mutex_;
   std::condition_variable work_posted_;
   std::condition_variable work_done_;
   std::vector<std::thread> workers_;
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) { count_forks(); }
+ThreadPool::ThreadPool(int threads) : threads_(threads) {}
 
 ThreadPool::~ThreadPool() {
   const Team* team = team_;
@@ -198,7 +204,8 @@ ThreadPool::Team& ThreadPool::team() {
 }
 
 void ThreadPool::run(int64_t count, Body body, const void* closure) {
-  if (count > 1 && threads_ > 1 && team().try_run(count, body, closure)) return;
+  if (count > 1 && count <= UINT32_MAX && threads_ > 1 && team().try_run(count, body, closure))
+    return;
   for (int64_t item = 0; item < count; ++item) {
     if (item > 0) check_interrupt();
     body(closure, item, 0);

@@ -3,11 +3,11 @@
 // channels, and the transform back gives m^2 output pixels. That takes up to 4 times fewer
 // multiplications, for up to 4 times the weights.
 #include <array>
+#include <utility>
 
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/hardware.h"
-#include "backends/cpu/knob.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -32,11 +32,9 @@ struct Tiling {
         tiles(window.batch * down * across) {
     // A block's points stay in cache, beside all the weights if those fit too.
     const int64_t cache = core_cache_bytes() / 4;
-    const bool resident =
-        points * window.channels * window.filters <= cache * knob("WRES", 60) / 100;
-    const int64_t fitting =
-        cache * knob("WFIT", 85) / 100 / (points * (window.channels + kernels.panel));
-    most_tiles = resident ? knob("WT", 12) : std::clamp<int64_t>(fitting, 18, 96);
+    const bool resident = points * window.channels * window.filters <= cache * 5 / 8;
+    const int64_t fitting = cache * 7 / 8 / (points * (window.channels + kernels.panel));
+    most_tiles = resident ? 2 * kTileRows : std::clamp(fitting, 3 * kTileRows, 16 * kTileRows);
   }
 
   int64_t side;
@@ -50,22 +48,19 @@ struct Tiling {
 // In cycles. The weights arrive from memory while the products run.
 double estimate(const Kernels& kernels, const Window& window, int64_t rows, int64_t matrices,
                 int64_t passes) {
-  constexpr double kCyclesPerWeight = 1;
+  constexpr double kCyclesPerWeight = 0.6;
   const auto weights = static_cast<double>(matrices * window.channels * window.filters);
   const double products =
       weights * static_cast<double>(rows) / static_cast<double>(2 * kernels.lanes);
-  const double fetches = weights * (kCyclesPerWeight + 0.3 * static_cast<double>(passes - 1));
+  const double fetches = weights * (kCyclesPerWeight + 0.2 * static_cast<double>(passes - 1));
   return std::max(products, fetches) + 0.25 * std::min(products, fetches);
 }
 
 std::optional<Tiling> choose_tiling(const Kernels& kernels, const Window& window) {
   constexpr double kCyclesPerVector = 6;  // of a transform
-  constexpr double kWorthwhile = 0.85;    // the extra weights and rounding must buy something
+  constexpr double kWorthwhile = 0.75;    // the extra weights and rounding must buy something
   double best = kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
   std::optional<Tiling> choice;
-  if (const long forced = knob(text("W{}", window.channels).c_str(), -1); forced >= 0) {
-    return forced ? std::optional(Tiling(kernels, window, forced)) : std::nullopt;
-  }
   for (int64_t side = 2; side <= kLargestWinograd; ++side) {
     const Tiling tiling(kernels, window, side);
     const int64_t vectors = ceil_div(window.channels + window.filters, kernels.lanes);
@@ -103,12 +98,14 @@ class Winograd final : public Task {
     output_stride_ = (block_tiles_ * kernels_.panel) | 16;
     input_scratch_ = builder.scratch(4 * tiling.points * input_stride_);
     output_scratch_ = builder.scratch(4 * tiling.points * output_stride_);
+    note_scratch_ = builder.scratch(sizeof(int64_t));
   }
 
   std::string_view method() const override { return name_; }
 
   void run(const Frame& frame) const override {
     const int64_t across = ceil_div(window_.filters, block_filters_);
+    frame.hand_out(note_scratch_, int64_t{-1});
     frame.parallel(ceil_div(tiling_.tiles, block_tiles_) * across,
                    [&](int64_t item, std::byte* scratch) {
                      const int64_t tile = item / across * block_tiles_;
@@ -125,11 +122,10 @@ class Winograd final : public Task {
   // input.
   void cut_blocks(int64_t threads) {
     const int64_t panels = ceil_div(window_.filters, kernels_.panel);
-    int64_t down = ceil_div(tiling_.tiles, tiling_.most_tiles);
-    const int64_t across = std::min(panels, ceil_div(threads, down));
-    down = round_up(down, ceil_div(threads, across));
+    const int64_t down =
+        std::max(ceil_div(tiling_.tiles, tiling_.most_tiles), ceil_div(threads, panels));
     block_tiles_ = ceil_div(tiling_.tiles, down);
-    block_filters_ = ceil_div(panels, across) * kernels_.panel;
+    block_filters_ = down >= 8 * threads ? window_.filters : std::max<int64_t>(kernels_.panel, 32);
   }
 
   // Each panel is a product too: of a [points, 9] matrix and the nine taps' rows.
@@ -255,7 +251,8 @@ class Winograd final : public Task {
   void run_block(const Frame& frame, const Tile& block, std::byte* scratch) const {
     auto* inputs = reinterpret_cast<float*>(scratch + input_scratch_);
     auto* outputs = reinterpret_cast<float*>(scratch + output_scratch_);
-    transform_inputs(frame, block, inputs);
+    auto& held = *reinterpret_cast<int64_t*>(scratch + note_scratch_);
+    if (std::exchange(held, block.row) != block.row) transform_inputs(frame, block, inputs);
     for (int64_t done = 0; done < block.columns; done += kernels_.panel) {
       const Tile panel = {block.row, block.rows, block.column + done,
                           std::min(kernels_.panel, block.columns - done)};
@@ -287,21 +284,22 @@ class Winograd final : public Task {
   int64_t output_stride_ = 0;
   int64_t input_scratch_ = 0;
   int64_t output_scratch_ = 0;
+  int64_t note_scratch_ = 0;  // the first tile of the block whose points a thread holds
 };
 
 }  // namespace
 
-TaskPtr make_winograd(Builder& builder, const Step& step) {
-  const Window window(step);
+bool suits_winograd(const Kernels& kernels, const Window& window) {
   const auto fits = [](const WindowAxis& a) {
     return a.taps == 3 && a.step == 1 && a.dilation == 1;
   };
-  if (!fits(window.y) || !fits(window.x) || window.groups != 1 ||
-      std::min(window.channels, window.filters) < 16 || !builder.is_constant(step.operands[1])) {
-    return nullptr;
-  }
-  const std::optional<Tiling> tiling = choose_tiling(builder.kernels(), window);
-  return tiling ? std::make_unique<Winograd>(builder, step, *tiling) : nullptr;
+  return fits(window.y) && fits(window.x) && window.groups == 1 &&
+         std::min(window.channels, window.filters) >= 16 && choose_tiling(kernels, window);
+}
+
+TaskPtr make_winograd(Builder& builder, const Step& step) {
+  return std::make_unique<Winograd>(builder, step,
+                                    choose_tiling(builder.kernels(), Window(step)).value());
 }
 
 }  // namespace dmlx::cpu

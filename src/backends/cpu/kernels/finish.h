@@ -7,7 +7,13 @@
 namespace dmlx::cpu::DMLX_ISA {
 
 DMLX_INLINE Vec bias_of(const Finish& finish, int64_t column, int64_t lanes) {
-  return finish.bias != nullptr ? load_first(finish.bias + column, lanes) : Vec{};
+  if (finish.biases[0] == nullptr) return Vec{};
+  const Vec first = load_first(finish.biases[0] + column, lanes);
+  return finish.biases[1] == nullptr ? first : first + load_first(finish.biases[1] + column, lanes);
+}
+
+DMLX_INLINE Vec clamped(Vec value, const Finish& finish) {
+  return at_most(at_least(value, splat(finish.low)), splat(finish.high));
 }
 
 // The value has its bias already.
@@ -16,7 +22,7 @@ DMLX_INLINE Vec finished(Vec value, const Finish& finish, int64_t row, int64_t c
   if (finish.residual != nullptr) {
     value += load_first(finish.residual + row * finish.residual_stride + column, lanes);
   }
-  return finish.clamps ? at_most(at_least(value, splat(finish.low)), splat(finish.high)) : value;
+  return finish.clamps ? clamped(value, finish) : value;
 }
 
 }  // namespace dmlx::cpu::DMLX_ISA

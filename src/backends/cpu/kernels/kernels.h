@@ -16,10 +16,10 @@ enum class Uniform : uint8_t { Neither, First, Second };
 using Copy = void (*)(void* to, Strides2 to_strides, const void* from, Strides2 from_strides,
                       int64_t rows, int64_t columns, int64_t item_bytes);
 
-// What a kernel does to its results before it stores them: clamp(x + bias + residual, low, high).
+// What a kernel does to its results before it stores them: clamp(x + biases + residual, low, high).
 struct Finish {
-  const float* bias;      // one for each column, or null
-  const float* residual;  // or null
+  const float* biases[2];  // each has one value for each column, or is null
+  const float* residual;   // or null
   int64_t residual_stride;
   bool clamps;
   float low;
@@ -53,14 +53,14 @@ struct Product {
   int64_t upcoming_bytes;
 };
 
-// c[i * c_stride + j] = the dot product of row i of a and row j of b.
-struct Dots {
+// A product of a few rows, which reads each element of b once, where it lies.
+struct ThinProduct {
   const float* a;
   int64_t a_stride;
-  int64_t a_rows;  // few
+  int64_t rows;
   const float* b;
   int64_t b_stride;
-  int64_t b_rows;
+  int64_t columns;
   int64_t depth;
   float* c;
   int64_t c_stride;
@@ -114,10 +114,11 @@ struct Kernels {
   int64_t panel;  // a multiple of `lanes`
 
   Copy copy;
-  // These three give null where only a plain loop exists. The last is for float32.
+  // These four give null where only a plain loop exists.
   Loop (*float_loop)(Op op, Uniform uniform);
   Loop (*cast_loop)(DType from, DType to);
-  AxisLoop (*axis_loop)(Op op);
+  AxisLoop (*axis_loop)(Op op);  // of float32
+  ProductLoop (*product_loop)(DType dtype);
 
   void (*normalize)(float* out, const float* x, int64_t count, float epsilon, bool centres);
   // Replaces each score s by exp(scale * s + mask - peak), after raising the peak to cover them.
@@ -126,7 +127,8 @@ struct Kernels {
                         RunningSoftmax& state);
 
   void (*multiply)(const Product& product);
-  void (*dots)(const Dots& dots);
+  void (*dot_columns)(const ThinProduct& product);   // b's columns are packed, `b_stride` apart
+  void (*combine_rows)(const ThinProduct& product);  // its rows are
 
   void (*depthwise)(const WindowRow& row);
   void (*max_pool)(const WindowRow& row);

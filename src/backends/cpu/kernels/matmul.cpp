@@ -22,18 +22,35 @@ struct HalfFloats {
   static DMLX_INLINE Vec read(const uint16_t* from) { return Half::widen(load<Shorts>(from)); }
 };
 
-// Walks over the upcoming memory at the pace that ends with the product.
+// A turn of the loop takes this many steps over a packed panel, as the loop's own instructions
+// compete with the multiplications for issue slots. Otherwise it takes one.
+constexpr int kSteps = 4;
+
+// Walks over the upcoming memory, two cache lines a turn, at the pace that ends with the product.
 struct Prefetcher {
   uintptr_t next;
   uintptr_t pace;
+  bool hurried;  // too much is coming for long turns
+
+  DMLX_INLINE void fetch() {
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(next + kLineBytes), 0, 2);
+    next += pace;
+  }
 };
+
+// Pinning each sum to its register spares the moves that GCC would otherwise add.
+DMLX_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
+#if defined(__FMA__) && !defined(__clang__)
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
 
 template <int kRows, int kVectors, class Format>
 struct Tile {
   using Element = typename Format::Element;
-  // Narrow vectors leave no issue slots to spare for the loop's own instructions.
-  static constexpr int kSteps = kRegisters == 32 ? 2 : 4;
-
   Vec sums[kRows][kVectors];
 
   template <class Visit>
@@ -45,50 +62,62 @@ struct Tile {
     }
   }
 
+  template <class Float, class Visit>
+  DMLX_INLINE void for_each_place(Float* first, int64_t stride, const Visit& visit) {
+    for_each_sum([&](Vec& sum, int i, int j) DMLX_LAMBDA {
+      if (i > 0 && j == 0) first += stride;
+      if (j == 0) keep_stepping(first);
+      visit(sum, first + j * kLanes);
+    });
+  }
+
   DMLX_INLINE void step(const float* const (&rows)[kRows], int64_t k, const Element* b) {
     Vec panel[kVectors];
     DMLX_UNROLL
     for (int j = 0; j < kVectors; ++j) panel[j] = Format::read(b + j * kLanes);
-    for_each_sum([&](Vec& sum, int i, int j) DMLX_LAMBDA { sum += panel[j] * rows[i][k]; });
+    for_each_sum([&](Vec& sum, int i, int j)
+                     DMLX_LAMBDA { multiply_add(sum, panel[j], splat(rows[i][k])); });
   }
 
   DMLX_INLINE void accumulate(const Product& p, int64_t row, Prefetcher& prefetcher) {
     const float* rows[kRows];
-    DMLX_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      rows[i] = p.a + (p.row_offsets != nullptr ? p.row_offsets[row + i] : (row + i) * p.a_stride);
-      // Hides how the rows relate, which would tempt the compiler to recompute them in the loop.
-      __asm__("" : "+r"(rows[i]));
+    if (p.row_offsets != nullptr) {
+      DMLX_UNROLL
+      for (int i = 0; i < kRows; ++i) rows[i] = p.a + p.row_offsets[row + i];
+    } else {
+      DMLX_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        rows[i] = i == 0 ? p.a + row * p.a_stride : rows[i - 1] + p.a_stride;
+        keep_stepping(rows[i]);
+      }
     }
     const auto* b = static_cast<const Element*>(p.b);
     const int64_t b_stride = p.b_stride;
-    auto [next, pace] = prefetcher;
+    const bool long_turns =
+        kRows > 3 && sizeof(Element) == 4 && !prefetcher.hurried && b_stride == kVectors * kLanes;
+    Prefetcher ahead = prefetcher;
     for (int64_t segment = 0; segment < p.segments; ++segment) {
       int64_t k = segment * p.segment_stride;
       const int64_t end = k + p.depth;
-      for (const int64_t last = end - kSteps; k <= last; k += kSteps) {
+      for (const int64_t last = k + (long_turns ? p.depth & -kSteps : 0); k != last;) {
+        ahead.fetch();
         DMLX_UNROLL
-        for (int i = 0; i < kSteps; ++i, b += b_stride) {
-          if (i % (kLanes == 16 ? 1 : kSteps) == 0) {
-            __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-            next += pace;
-          }
-          step(rows, k + i, b);
-        }
-        __asm__("" : "+r"(k));
+        for (int i = 0; i < kSteps; ++i) step(rows, k + i, b + i * kVectors * kLanes);
+        b += kSteps * kVectors * kLanes;
+        k += kSteps;
+        keep_stepping(k);
       }
-      for (; k < end; ++k, b += b_stride) step(rows, k, b);
+      for (; k != end; ++k, b += b_stride) {
+        ahead.fetch();
+        step(rows, k, b);
+      }
     }
-    prefetcher.next = next;
+    prefetcher.next = ahead.next;
   }
 
-  // `lanes(j)` of vector j are inside the matrix.
-  template <class Lanes>
-  DMLX_INLINE void finish(const Product& p, int64_t row, const Lanes& lanes) {
+  DMLX_INLINE void finish(const Product& p, int64_t row) {
     const auto add_matrix = [&](const float* first, int64_t stride) DMLX_LAMBDA {
-      for_each_sum([&](Vec& sum, int i, int j) DMLX_LAMBDA {
-        sum += load_first(first + i * stride + j * kLanes, lanes(j));
-      });
+      for_each_place(first, stride, [](Vec& sum, const float* at) DMLX_LAMBDA { sum += load(at); });
     };
     const int64_t c_stride = p.c_stride;
     float* c = p.c + row * c_stride;
@@ -105,8 +134,7 @@ struct Tile {
         for_each_sum([&](Vec& sum, int, int) DMLX_LAMBDA { sum = at_most(sum, high); });
       }
     }
-    for_each_sum([&](Vec& sum, int i, int j)
-                     DMLX_LAMBDA { store_first(c + i * c_stride + j * kLanes, sum, lanes(j)); });
+    for_each_place(c, c_stride, [](Vec& sum, float* at) DMLX_LAMBDA { store(at, sum); });
   }
 };
 
@@ -131,7 +159,7 @@ void multiply_tiles(const Product& p, int64_t row, int64_t tiles, const Vec* bia
     tile.for_each_sum([&](Vec& sum, int, int j) DMLX_LAMBDA { sum = bias[j]; });
     tile.accumulate(p, row, prefetcher);
     if (p.columns == kVectors * kLanes) {
-      tile.finish(p, row, [](int) DMLX_LAMBDA { return kLanes; });
+      tile.finish(p, row);
     } else {
       Vec spilled[kRows * kVectors];
       tile.for_each_sum([&](Vec& sum, int i, int j)
@@ -157,6 +185,17 @@ const TileKernel* kernels_for(int64_t columns) {
   return kByRows<kVectors, WholeFloats>;
 }
 
+Prefetcher prefetcher_for(const Product& p, int64_t tiles) {
+  if (p.upcoming_bytes == 0) return {reinterpret_cast<uintptr_t>(p.b), 0, false};
+  const float per_step =
+      static_cast<float>(p.upcoming_bytes) / static_cast<float>(tiles * p.segments * p.depth);
+  const bool hurried =
+      per_step * kSteps > 2 * kLineBytes || p.rows < 4 || p.b_type != DType::Float32;
+  const auto pace = static_cast<int64_t>(per_step * (hurried ? 1 : kSteps)) + 1;
+  return {reinterpret_cast<uintptr_t>(p.upcoming),
+          static_cast<uintptr_t>(least(pace, 2 * kLineBytes)), hurried};
+}
+
 // The rows are shared out evenly, since a tile of one or two rows is far from full speed.
 void multiply(const Product& p) {
   const TileKernel* by_rows = kernels_for(p.columns);
@@ -167,49 +206,67 @@ void multiply(const Product& p) {
                                  DMLX_LAMBDA { bias[j / kLanes] = bias_of(p.finish, j, lanes); });
 
   const auto tiles = static_cast<uint32_t>((p.rows + kTileRows - 1) / kTileRows);
-  Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(p.b), 0};
-  if (p.upcoming_bytes > 0) {
-    const auto fetches = static_cast<float>(tiles * p.segments * p.depth) / (kLanes == 16 ? 1 : 4);
-    const auto pace = static_cast<int64_t>(static_cast<float>(p.upcoming_bytes) / fetches + 0.99F);
-    prefetcher = {reinterpret_cast<uintptr_t>(p.upcoming),
-                  static_cast<uintptr_t>(least(pace, kLineBytes))};
-  }
+  Prefetcher prefetcher = prefetcher_for(p, tiles);
   const int64_t height = static_cast<uint32_t>(p.rows) / tiles;
   const int64_t taller = p.rows - height * tiles;
   if (taller > 0) by_rows[height](p, 0, taller, bias, prefetcher);
   by_rows[height - 1](p, taller * (height + 1), tiles - taller, bias, prefetcher);
 }
 
-// Several rows of b at once keep several streams of memory busy.
-template <int kRows>
-DMLX_INLINE void dot_rows(const Dots& d, int64_t first) {
+// Several columns of b at once keep several streams of memory busy.
+template <int kColumns>
+DMLX_INLINE void dot_some(const ThinProduct& p, int64_t first) {
   constexpr int64_t kBlock = 256 * kLanes;  // summed apart, for accuracy
-  for (int64_t i = 0; i < d.a_rows; ++i) {
-    Vec totals[kRows] = {};
-    for (int64_t start = 0; start < d.depth; start += kBlock) {
-      const float* a = d.a + i * d.a_stride + start;
-      const float* b = d.b + first * d.b_stride + start;
-      Vec sums[kRows] = {};
-      for_each_vector(least(kBlock, d.depth - start), [&](int64_t k, int64_t lanes) DMLX_LAMBDA {
+  for (int64_t i = 0; i < p.rows; ++i) {
+    Vec totals[kColumns] = {};
+    for (int64_t start = 0; start < p.depth; start += kBlock) {
+      const float* a = p.a + i * p.a_stride + start;
+      const float* b = p.b + first * p.b_stride + start;
+      Vec sums[kColumns] = {};
+      for_each_vector(least(kBlock, p.depth - start), [&](int64_t k, int64_t lanes) DMLX_LAMBDA {
         const Vec factor = load_first(a + k, lanes);
         DMLX_UNROLL
-        for (int j = 0; j < kRows; ++j)
-          sums[j] += factor * load_first(b + j * d.b_stride + k, lanes);
+        for (int j = 0; j < kColumns; ++j)
+          sums[j] += factor * load_first(b + j * p.b_stride + k, lanes);
       });
       DMLX_UNROLL
-      for (int j = 0; j < kRows; ++j) totals[j] += sums[j];
+      for (int j = 0; j < kColumns; ++j) totals[j] += sums[j];
     }
     DMLX_UNROLL
-    for (int j = 0; j < kRows; ++j)
-      d.c[i * d.c_stride + first + j] = across_lanes<add>(totals[j])[0];
+    for (int j = 0; j < kColumns; ++j)
+      p.c[i * p.c_stride + first + j] = across_lanes<add>(totals[j])[0];
   }
 }
 
-void dots(const Dots& d) {
+void dot_columns(const ThinProduct& p) {
+  int64_t column = 0;
+  for (; column + 8 <= p.columns; column += 8) dot_some<8>(p, column);
+  for (; column + 2 <= p.columns; column += 2) dot_some<2>(p, column);
+  if (column < p.columns) dot_some<1>(p, column);
+}
+
+template <int kRows>
+DMLX_INLINE void combine_some(const ThinProduct& p, int64_t first) {
+  const float* b = p.b + first * p.b_stride;
+  const int64_t b_stride = p.b_stride;
+  for (int64_t i = 0; i < p.rows; ++i) {
+    Vec factors[kRows];
+    DMLX_UNROLL
+    for (int k = 0; k < kRows; ++k) factors[k] = splat(p.a[i * p.a_stride + first + k]);
+    float* c = p.c + i * p.c_stride;
+    for_each_vector(p.columns, [&](int64_t j, int64_t lanes) DMLX_LAMBDA {
+      Vec sum = {};
+      DMLX_UNROLL
+      for (int k = 0; k < kRows; ++k) sum += factors[k] * load_first(b + k * b_stride + j, lanes);
+      store_first(c + j, first > 0 ? sum + load_first(c + j, lanes) : sum, lanes);
+    });
+  }
+}
+
+void combine_rows(const ThinProduct& p) {
   int64_t row = 0;
-  for (; row + 8 <= d.b_rows; row += 8) dot_rows<8>(d, row);
-  for (; row + 2 <= d.b_rows; row += 2) dot_rows<2>(d, row);
-  if (row < d.b_rows) dot_rows<1>(d, row);
+  for (; row + 8 <= p.depth; row += 8) combine_some<8>(p, row);
+  for (; row < p.depth; ++row) combine_some<1>(p, row);
 }
 
 }  // namespace
@@ -217,7 +274,8 @@ void dots(const Dots& d) {
 void add_matmul(Kernels& table) {
   table.panel = kPanelVectors * kLanes;
   table.multiply = multiply;
-  table.dots = dots;
+  table.dot_columns = dot_columns;
+  table.combine_rows = combine_rows;
 }
 
 }  // namespace dmlx::cpu::DMLX_ISA

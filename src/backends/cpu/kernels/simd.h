@@ -71,6 +71,13 @@ DMLX_INLINE void keep_in_register([[maybe_unused]] Vec& value) {
 #endif
 }
 
+// Hides a pointer's or an index's history. Otherwise the compiler precomputes every address of an
+// unrolled loop, and has to spill them.
+template <class T>
+DMLX_INLINE void keep_stepping(T& position) {
+  __asm__("" : "+r"(position));
+}
+
 // Which lanes come before lane `count`.
 DMLX_INLINE Ints first_lanes(int64_t count) {
   static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -40,13 +40,14 @@ template <int kTaps, int kStep>
 struct FixedWindow {
   static constexpr Op kOperator = Op::Conv2d;
   static constexpr int kSpan = (kRun - 1) * kStep + kTaps;
+  static constexpr int kEdge = kTaps / 2;  // the usual padding; only these columns need a check
 
   template <bool kInside>
   static DMLX_INLINE void add_columns(Vec (&sums)[kRun], const WindowRow& w, const float* x,
                                       const Vec (&taps)[kTaps], int64_t left, int64_t lanes) {
     auto address = reinterpret_cast<uintptr_t>(x) + left * w.channels * sizeof(float);
     _Pragma("GCC unroll 32") for (int j = 0; j < kSpan; ++j) {
-      if (kInside || is_below(left + j, w.width)) {
+      if ((kInside && j >= kEdge && j < kSpan - kEdge) || is_below(left + j, w.width)) {
         Vec value = load_first(reinterpret_cast<const float*>(address), lanes);
         keep_in_register(value);
         DMLX_UNROLL
@@ -55,7 +56,7 @@ struct FixedWindow {
         }
       }
       address += w.channels * sizeof(float);
-      __asm__("" : "+r"(address));  // one moving pointer, instead of a spilled one per column
+      keep_stepping(address);
     }
   }
 
@@ -64,9 +65,10 @@ struct FixedWindow {
     Vec taps[kTaps];
     DMLX_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load_first(weights + tap * w.channels, lanes);
-    if (left >= 0 && left + kSpan <= w.width) {
+    if (left + kEdge >= 0 && left + kSpan - kEdge <= w.width) {
       add_columns<true>(sums, w, x, taps, left, lanes);
     } else {
+      keep_stepping(left);
       add_columns<false>(sums, w, x, taps, left, lanes);
     }
   }
@@ -85,14 +87,25 @@ DMLX_INLINE void slide_run(const WindowRow& w, int64_t first, int64_t channel, i
     Window::add_row(sums, w, w.x + row * w.x_stride + channel, weights, first * w.step - w.pad,
                     lanes);
   }
+  // Without a residual, which is rare here, clamping is cheaper than asking whether to.
+  const bool plain = w.finish.residual == nullptr && first + kRun <= w.out_width;
   float* out = w.out + first * w.channels + channel;
-  DMLX_UNROLL
-  for (int i = 0; i < kRun; ++i, out += w.channels) {
-    if (first + i >= w.out_width) break;
-    if constexpr (kOp == Op::AveragePool2d) sums[i] /= w.divisor;
-    if constexpr (kOp == Op::Conv2d)
-      sums[i] = finished(sums[i], w.finish, first + i, channel, lanes);
-    store_first(out, sums[i], lanes);
+  const auto store_each = [&](int64_t count, const auto& last_step) DMLX_LAMBDA {
+    DMLX_UNROLL
+    for (int i = 0; i < kRun; ++i, out += w.channels) {
+      if (i >= count) break;
+      keep_stepping(out);
+      store_first(out, kOp == Op::AveragePool2d ? sums[i] / w.divisor : last_step(i), lanes);
+    }
+  };
+  if (kOp != Op::Conv2d) {
+    store_each(w.out_width - first, [&](int i) DMLX_LAMBDA { return sums[i]; });
+  } else if (plain) {
+    store_each(kRun, [&](int i) DMLX_LAMBDA { return clamped(sums[i], w.finish); });
+  } else {
+    store_each(w.out_width - first, [&](int i) DMLX_LAMBDA {
+      return finished(sums[i], w.finish, first + i, channel, lanes);
+    });
   }
 }
 

@@ -1,4 +1,4 @@
-// Reductions, scans, sorting and the rows of a matrix product.
+// Reductions, scans, sorting and matrix products.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -146,18 +146,21 @@ AxisLoop axis_loop_for(Op op, bool descending) {
 }
 
 template <class T>
-void multiply_row(void* out, const void* a, int64_t a_stride, const void* b, Strides2 b_strides,
-                  int64_t depth, int64_t columns) {
-  auto* sums = static_cast<T*>(out);
-  for (int64_t k = 0; k < depth; ++k) {
-    const T factor = static_cast<const T*>(a)[k * a_stride];
-    const T* row = static_cast<const T*>(b) + k * b_strides.row;
-    if (b_strides.column == 1) {
-      for (int64_t j = 0; j < columns; ++j) sums[j] = add(sums[j], multiply(factor, row[j]));
-    } else {
-      for (int64_t j = 0; j < columns; ++j) {
-        sums[j] = add(sums[j], multiply(factor, row[j * b_strides.column]));
-      }
+void add_scaled(T* sums, T factor, const T* row, int64_t stride, int64_t count) {
+  if (stride == 1) {
+    for (int64_t j = 0; j < count; ++j) sums[j] = add(sums[j], multiply(factor, row[j]));
+  } else {
+    for (int64_t j = 0; j < count; ++j) sums[j] = add(sums[j], multiply(factor, row[j * stride]));
+  }
+}
+
+template <class T>
+void add_product(const PlainProduct& p) {
+  for (int64_t i = 0; i < p.rows; ++i) {
+    for (int64_t k = 0; k < p.depth; ++k) {
+      add_scaled(static_cast<T*>(p.c) + i * p.c_stride,
+                 static_cast<const T*>(p.a)[i * p.a_strides.row + k * p.a_strides.column],
+                 static_cast<const T*>(p.b) + k * p.b_strides.row, p.b_strides.column, p.columns);
     }
   }
 }
@@ -171,8 +174,8 @@ AxisLoop axis_loop(Op op, DType operand, bool descending) {
   return loop;
 }
 
-RowProduct row_product(DType dtype) {
-  return with_type(dtype, []<class T>(T) -> RowProduct { return multiply_row<T>; });
+ProductLoop product_loop(DType dtype) {
+  return with_type(dtype, []<class T>(T) -> ProductLoop { return add_product<T>; });
 }
 
 }  // namespace dmlx::cpu::scalar

@@ -18,9 +18,6 @@ void narrow_to_odd(void* out, const void* a, const void* b, const void* c, int64
 // For a reduction, or an operator along an axis. ArgSort needs 16 bytes of scratch per row.
 AxisLoop axis_loop(Op op, DType operand, bool descending);
 
-// out[j] += the sum over k of a[k * a_stride] * b[k * b_strides.row + j * b_strides.column]
-using RowProduct = void (*)(void* out, const void* a, int64_t a_stride, const void* b,
-                            Strides2 b_strides, int64_t depth, int64_t columns);
-RowProduct row_product(DType dtype);
+ProductLoop product_loop(DType dtype);
 
 }  // namespace dmlx::cpu::scalar
