@@ -93,7 +93,7 @@ class AlongAxis final : public Task {
   // Pieces give the threads something to share, and keep a float32 sum's error from growing with
   // its length. Their size is fixed, so the result does not depend on the number of threads.
   void reduce_in_pieces(Builder& builder, AxisPass& rest) {
-    const int64_t piece_length = rest.inner == 1 ? 1 << 16 : 256;
+    const int64_t piece_length = rest.inner == 1 ? 2048 * builder.kernels().lanes : 256;
     while (rest.length > piece_length) {
       AxisPass first = rest;
       first.piece_length = piece_length;

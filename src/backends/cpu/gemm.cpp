@@ -1,7 +1,6 @@
 #include "backends/cpu/gemm.h"
 
 #include <limits>
-#include <utility>
 
 #include "backends/cpu/hardware.h"
 
@@ -22,24 +21,6 @@ Finish from_column(Finish finish, int64_t column) {
     if (*values != nullptr) *values += column;
   }
   return finish;
-}
-
-// The panel that this thread's last product fetched ahead.
-thread_local const void* prefetched = nullptr;
-
-// Over a panel that nothing fetched ahead, the first tile would wait for all of it. This takes the
-// head of the panel out of the pass, and multiplies it while the rest arrives.
-void multiply_head(const Kernels& kernels, Product& pass) {
-  Product head = pass;
-  head.depth = pass.depth / 16 * 4;
-  head.finish = {};
-  pass.a += head.depth;
-  pass.b = static_cast<const float*>(pass.b) + head.depth * pass.b_stride;
-  pass.depth -= head.depth;
-  pass.accumulates = true;
-  head.upcoming = pass.b;
-  head.upcoming_bytes = 4 * pass.depth * pass.b_stride;
-  kernels.multiply(head);
 }
 
 // Equal parts, none larger than `most`.
@@ -167,11 +148,10 @@ void Gemm::run_passes(const Product& block, int64_t pass_depth, std::byte* scrat
                       const Supply& supply) const {
   const int64_t depth = block.depth * block.segments;
   for (int64_t start = 0; start < depth;) {
-    const Product whole = pass_of(block, start, pass_depth, scratch);
-    const int64_t end = start + whole.depth * whole.segments;
+    Product pass = pass_of(block, start, pass_depth, scratch);
+    const int64_t end = start + pass.depth * pass.segments;
+    pass.accumulates = start > 0;
     for (int64_t column = 0; column < block.columns; column += kernels_.panel) {
-      Product pass = whole;
-      pass.accumulates = start > 0;
       pass.columns = std::min(kernels_.panel, block.columns - column);
       pass.c = block.c + column;
       pass.finish = end == depth ? from_column(block.finish, column) : Finish{};
@@ -201,16 +181,12 @@ void Gemm::run(const Product& block, const PanelLayout& layout, const std::byte*
     const int64_t next_start = again ? start + depth : (next < first + block.columns ? start : 0);
     pass.upcoming = address(next_start, again ? first : (next < layout.columns ? next : 0));
     pass.upcoming_bytes = depth * layout.panel * layout.item_bytes();
-    const bool cold =
-        std::exchange(prefetched, pass.upcoming) != pass.b && std::getenv("NOHEAD") == nullptr;
 
     if (layout.dtype != DType::Float32 && pass.rows > kFewRows) {
       kernels_.cast_loop(layout.dtype, DType::Float32)(scratch + panel_scratch_, pass.b, nullptr,
                                                        nullptr, depth * layout.panel);
       pass.b = scratch + panel_scratch_;
       pass.b_type = DType::Float32;
-    } else if (cold && pass.rows > 4 * kFewRows && pass.segments == 1 && pass.depth >= 128) {
-      multiply_head(kernels_, pass);
     }
   });
 }

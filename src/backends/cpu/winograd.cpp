@@ -118,8 +118,7 @@ class Winograd final : public Task {
   }
 
  private:
-  // With too few tiles to go round, the threads share out the filters, and each transforms the
-  // input.
+  // With few tiles, the threads share out the filters too, and each transforms the input once.
   void cut_blocks(int64_t threads) {
     const int64_t panels = ceil_div(window_.filters, kernels_.panel);
     const int64_t down =
