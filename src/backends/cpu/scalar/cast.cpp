@@ -12,7 +12,7 @@ namespace {
 // in NumPy. One far out of range, or NaN, gives that integer's lowest value.
 template <class To, class From>
 To convert(From value) {
-  if constexpr (std::floating_point<From> && std::integral<To>) {
+  if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
     using Via = std::conditional_t<(sizeof(To) < 4 || std::same_as<To, int32_t>), int32_t, int64_t>;
     constexpr Via kLowest = std::numeric_limits<Via>::lowest();
     constexpr From kLimit = -static_cast<From>(kLowest);
