@@ -117,7 +117,7 @@ def test_cache_survives_concurrent_writers_and_damage(device, tmp_path):
         double()
         x = np.tile(x, 3)
         double()
-        assert not os.path.exists("/proc/self/maps") or "slang" not in open("/proc/self/maps").read()
+        assert os.name == "nt" or "slang" not in open("/proc/self/maps").read()
     """
     run_script(script, DMLX_CACHE_DIR=tmp_path)
 

@@ -175,6 +175,18 @@ def test_contended_scatter_loses_no_update(gpu, dtype):
     np.testing.assert_array_equal(actual, np.full(7, 100, dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32])
+def test_sign_tests_of_whole_vectors_and_reversed_views(gpu, dtype):
+    """Both have tripped NVIDIA's shader compiler."""
+    x = (normal(6, 8) * 9).astype(dtype)
+
+    def function(x):
+        return [x < 0, np.signbit(x), x % 3, x[::-1, ::-1] + x]
+
+    for actual, expected in zip(run(function, x, device=gpu), function(x), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
 @without("", "float16")
 def test_float16_conversions_are_exact(gpu):
     halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16)

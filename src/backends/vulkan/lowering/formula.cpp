@@ -65,20 +65,27 @@ class Writer {
     const Term& term = terms_[index];
     if (term.kind == Term::Kind::Result) return wrapped(term.dtype, "results[lane]");
     if (term.kind == Term::Kind::Load) {
-      return text("{}.decode(loaded.bits{}[lane])", type(term.dtype), term.load);
+      return text("decode_lane<{}>(loaded.bits{}, lane)", type(term.dtype), term.load);
     }
-    if (term.kind == Term::Kind::Apply) return application(term, index + 1 == std::ssize(terms_));
+    if (term.kind == Term::Kind::Apply) return application(term, index);
     shader_.set_bits(text("SCALAR{}", index), term.bits, item_size(term.dtype) == 8);
     return text("scalar<{}>(SCALAR{})", type(term.dtype), index);
   }
 
-  std::string application(const Term& term, bool is_stored) {
+  // Whether nothing but a cast comes between this term and a 16-bit store.
+  bool is_stored_in_half(int32_t index) const {
+    const Term& last = terms_.back();
+    const int64_t casts = last.op == Op::Cast && is_float(last.dtype) ? 1 : 0;
+    return item_size(last.dtype) == 2 && index + 1 + casts == std::ssize(terms_);
+  }
+
+  std::string application(const Term& term, int32_t index) {
     const DType from = terms_[term.arguments[0]].dtype;
     const std::string a = term_name(term.arguments[0]);
     const std::string b = term_name(term.arguments[1]);
     switch (term.op) {
       case Op::Cast:
-        return cast(a, from, term.dtype, is_stored);
+        return cast(a, from, term.dtype, index + 1 == std::ssize(terms_));
       case Op::Bitcast:
         return text("{}.decode({}.encode({}))", type(term.dtype), type(from), a);
       case Op::Where:
@@ -98,6 +105,7 @@ class Writer {
     }
     if (term.op == Op::Not && from == DType::Bool) return a + " ^ 1";
     shader_.import(math_module(from));
+    if (term.op == Op::Gelu && is_stored_in_half(index)) return text("rough_gelu({})", a);
     const std::string arguments = info(term.op).arity == 1 ? a : a + ", " + b;
     return wrapped(term.dtype, text("{}({})", function_name(term.op), arguments));
   }

@@ -67,7 +67,7 @@ void declare_operands(Shader& shader, const Builder& builder, const Product& pro
 void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling) {
   Shader& shader = kernel.shader;
   if (tiling.kernel == ProductKernel::Registers) {
-    shader.set({{"THREADS_N", tiling.grid_n}, {"STAGES", tiling.stages}});
+    shader.set("THREADS_N", tiling.grid_n);
     shader.add_files({"product", "product_registers"});
   } else if (tiling.kernel == ProductKernel::Vector) {
     builder.use_subgroups(kernel);
@@ -77,8 +77,7 @@ void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling
     use_fragments(builder, kernel, tiling.shared_bytes);
     shader.set({{"SUBGROUPS_M", tiling.grid_m},
                 {"SUBGROUPS_N", tiling.grid_n},
-                {"SUBGROUPS_K", tiling.grid_k},
-                {"STAGES", tiling.stages}});
+                {"SUBGROUPS_K", tiling.grid_k}});
     shader.add_files({"product", "product_cooperative"});
   }
 }

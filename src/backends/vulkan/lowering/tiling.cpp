@@ -9,7 +9,7 @@
 namespace dmlx::vulkan {
 namespace {
 
-constexpr size_t kMostTilings = 12;
+constexpr size_t kMostTilings = 10;
 constexpr int64_t kMostVectorRows = 4;
 // Bounds a work group's time, and the rounding error of its sums.
 constexpr int64_t kMostSlabs = 1024;
@@ -27,45 +27,36 @@ constexpr Layout kRegisterLayouts[] = {
 
 // With m, n and k counted in fragments.
 constexpr Layout kCooperativeLayouts[] = {
-    {8, 16, 2, 2, 4, 1}, {8, 16, 3, 2, 4, 1}, {16, 8, 2, 4, 2, 1}, {8, 12, 4, 2, 4, 1},
-    {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 2, 1},  {8, 8, 4, 2, 4, 1},  {8, 6, 4, 4, 2, 1},
-    {8, 4, 4, 4, 2, 1},  {8, 4, 4, 2, 2, 1},  {4, 8, 4, 2, 4, 1},  {4, 4, 2, 2, 2, 1},
-    {4, 4, 4, 2, 2, 1},  {4, 4, 8, 2, 2, 2},  {4, 6, 2, 2, 2, 1},  {8, 2, 2, 4, 1, 1},
-    {4, 2, 4, 4, 1, 1},  {4, 2, 8, 2, 1, 4},  {2, 4, 8, 1, 2, 4},  {4, 3, 2, 4, 1, 1},
-    {2, 2, 4, 2, 1, 2},  {2, 2, 8, 2, 1, 4},  {2, 2, 16, 1, 1, 8}, {1, 2, 16, 1, 1, 8},
-    {8, 1, 2, 4, 1, 1},  {4, 6, 1, 4, 1, 1},
+    {8, 16, 2, 2, 4, 1}, {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 4, 1}, {8, 4, 4, 4, 2, 1},
+    {4, 6, 2, 2, 2, 1},  {4, 4, 4, 2, 2, 1},  {4, 4, 2, 2, 2, 1}, {8, 2, 2, 4, 1, 1},
+    {8, 1, 2, 4, 1, 1},  {4, 2, 4, 4, 1, 1},  {2, 4, 8, 1, 2, 4}, {2, 2, 4, 2, 1, 2},
+    {2, 2, 8, 2, 1, 4},  {2, 2, 16, 1, 1, 8},
 };
 
-// One core of a current GPU, in clock cycles. Only the ratios matter.
-constexpr double kMatrixProductsPerCycle = 1024;
+// One core, in clock cycles, fitted to timings of a hundred products on an NVIDIA H200. Only the
+// ratios matter.
+constexpr double kMatrixProductsPerCycle = 1375;
 constexpr double kPlainProductsPerCycle = 128;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kCacheBytesPerCycle = 32;
-constexpr double kLoadLatency = 700;
-constexpr double kKernelLatency = 5000;
+constexpr double kSharedBytesPerCycle = 130;
+constexpr double kCacheBytesPerCycle = 37;
+constexpr double kSumsStoredPerCycle = 4.7;
+constexpr double kPartialBytesPerCycle = 6;
+constexpr double kSlabLatency = 344;
+constexpr double kKernelLatency = 5700;
 constexpr double kRegistersPerCore = 65536;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-// Two slabs if they fit and pay, and nothing if one does not.
-std::optional<Tiling> fitted(Tiling tiling, int64_t slab_bytes, int64_t least_bytes,
-                             const ProductSize& size, const Capabilities& capabilities) {
-  tiling.stages = size.k > 2 * tiling.k && 2 * slab_bytes <= capabilities.shared_memory ? 2 : 1;
-  tiling.shared_bytes = std::max(tiling.stages * slab_bytes, least_bytes);
-  if (tiling.shared_bytes > capabilities.shared_memory || tiling.threads > kThreads) return {};
-  return tiling;
-}
-
-std::optional<Tiling> register_tiling(const Layout& layout, const ProductSize& size,
-                                      const Capabilities& capabilities) {
+Tiling register_tiling(const Layout& layout, const ProductSize& size,
+                       const Capabilities& /*capabilities*/) {
   const auto [m, n, k, grid_m, grid_n, grid_k] = layout;
-  const Tiling tiling{ProductKernel::Registers, m, n, k, grid_m, grid_n, grid_k, grid_m * grid_n};
-  const int64_t item = item_size(accumulator_type(size.dtype));
-  return fitted(tiling, (m + n) * (k + 4) * std::max<int64_t>(item, 4), 0, size, capabilities);
+  const int64_t bytes = (m + n) * (k + 4) * item_size(accumulator_type(size.dtype));
+  return {ProductKernel::Registers, m, n, k, grid_m, grid_n, grid_k, grid_m * grid_n, bytes};
 }
 
-std::optional<Tiling> cooperative_tiling(const Layout& layout, const ProductSize& size,
-                                         const Capabilities& capabilities) {
+// Shared memory holds one slab: a second would save a barrier, but crowd out other work groups.
+Tiling cooperative_tiling(const Layout& layout, const ProductSize& size,
+                          const Capabilities& capabilities) {
   const Fragment fragment = capabilities.fragment.value();
   Tiling tiling{ProductKernel::Cooperative,
                 layout[0] * fragment.m,
@@ -77,10 +68,11 @@ std::optional<Tiling> cooperative_tiling(const Layout& layout, const ProductSize
   tiling.threads = tiling.grid_m * tiling.grid_n * tiling.grid_k * capabilities.subgroup;
   const int64_t b_items = size.b_along_n ? tiling.k * (tiling.n + 8) : tiling.n * (tiling.k + 8);
   const int64_t band_bytes = tiling.grid_k * tiling.grid_m * fragment.m * (tiling.n + 4) * 4;
-  return fitted(tiling, 2 * (tiling.m * (tiling.k + 8) + b_items), band_bytes, size, capabilities);
+  tiling.shared_bytes = std::max(2 * (tiling.m * (tiling.k + 8) + b_items), band_bytes);
+  return tiling;
 }
 
-// Each thread takes up to four runs of four elements at a time.
+// Each thread takes up to eight runs of four elements at a time.
 Tiling vector_tiling(const ProductSize& size, int64_t team) {
   const int64_t threads = std::max<int64_t>(team, 128);
   const int64_t depth = 4 * team * std::min<int64_t>(ceil_div(size.k, 4 * team), 8);
@@ -97,29 +89,23 @@ double slab_cycles(const Tiling& tiling, const ProductSize& size) {
   }
   const bool is_cooperative = tiling.kernel == ProductKernel::Cooperative;
   const double reread = real((tiling.m * tiling.grid_n + tiling.n * tiling.grid_m) * tiling.k);
-  const double shared = (fetched + reread * (is_cooperative ? 2 : 1.5)) / kSharedBytesPerCycle;
-  const double arithmetic =
-      products / (is_cooperative ? kMatrixProductsPerCycle : kPlainProductsPerCycle);
-  return std::max({arithmetic + shared / 2, shared, fetched / kCacheBytesPerCycle});
+  return products / (is_cooperative ? kMatrixProductsPerCycle : kPlainProductsPerCycle) +
+         reread * 2 / kSharedBytesPerCycle + fetched / kCacheBytesPerCycle;
 }
 
+// A core is either busy or waiting, and the work groups that fit in its registers wait together.
 double estimated_cycles(const Tiling& tiling, const ProductSize& size, int64_t cores) {
   const int64_t tiles = size.batches * ceil_div(size.m, tiling.m) * ceil_div(size.n, tiling.n);
   const double groups = real(ceil_div(tiles * tiling.splits, cores));
   const double sums = real(tiling.m * tiling.n * tiling.grid_k);
-  const double registers =
-      sums + real((tiling.m + tiling.n) * tiling.k) / 2 + real(tiling.threads) * 64;
-  const double resident = std::clamp(std::floor(kRegistersPerCore / registers), 1.0, groups);
+  const double registers = sums + real((tiling.m + tiling.n) * tiling.k) / 2;
+  const double resident = std::clamp(kRegistersPerCore / registers, 1.0, groups);
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
-  const double slab = slab_cycles(tiling, size);
-  const double storing = sums / 16;
-  const double alone = slabs * std::max(kLoadLatency, slab * 1.3) + 2 * kLoadLatency + storing;
-  double cycles = std::max(groups * (slabs * slab + storing), std::ceil(groups / resident) * alone);
-  if (tiling.splits > 1) {
-    const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
-    cycles += kKernelLatency + 2 * partial_bytes / (kCacheBytesPerCycle / 2 * real(cores));
-  }
-  return cycles;
+  const double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
+  const double cycles = std::hypot(busy, groups / resident * slabs * kSlabLatency);
+  if (tiling.splits == 1) return cycles;
+  const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
+  return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(cores));
 }
 
 Tiling with_best_split(Tiling tiling, const ProductSize& size, int64_t cores) {
@@ -139,7 +125,9 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
   std::vector<Tiling> tilings;
   const auto add = [&](const auto& layouts, auto make) {
     for (const Layout& layout : layouts) {
-      if (const auto tiling = make(layout, size, capabilities)) tilings.push_back(*tiling);
+      const Tiling tiling = make(layout, size, capabilities);
+      if (tiling.shared_bytes <= capabilities.shared_memory && tiling.threads <= kThreads)
+        tilings.push_back(tiling);
     }
   };
   const bool sums_in_float32 = accumulator_type(size.dtype) == DType::Float32;

@@ -30,7 +30,6 @@ struct Tiling {
   int64_t grid_n;
   int64_t grid_k;
   int64_t threads = 0;
-  int64_t stages = 1;  // slabs in shared memory; a second one saves a barrier
   int64_t shared_bytes = 0;
   int64_t splits = 1;  // work groups along K
   double cycles = 0;

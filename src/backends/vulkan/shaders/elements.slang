@@ -106,22 +106,30 @@ public float round_to_odd(double x) {
 // The value that storing and loading would leave: wrapped, or rounded.
 public E.Value narrowed<E : IElement>(E.Value value) { return E.decode(E.encode(value)); }
 
+// Not pointer arithmetic, which drivers may do in 32 bits without a sign: views step backwards, and
+// a tensor may pass 4 GiB.
+public E.Stored* element_at<E : IElement>(Address base, int index) {
+  return (E.Stored*)(base + Address(int64_t(index) * E.BYTES));
+}
+
 public E.Value load<E : IElement>(Address base, int index) {
-  return E.decode(((E.Stored*)base)[index]);
+  return E.decode(*element_at<E>(base, index));
 }
 
 public void store<E : IElement>(Address base, int index, E.Value value) {
-  ((E.Stored*)base)[index] = E.encode(value);
+  *element_at<E>(base, index) = E.encode(value);
 }
 
 // The bits of `lanes` (1 or 4) elements that lie `step` apart. With `aligned` they are adjacent,
 // and one access. All three are specialisation constants, so the driver keeps one branch.
 public vector<E.Stored, 4> fetch<E : IElement>(Address base, int index, int lanes, int step,
                                                bool aligned) {
-  let first = (E.Stored*)base + index;
+  let first = element_at<E>(base, index);
   if (aligned) return loadAligned<E.BYTES * 4>((vector<E.Stored, 4>*)first);
   if (lanes == 1 || step == 0) return vector<E.Stored, 4>(*first);
-  return vector<E.Stored, 4>(*first, first[step], first[2 * step], first[3 * step]);
+  return vector<E.Stored, 4>(*first, *element_at<E>(base, index + step),
+                             *element_at<E>(base, index + 2 * step),
+                             *element_at<E>(base, index + 3 * step));
 }
 
 public vector<E.Value, 4> decode4<E : IElement>(vector<E.Stored, 4> bits) {
@@ -136,16 +144,16 @@ public vector<E.Value, 4> load_lanes<E : IElement>(Address base, int index, int 
 // The counterpart of `fetch`.
 public void put<E : IElement>(Address base, int index, int lanes, int step, bool aligned,
                               vector<E.Stored, 4> bits) {
-  let first = (E.Stored*)base + index;
+  let first = element_at<E>(base, index);
   if (aligned) {
     storeAligned<E.BYTES * 4>((vector<E.Stored, 4>*)first, bits);
     return;
   }
   *first = bits.x;
   if (lanes == 1) return;
-  first[step] = bits.y;
-  first[2 * step] = bits.z;
-  first[3 * step] = bits.w;
+  *element_at<E>(base, index + step) = bits.y;
+  *element_at<E>(base, index + 2 * step) = bits.z;
+  *element_at<E>(base, index + 3 * step) = bits.w;
 }
 
 // A negative index counts from the end, and one still out of range is clamped.

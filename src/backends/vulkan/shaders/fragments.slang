@@ -15,6 +15,8 @@ static const CoopMatMatrixLayout BY_COLUMNS = CoopMatMatrixLayout.ColumnMajor;
 
 groupshared uint4 cells[CELLS];
 
-uint4 load_cell(Address base, int index) { return loadAligned<16>((uint4*)((uint16_t*)base + index)); }
+uint4 load_cell(Address base, int index) {
+  return loadAligned<16>((uint4*)element_at<UInt16>(base, index));
+}
 
 uint2 packed(uint16_t4 bits) { return uint2(bits.xz) | uint2(bits.yw) << 16; }

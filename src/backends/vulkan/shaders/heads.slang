@@ -27,7 +27,7 @@ struct Head {
 
   Input.Stored mask(int i, int key) {
     if (MASKED == 0) return 0;
-    return ((Input.Stored*)arguments.operands[3])[mask_row(i) + key_row(key) * MASK_3];
+    return *element_at<Input>(arguments.operands[3], mask_row(i) + key_row(key) * MASK_3);
   }
 
   float score(float product, Input.Stored mask_bits, int i, int key) {

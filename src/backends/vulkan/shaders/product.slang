@@ -23,8 +23,8 @@ struct Tile {
     batch = modulo(layer, BATCHES);
     split = quotient(layer, BATCHES);
     let offsets = batch_offsets(batch);
-    a = Address((Input.Stored*)arguments.operands[0] + offsets[0]);
-    b = Address((Input.Stored*)arguments.operands[1] + offsets[1]);
+    a = Address(element_at<Input>(arguments.operands[0], offsets[0]));
+    b = Address(element_at<Input>(arguments.operands[1], offsets[1]));
   }
 
   int first_k() { return split * SPLIT_K; }
@@ -81,7 +81,7 @@ struct Tile {
       if (find_a(i, k, offset)) bits = fetch<Input>(a, offset, 4, 1, true);
     } else {
       [ForceUnroll] for (int lane = 0; lane < 4; ++lane) {
-        if (find_a(i, k + lane, offset)) bits[lane] = ((Input.Stored*)a)[offset];
+        if (find_a(i, k + lane, offset)) bits[lane] = *element_at<Input>(a, offset);
       }
     }
     return bits;
@@ -96,7 +96,7 @@ struct Tile {
     } else {
       [ForceUnroll] for (int lane = 0; lane < 4; ++lane) {
         if (find_b(k + lane * (1 - B_ALONG_N), j + lane * B_ALONG_N, 1, offset)) {
-          bits[lane] = ((Input.Stored*)b)[offset];
+          bits[lane] = *element_at<Input>(b, offset);
         }
       }
     }

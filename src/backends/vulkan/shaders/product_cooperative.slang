@@ -9,7 +9,6 @@ static const int A_PITCH = DEPTH + 1;  // odd, so that neighbouring rows fall in
 static const int B_WIDTH = B_ALONG_N * (TILE_N / 8) + (1 - B_ALONG_N) * DEPTH;
 static const int B_PITCH = B_WIDTH + 1;
 static const int B_START = TILE_M * A_PITCH;
-static const int STAGE = B_START + TILE_N * DEPTH / B_WIDTH * B_PITCH;
 static const int A_SLOTS = SLOTS(TILE_M * DEPTH);
 static const int B_SLOTS = SLOTS(TILE_N * DEPTH);
 
@@ -38,25 +37,27 @@ void fetch_slab(Tile tile, int k, int thread) {
   }
   EACH_CELL(TILE_N, DEPTH) {
     let at = line_and_place(thread, slot, B_WIDTH) * int2(1, 8);
-    next_b[slot] = fetch_b_cell(tile, k + (B_ALONG_N != 0 ? at.x : at.y), B_ALONG_N != 0 ? at.y : at.x);
+    let k_and_j = B_ALONG_N != 0 ? at : at.yx;
+    next_b[slot] = fetch_b_cell(tile, k + k_and_j.x, k_and_j.y);
   }
 }
 
-void share_slab(int stage, int thread) {
+void share_slab(int thread) {
   EACH_CELL(TILE_M, DEPTH) {
     let at = line_and_place(thread, slot, DEPTH);
-    cells[stage + at.x * A_PITCH + at.y] = next_a[slot];
+    cells[at.x * A_PITCH + at.y] = next_a[slot];
   }
   EACH_CELL(TILE_N, DEPTH) {
     let at = line_and_place(thread, slot, B_WIDTH);
-    cells[stage + B_START + at.x * B_PITCH + at.y] = next_b[slot];
+    cells[B_START + at.x * B_PITCH + at.y] = next_b[slot];
   }
 }
 
-RightFragment right_fragment(int stage, int k, int j) {
-  let start = stage + B_START;
-  if (B_ALONG_N != 0) return RightFragment.Load<BY_ROWS>(cells, start + k * B_PITCH + (j >> 3), B_PITCH);
-  return RightFragment.Load<BY_COLUMNS>(cells, start + j * B_PITCH + (k >> 3), B_PITCH);
+RightFragment right_fragment(int k, int j) {
+  if (B_ALONG_N != 0) {
+    return RightFragment.Load<BY_ROWS>(cells, B_START + k * B_PITCH + (j >> 3), B_PITCH);
+  }
+  return RightFragment.Load<BY_COLUMNS>(cells, B_START + j * B_PITCH + (k >> 3), B_PITCH);
 }
 
 // The results leave through shared memory, one band of the tile's rows at a time.
@@ -107,19 +108,18 @@ KERNEL {
   // A small tile has registers to spare for its formula's terms, and little to hide their delay.
   let loads_early = FRAGMENTS_M * FRAGMENTS_N <= 4;
   if (loads_early) load_band_terms(tile, 0, thread);
-  var stage = 0;
   [loop] for (int start = tile.first_k(); start < tile.end_k(); start += TILE_K) {
-    share_slab(stage, thread);
+    share_slab(thread);
     barrier();
     if (start + TILE_K < tile.end_k()) fetch_slab(tile, start + TILE_K, thread);
     [unroll] for (int step = 0; step < TILE_K; step += SUBGROUPS_K * FRAGMENT_K) {
       let k = step + layer * FRAGMENT_K;
       RightFragment right[FRAGMENTS_N];
       [unroll] for (int n = 0; n < FRAGMENTS_N; ++n) {
-        right[n] = right_fragment(stage, k, first_column + n * FRAGMENT_N);
+        right[n] = right_fragment(k, first_column + n * FRAGMENT_N);
       }
       [unroll] for (int m = 0; m < FRAGMENTS_M; ++m) {
-        let at = stage + (m * BAND + first_row) * A_PITCH + (k >> 3);
+        let at = (m * BAND + first_row) * A_PITCH + (k >> 3);
         let left = LeftFragment.Load<BY_ROWS>(cells, at, A_PITCH);
         [unroll] for (int n = 0; n < FRAGMENTS_N; ++n) {
           let i = m * FRAGMENTS_N + n;
@@ -127,7 +127,7 @@ KERNEL {
         }
       }
     }
-    if (STAGES == 1) barrier(); else stage = STAGE - stage;
+    barrier();
   }
 
   if (!loads_early) load_band_terms(tile, 0, thread);

@@ -9,9 +9,8 @@ static const int DEPTH = TILE_K / 4;
 static const int PITCH = DEPTH + 1;  // odd, so that neighbouring rows fall in different banks
 static const int A_SLOTS = SLOTS(TILE_M * DEPTH);
 static const int B_SLOTS = SLOTS(TILE_N * DEPTH);
-static const int STAGE = (TILE_M + TILE_N) * PITCH;
 
-groupshared Value4 slabs[STAGES * STAGE];
+groupshared Value4 slab[(TILE_M + TILE_N) * PITCH];
 static Stored4 next_a[A_SLOTS];
 static Stored4 next_b[B_SLOTS];
 static Value4 sums[ROWS * QUADS];
@@ -31,16 +30,16 @@ void fetch_slab(Tile tile, int k, int thread) {
 // Columns are dealt out in fours, so that neighbouring threads read neighbouring lines.
 int b_line(int quad, int lane) { return (TILE_M + lane * (TILE_N / 4) + quad) * PITCH; }
 
-void share_slab(int stage, int thread) {
+void share_slab(int thread) {
   EACH_CELL(TILE_M, DEPTH) {
     let at = line_and_place(thread, slot, DEPTH);
-    slabs[stage + at.x * PITCH + at.y] = decode4<Input>(next_a[slot]);
+    slab[at.x * PITCH + at.y] = decode4<Input>(next_a[slot]);
   }
   EACH_CELL(TILE_N, DEPTH) {
     let at = line_and_place(thread, slot, DEPTH);
     let along_n = TILE_M * PITCH + slot * THREADS + thread;
     let along_k = b_line(at.x >> 2, at.x & 3) + at.y;
-    slabs[stage + (B_ALONG_N != 0 ? along_n : along_k)] = decode4<Input>(next_b[slot]);
+    slab[B_ALONG_N != 0 ? along_n : along_k] = decode4<Input>(next_b[slot]);
   }
 }
 
@@ -49,17 +48,17 @@ Value4 multiply_add4(Value a, Value4 b, Value4 c) {
                 multiply_add(a, b.w, c.w));
 }
 
-void multiply_slab(int stage, int thread_m, int thread_n) {
+void multiply_slab(int thread_m, int thread_n) {
   [unroll] for (int depth = 0; depth < DEPTH; ++depth) {
     [unroll] for (int quad = 0; quad < QUADS; ++quad) {
       let own = quad * THREADS_N + thread_n;
       Value4 read[4];
       [ForceUnroll] for (int i = 0; i < 4; ++i) {
         let along_n = TILE_M * PITCH + (depth * 4 + i) * (TILE_N / 4) + own;
-        read[i] = slabs[stage + (B_ALONG_N != 0 ? along_n : b_line(own, i) + depth)];
+        read[i] = slab[B_ALONG_N != 0 ? along_n : b_line(own, i) + depth];
       }
       [unroll] for (int row = 0; row < ROWS; ++row) {
-        let a = slabs[stage + (row * THREADS_M + thread_m) * PITCH + depth];
+        let a = slab[(row * THREADS_M + thread_m) * PITCH + depth];
         var sum = sums[row * QUADS + quad];
         [ForceUnroll] for (int k = 0; k < 4; ++k) {
           let b = B_ALONG_N != 0 ? read[k] : Value4(read[0][k], read[1][k], read[2][k], read[3][k]);
@@ -79,13 +78,12 @@ KERNEL {
   [unroll] for (int i = 0; i < ROWS * QUADS; ++i) sums[i] = Value4(0);
 
   fetch_slab(tile, tile.first_k(), thread);
-  var stage = 0;
   [loop] for (int k = tile.first_k(); k < tile.end_k(); k += TILE_K) {
-    share_slab(stage, thread);
+    share_slab(thread);
     barrier();
     if (k + TILE_K < tile.end_k()) fetch_slab(tile, k + TILE_K, thread);
-    multiply_slab(stage, thread_m, thread_n);
-    if (STAGES == 1) barrier(); else stage = STAGE - stage;
+    multiply_slab(thread_m, thread_n);
+    barrier();
   }
 
   [unroll] for (int quad = 0; quad < QUADS; ++quad) {

@@ -218,23 +218,33 @@ public Real op_atanh(Real x) {
   return with_sign(0.5 * op_log1p(op_divide(2 * abs(x), 1 - abs(x))), x);
 }
 
-// erfc(x sqrt(scale)) for x >= 0, where `scale` is a power of two.
-Real scaled_erfc(Real x, Real scale, Real root_of_scale) {
-  let a = select(x > 40, Real(40), x);
-  let t = 2 / fma(a, root_of_scale, 2);
+// erfc(x) exp(x^2), for x >= 0.
+Real scaled_erfc(Real x) {
+  let t = 2 / (x + 2);
+  return t * series(ERFC_SERIES, fma(2, t, -1));
+}
+
+// exp(-scale x^2) without rounding the square, for a `scale` that is a power of two.
+Real gaussian(Real x, Real scale) {
+  let a = select(abs(x) > 40, Real(40), abs(x));
   let a_head = head(a);
-  let gaussian = shifted_exp(-scale * a_head * a_head, scale * (a_head - a) * (a_head + a), 0);
-  return gaussian * t * series(ERFC_SERIES, fma(2, t, -1));
+  return shifted_exp(-scale * a_head * a_head, scale * (a_head - a) * (a_head + a), 0);
 }
 
 public Real op_erf(Real x) {
-  return abs(x) < 1 ? x * series(ERF_SERIES, x * x) : with_sign(1 - scaled_erfc(abs(x), 1, 1), x);
+  if (abs(x) < 1) return x * series(ERF_SERIES, x * x);
+  return with_sign(1 - gaussian(x, 1) * scaled_erfc(abs(x)), x);
 }
 
-public Real op_gelu(Real x) {
-  let tail = 0.5 * scaled_erfc(abs(x), 0.5, SQRT_HALF);
+Real gelu_from(Real x, Real bell) {
+  let tail = 0.5 * bell * scaled_erfc(abs(x) * SQRT_HALF);
   return x * select(x < 0, tail, 1 - tail);
 }
+
+public Real op_gelu(Real x) { return gelu_from(x, gaussian(x, 0.5)); }
+
+// For a result that is about to be rounded to 16 bits, where the built-in is accurate enough.
+public Real rough_gelu(Real x) { return gelu_from(x, exp(float(-0.5 * x * x))); }
 
 public Real op_sigmoid(Real x) {
   let e = op_exp(-abs(x));
