@@ -133,6 +133,7 @@ std::unique_ptr<Binding> CpuExecutable::bind(std::span<Buffer* const> inputs,
 std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs outputs) {
   using Clock = std::chrono::steady_clock;
   std::vector<StepProfile> profiles;
+  profiles.reserve(tasks_.size());
   for (size_t index = 0; index < tasks_.size(); ++index) {
     profiles.push_back(summarize(ranges_[index].of(plan_), tasks_[index]->method()));
   }

@@ -109,7 +109,7 @@ Gemm::Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLay
     : kernels_(builder.kernels()),
       pass_depth_(
           even_part(depth, deepest_pass(kernels_) * (blocks.most_rows() <= kFewRows ? 4 : 1))) {
-  if (layout == nullptr || layout->dtype != DType::Float32) {
+  if (layout == nullptr || (layout->dtype != DType::Float32 && blocks.most_rows() > kFewRows)) {
     panel_scratch_ = builder.scratch(4 * pass_depth_ * kernels_.panel);
   }
 }

@@ -68,8 +68,9 @@ class Gemm {
   // `layout` is null for a right operand that is read where it lies.
   Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLayout* layout);
 
+  // `first` is the block's first column.
   void run(const Product& block, const PanelLayout& layout, const std::byte* panels, int64_t matrix,
-           int64_t column, std::byte* scratch) const;
+           int64_t first, std::byte* scratch) const;
   // `b` points at the block's first column.
   void run(const Product& block, const float* b, Strides2 strides, std::byte* scratch) const;
 
