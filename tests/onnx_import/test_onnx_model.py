@@ -119,7 +119,7 @@ def test_a_value_that_decides_a_shape_specialises(device):
     assert_array_equal(model(normal(6), shape), normal(6).reshape(2, 3))
     first = model.specialize(normal(6), shape)
     assert model.specialize(normal(6, seed=1), [2, 3]) is first
-    shape[:] = 3, 2
+    shape[:] = 3, 2  # the same arrays, which the first Program would also accept
     assert model(normal(6), shape).shape == (3, 2)
     assert model(normal(6), device.tensor(np.int64([6, 1]))).shape == (6, 1)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,8 @@ class Model:
         Results are new arrays, or Tensors if any argument is one. `out` takes arrays or Tensors to
         write instead: one, a sequence, or a dict by name.
         """
+        if not named and out is None and (results := self._call_latest(inputs)) is not None:
+            return results[0] if len(results) == 1 else results
         if not named and len(inputs) == len(self._names):
             return self._program(inputs)(*inputs, out=out)
         if out is not None and "out" in self._names[len(inputs) :]:
@@ -68,7 +70,9 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any] | Sequence[Any] = (), *, out: Any = None) -> list[Any]:
         """Runs on a dict or a list of inputs. Always gives a list, in the order of the outputs."""
-        if isinstance(inputs, Mapping):
+        if type(inputs) is dict and inputs.keys() == self._source.inputs.keys():
+            results = self(*map(inputs.__getitem__, self._names), out=out)
+        elif isinstance(inputs, Mapping):
             results = self(*match_arguments(self._names, (), inputs), out=out)
         elif isinstance(inputs, list | tuple):
             results = self(*match_arguments(self._names, inputs, {}), out=out)
@@ -115,6 +119,8 @@ class Model:
         self._programs: Specializations[Program] = Specializations()
         # The positions of the inputs whose values have been found to decide a shape or a branch.
         self._pinned: tuple[int, ...] = ()
+        # The latest Program's own fast path, which gives None for arrays that it does not fit.
+        self._call_latest: Callable[[tuple[Any, ...]], tuple[Any, ...] | None] = lambda _: None
 
     def _program(self, inputs: Sequence[Any]) -> Program:
         shapes = [
@@ -151,7 +157,10 @@ class Model:
 
     def _specialized(self, shapes: list[tuple[int, ...]], pinned: dict[int, Array]) -> Program:
         key = (*shapes, *[(i, value.tobytes()) for i, value in pinned.items()])
-        return self._programs.get(key, lambda: self._compile(shapes, pinned))
+        program = self._programs.get(key, lambda: self._compile(shapes, pinned))
+        if not pinned:
+            self._call_latest = program._call
+        return program
 
     def _compile(self, shapes: list[tuple[int, ...]], pinned: dict[int, Array]) -> Program:
         for (name, info), shape in zip(self._source.inputs.items(), shapes, strict=True):
