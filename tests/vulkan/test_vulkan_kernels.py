@@ -231,3 +231,17 @@ def test_products_of_random_sizes(gpu, seed):
         dtype = [np.float16, np.float32][seed % 2]
         a, b = normal(m, k, dtype=dtype), normal(n, k, dtype=dtype)
         assert_close(run(lambda a, b: a @ b.T, a, b, device=gpu), np.matmul(*widened(a, b.T)))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(25088, 512, 128), (6272, 1024, 512), (25088, 128, 512)])
+def test_largest_tiles_with_a_long_epilogue(gpu, m, n, k):
+    """Registers run out here, which is where drivers go wrong."""
+    m //= 64 if gpu.info.type == "software" else 1
+    a, b, c = (normal(*shape, dtype=np.float16) for shape in [(m, k), (k, n), (m, n)])
+    first, second = normal(n), normal(n, seed=1)
+
+    def layer(a, c):
+        return np.maximum((a @ b + first) + (c + second), 0)
+
+    actual = run(lambda a, c: layer(a, c).astype(np.float16), a, c, device=gpu)
+    assert_close(actual, layer(*widened(a, c)))

@@ -65,7 +65,7 @@ class Writer {
     const Term& term = terms_[index];
     if (term.kind == Term::Kind::Result) return wrapped(term.dtype, "results[lane]");
     if (term.kind == Term::Kind::Load) {
-      return text("decode_lane<{}>(loaded.bits{}, lane)", type(term.dtype), term.load);
+      return text("{}.decode(loaded.bits{}[lane])", type(term.dtype), term.load);
     }
     if (term.kind == Term::Kind::Apply) return application(term, index);
     shader_.set_bits(text("SCALAR{}", index), term.bits, item_size(term.dtype) == 8);
@@ -132,10 +132,23 @@ class Writer {
   std::span<const Term> terms_;
 };
 
+// NVIDIA's compiler (580) turns a sign test on the last word of a 16-byte load into a 128-bit
+// comparison, and then aborts the process. Such formulas load their words one at a time.
+bool may_test_sign_bits(const std::vector<Term>& terms) {
+  static constexpr std::array kOnFloats = {Op::Bitcast, Op::Log,   Op::Log1p,     Op::Sin,
+                                           Op::Tan,     Op::Asin,  Op::Acos,      Op::Atan,
+                                           Op::Atan2,   Op::Asinh, Op::Acosh,     Op::Atanh,
+                                           Op::Sign,    Op::Power, Op::Remainder, Op::FloorDivide};
+  return std::ranges::any_of(terms, [&](const Term& term) {
+    return term.kind == Term::Kind::Apply && (is_integer(terms[term.arguments[0]].dtype) ||
+                                              std::ranges::count(kOnFloats, term.op) != 0);
+  });
+}
+
 // The arguments of `fetch` and `put` that say how a view's lanes lie.
-std::string lane_layout(Shader& shader, size_t index, const View& view, int64_t lanes) {
+std::string lane_layout(Shader& shader, size_t index, const View& view, bool may_join) {
   shader.set(text("STEP{}", index), view.strides.back());
-  shader.set(text("ALIGNED{}", index), lanes == 4 && is_aligned(view, 4));
+  shader.set(text("ALIGNED{}", index), may_join && is_aligned(view, 4));
   return text("offsets[{}] + column * STEP{}, LANES, STEP{}, ALIGNED{} != 0", index, index, index,
               index);
 }
@@ -203,16 +216,19 @@ void add_formula(Shader& shader, const Step& step, int64_t lanes, Positions posi
   std::string fetches;
   for (size_t i = 0; i < step.loads.size(); ++i) {
     const std::string_view type = element_type(views[i].dtype, capabilities);
+    const bool may_join =
+        lanes == 4 && (item_size(views[i].dtype) < 4 || !may_test_sign_bits(step.formula));
     fields += text("  vector<{}.Stored, 4> bits{};\n", type, i);
     fetches += text("  loaded.bits{} = fetch<{}>(arguments.loads[{}], {});\n", i, type, i,
-                    lane_layout(shader, i, views[i], lanes));
+                    lane_layout(shader, i, views[i], may_join));
   }
   const std::array<Term, 1> unchanged = {{{Term::Kind::Result, step.output.dtype}}};
   const std::span<const Term> terms =
       step.formula.empty() ? std::span<const Term>(unchanged) : step.formula;
   shader.alias("Output", element_type(step.output.dtype, capabilities));
   const std::string statements = Writer(shader, capabilities, terms).statements();
-  const std::string output_layout = lane_layout(shader, step.loads.size(), views.back(), lanes);
+  const std::string output_layout =
+      lane_layout(shader, step.loads.size(), views.back(), lanes == 4);
   shader.add_code(text(R"(struct Loaded {
 {}};
 Loaded load_terms(int position, int column = 0) {

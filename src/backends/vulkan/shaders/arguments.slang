@@ -37,13 +37,6 @@ int thread_index(uint local) {
 #endif
 }
 
-// NVIDIA's compiler aborts the process on a sign test of the last word of a 16-byte load, which it
-// turns into a 128-bit comparison. Adding a zero that it cannot foresee prevents that.
-E.Value decode_lane<E : IElement>(vector<E.Stored, 4> bits, int lane) {
-  let zero = E.BYTES >= 4 && lane % 2 == 1 ? arguments.first_group >> 31 : 0;
-  return E.decode(bits[lane] + E.Stored(zero));
-}
-
 void barrier() { GroupMemoryBarrierWithGroupSync(); }
 
 // The work group shares out a table of `lines` by `width` cells, and a thread has one in each slot.
