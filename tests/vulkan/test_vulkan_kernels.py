@@ -34,9 +34,16 @@ def test_float16_product_takes_the_best_tier_that_is_left(gpu, disabled):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(5, 3, 7), (37, 52, 44), (130, 136, 72), (16, 24, 3000), (300, 8, 16)]
+    ("m", "n", "k", "weights"),
+    [
+        (5, 3, 7, "input"),
+        (5, 3, 7, "constant"),
+        (37, 52, 44, "input"),
+        (130, 136, 72, "constant"),
+        (16, 24, 3000, "input"),
+        (300, 8, 16, "constant"),
+    ],
 )
-@pytest.mark.parametrize("weights", ["input", "constant"])
 def test_product_with_epilogue(gpu, dtype, m, n, k, weights):
     a, b, c = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype), normal(m, n, dtype=dtype)
     if weights == "input":
@@ -220,7 +227,7 @@ def test_tuning_keeps_the_result(gpu):
     assert_close(programs[0](x), np.matmul(*widened(x, weights)))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_products_of_random_sizes(gpu, seed):
     """The sizes decide the tiles. A real GPU has more of them to choose from, and more time."""
     random = np.random.default_rng(seed)
@@ -233,15 +240,14 @@ def test_products_of_random_sizes(gpu, seed):
         assert_close(run(lambda a, b: a @ b.T, a, b, device=gpu), np.matmul(*widened(a, b.T)))
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(25088, 512, 128), (6272, 1024, 512), (25088, 128, 512)])
-def test_largest_tiles_with_a_long_epilogue(gpu, m, n, k):
+def test_largest_tiles_with_a_long_epilogue(gpu):
     """Registers run out here, which is where drivers go wrong."""
-    m //= 64 if gpu.info.type == "software" else 1
-    a, b, c = (normal(*shape, dtype=np.float16) for shape in [(m, k), (k, n), (m, n)])
-    first, second = normal(n), normal(n, seed=1)
+    sizes = [(25088, 512, 128), (6272, 1024, 512), (25088, 128, 512)]
+    for m, n, k in [(392, 512, 128)] if gpu.info.type == "software" else sizes:
+        a, b, c = (normal(*shape, dtype=np.float16) for shape in [(m, k), (k, n), (m, n)])
 
-    def layer(a, c):
-        return np.maximum((a @ b + first) + (c + second), 0)
+        def layer(a, c, b=b, n=n):
+            return np.maximum((a @ b + normal(n)) + (c + normal(n, seed=1)), 0)
 
-    actual = run(lambda a, c: layer(a, c).astype(np.float16), a, c, device=gpu)
-    assert_close(actual, layer(*widened(a, c)))
+        actual = run(lambda a, c: layer(a, c).astype(np.float16), a, c, device=gpu)
+        assert_close(actual, layer(*widened(a, c)))

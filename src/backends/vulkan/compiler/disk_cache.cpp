@@ -70,7 +70,8 @@ void write_cached(const Fingerprint& key, std::string_view bytes) {
   std::error_code error;
   fs::create_directories(folder(), error);
   static std::atomic<uintmax_t> since_trim = kBytesBetweenTrims;
-  if ((since_trim += bytes.size()) >= kBytesBetweenTrims) {
+  since_trim += bytes.size();
+  if (since_trim >= kBytesBetweenTrims) {
     since_trim = 0;
     trim();
   }

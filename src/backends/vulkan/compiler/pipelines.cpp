@@ -158,7 +158,8 @@ std::vector<PipelinePtr> Pipelines::build(std::span<const Shader* const> shaders
   std::vector<const Shader*> uncompiled;
   for (const Shader* shader : shaders) {
     const Fingerprint& key = keys.emplace_back(shader->pipeline_key());
-    if (pipelines.contains(key) || (pipelines[key] = find(key))) continue;
+    const auto [entry, is_first] = pipelines.emplace(key, find(key));
+    if (!is_first || entry->second) continue;
     unlinked.push_back(shader);
     const auto [binary, is_new] = binaries.try_emplace(spirv_key(*shader));
     if (is_new) binary->second = read_cached(binary->first).value_or("");

@@ -1,5 +1,5 @@
-// Attention in ordinary arithmetic. For each THREADS keys, a thread first scores one key against all
-// the queries, then adds one run of columns over its slice of those keys' values.
+// Attention in ordinary arithmetic. For each THREADS keys, a thread first scores one key against
+// all the queries, then adds one run of columns over its slice of those keys' values.
 
 static const int RUNS = VALUE_SIZE / LANES;
 static const int SLICES = THREADS / RUNS;
@@ -57,7 +57,8 @@ KERNEL {
       [ForceUnroll] for (int ahead = 0; ahead < 4; ++ahead) {
         let key = first + ahead * SLICES;
         let at = own.v_row(start + key) + column;
-        let v = decode4<Input>(fetch<Input>(arguments.operands[2], at, LANES, 1, VALUES_ALIGNED != 0));
+        let bits = fetch<Input>(arguments.operands[2], at, LANES, 1, VALUES_ALIGNED != 0);
+        let v = decode4<Input>(bits);
         if (key < keys) EACH_QUERY sums[i] = fma(float4(weights[i * THREADS + key]), v, sums[i]);
       }
     }

@@ -1,6 +1,6 @@
 // Float16 attention on matrix units. A subgroup owns FRAGMENT_M queries and takes KEYS keys at a
-// time. Fragments do not say which thread holds which row, so the scores pass through shared memory,
-// where SHARERS threads work on each query's row.
+// time. Fragments do not say which thread holds which row, so the scores pass through shared
+// memory, where SHARERS threads work on each query's row.
 
 static const int SHARERS = SUBGROUP / FRAGMENT_M;
 static const int OCTETS = KEYS / 8 / SHARERS;  // of scores, for each thread
@@ -53,7 +53,9 @@ void fetch_masks(Head own, int start, int thread) {
       let at = own.mask_row(i) + min(key, KEY_COUNT - 4);
       masks[quad] = fetch<Input>(arguments.operands[3], at, 4, 1, true);
     } else {
-      [ForceUnroll] for (int lane = 0; lane < 4; ++lane) masks[quad][lane] = own.mask(i, key + lane);
+      [ForceUnroll] for (int lane = 0; lane < 4; ++lane) {
+        masks[quad][lane] = own.mask(i, key + lane);
+      }
     }
   }
 }
@@ -115,7 +117,8 @@ KERNEL {
   barrier();
   LeftFragment queries[KEY_SIZE / FRAGMENT_K];
   [unroll] for (int e = 0; e < KEY_SIZE; e += FRAGMENT_K) {
-    queries[e / FRAGMENT_K] = LeftFragment.Load<BY_ROWS>(cells, first_row * K_PITCH + e / 8, K_PITCH);
+    let at = first_row * K_PITCH + e / 8;
+    queries[e / FRAGMENT_K] = LeftFragment.Load<BY_ROWS>(cells, at, K_PITCH);
   }
   SumFragment sums[VALUE_SIZE / FRAGMENT_N];
   [unroll] for (int n = 0; n < VALUE_SIZE / FRAGMENT_N; ++n) sums[n] = SumFragment(0.0);

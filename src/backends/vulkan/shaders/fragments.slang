@@ -7,8 +7,8 @@ typealias LeftFragment =
     CoopMat<half, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_K, CoopMatMatrixUse.MatrixA>;
 typealias RightFragment =
     CoopMat<half, MemoryScope.Subgroup, FRAGMENT_K, FRAGMENT_N, CoopMatMatrixUse.MatrixB>;
-typealias SumFragment =
-    CoopMat<float, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_N, CoopMatMatrixUse.MatrixAccumulator>;
+typealias SumFragment = CoopMat<float, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_N,
+                                CoopMatMatrixUse.MatrixAccumulator>;
 
 static const CoopMatMatrixLayout BY_ROWS = CoopMatMatrixLayout.RowMajor;
 static const CoopMatMatrixLayout BY_COLUMNS = CoopMatMatrixLayout.ColumnMajor;

@@ -1,6 +1,6 @@
-// What the attention kernels share. A work group takes QUERIES queries of one head through the keys,
-// keeping for each query the largest score so far and sums relative to it, so that the scores never
-// go to memory.
+// What the attention kernels share. A work group takes QUERIES queries of one head through the
+// keys, keeping for each query the largest score so far and sums relative to it, so that the scores
+// never go to memory.
 
 static const float NO_SCORE = -1.0 / 0.0;
 

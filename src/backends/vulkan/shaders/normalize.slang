@@ -57,7 +57,8 @@ KERNEL {
   let thread = thread_index(local);
   let own_row = group_index(group) * (THREADS / TEAM) + quotient(thread, TEAM);
   let row = min(own_row, arguments.count - 1);
-  let share = Share(quotient(row, INNER) * LENGTH * INNER + modulo(row, INNER), modulo(thread, TEAM));
+  let row_start = quotient(row, INNER) * LENGTH * INNER + modulo(row, INNER);
+  let share = Share(row_start, modulo(thread, TEAM));
 #if IN_REGISTERS
   EACH_STEP held[step] = share.read(step);
 #endif

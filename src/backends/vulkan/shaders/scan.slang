@@ -1,5 +1,5 @@
-// The running MERGE of x [outer, LENGTH, INNER]. A thread scans one of PARTS parts of SPAN elements,
-// starting from the scan of the parts' totals, [outer, PARTS, INNER].
+// The running MERGE of x [outer, LENGTH, INNER]. A thread scans one of PARTS parts of SPAN
+// elements, starting from the scan of the parts' totals, [outer, PARTS, INNER].
 
 KERNEL {
   let item = group_index(group) * THREADS + int(local);

@@ -42,7 +42,8 @@ KERNEL {
       // Loading without a branch lets the driver issue the whole window's loads at once.
       let inside = uint(y) < uint(IN_H) && uint(x) < uint(IN_W);
       let source = select(inside, (image * IN_H + y) * IN_W + x, 0) * (CHANNELS / MULTIPLIER);
-      let read = load_lanes<Input>(arguments.operands[0], source + quotient(channel, MULTIPLIER), LANES);
+      let at = source + quotient(channel, MULTIPLIER);
+      let read = load_lanes<Input>(arguments.operands[0], at, LANES);
       let value = select(inside, read, Value4(PADDING));
       [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) {
         let reach = column - pixel * STEP_W;
