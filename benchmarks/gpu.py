@@ -45,6 +45,21 @@ def _model(model: Exported, batch: int, settings: Settings) -> Workload:
     return Workload(runners, expected, FLOAT16_TOLERANCE, error_peer, model.flops(batch), "float16")
 
 
+def _float32_model(model: Exported, settings: Settings) -> Workload:
+    inputs = model.inputs(1)
+
+    def torch(style: str) -> Runner:
+        function = _pytorch().full_precision(settings, model.name)
+        return getattr(_pytorch(), style)(settings, function, list(inputs.values()))
+
+    runners = {
+        DMLX: partial(engines.dmlx_onnx, settings, model.onnx, inputs),
+        EAGER: partial(torch, "eager"),
+        GRAPH: partial(torch, "cuda_graph"),
+    }
+    return Workload(runners, model.output(1), work=model.flops(1))
+
+
 def _decoding(model: Exported, settings: Settings) -> Workload:
     runners = {
         DMLX: partial(engines.dmlx_decoder, settings, model, "float16"),
@@ -98,6 +113,8 @@ def cases(settings: Settings) -> list[Case]:
     for name, batch in MODELS:
         model = Exported(name, settings.exporter)
         found.append(Case(f"{name}-b{batch}", partial(_model, model, batch), (GRAPH,), model))
+    resnet = Exported("resnet50", settings.exporter)
+    found.append(Case("resnet50-float32", partial(_float32_model, resnet), (EAGER,), resnet))
     smollm2 = Exported("smollm2", "checkpoint")
     found.append(Case("smollm2-token", partial(_decoding, smollm2), (EAGER,), smollm2))
     found.append(Case("add-100", _round_trip, (GRAPH,)))

@@ -16,6 +16,7 @@ WARM_UP_CALLS = 3
 torch.set_grad_enabled(False)
 torch.backends.cudnn.benchmark = True
 torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
 
 
 def on_host(function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
@@ -82,6 +83,10 @@ def _model(name: str) -> torch.nn.Module:
     from .models import build  # transformers takes seconds to import
 
     return build(name)
+
+
+def full_precision(settings: Settings, name: str) -> Callable:
+    return copy.deepcopy(_model(name)).to(settings.torch_device)
 
 
 def half_precision(settings: Settings, name: str) -> Callable:
