@@ -3,8 +3,8 @@
 # Windows Python. Arguments go to pytest. A MinGW build has no DirectML backend, so no DirectML
 # binary is fetched or loaded.
 #
-# `dmlx doctor` passes under Wine, but not every test does: sine and cosine of huge arguments,
-# arccosh near 1 and logical_not of small floats are known to fail in this build.
+# `dmlx doctor` passes under Wine, but not every test does: sine and cosine of huge arguments and
+# arccosh near 1 are known to be inaccurate in this build.
 #
 # Needs micromamba, Debian's g++-mingw-w64-x86-64-posix, wine and wine64, and an active Python
 # environment with cmake, ninja and the build requirements of pyproject.toml.
