@@ -9,7 +9,7 @@ ruff check
 ruff format --check
 cp build/test/_core.pyi python/dmlx/
 mypy
-git ls-files '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+git ls-files '*.c' '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
 
 python scripts/tidy_database.py build/tidy build/test build/standin |
   xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p build/tidy

@@ -33,8 +33,7 @@ static void barrier(void* commands, uint32_t before, uint32_t after, uint32_t fl
 }
 
 void* vkGetInstanceProcAddr(void* instance, const char* name) {
-  void* (*find)(void*, const char*) =
-      dlsym(dlopen(REAL_LOADER, RTLD_NOW), "vkGetInstanceProcAddr");
+  void* (*find)(void*, const char*) = dlsym(dlopen(REAL_LOADER, RTLD_NOW), "vkGetInstanceProcAddr");
   void* real = find(instance, name);
   if (real && strcmp(name, "vkQueueSubmit") == 0) return real_submit = real, submit;
   if (real && strcmp(name, "vkAllocateMemory") == 0) return real_allocate = real, allocate;

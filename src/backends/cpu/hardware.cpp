@@ -198,7 +198,11 @@ const Kernels& choose_kernels() {
 int usable_cores() { return static_cast<int>(std::max<int64_t>(count_cores(), 1)); }
 
 int64_t core_cache_bytes() {
-  static const int64_t reported = reported_cache_bytes();
+  static const int64_t reported = [] {
+    const char* setting = std::getenv("DMLX_CPU_CACHE_BYTES");
+    return setting != nullptr ? int64_t{std::strtoll(setting, nullptr, 10)}
+                              : reported_cache_bytes();
+  }();
   return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
 }
 
