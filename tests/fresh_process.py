@@ -5,7 +5,12 @@ import subprocess
 import sys
 import textwrap
 
-PRELUDE = "import os, signal, sys, threading, time\nimport numpy as np, dmlx\n"
+# A process that a shell started in the background would inherit an ignored SIGINT.
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np, dmlx
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
 
 
 def run_python(code, **environment):
