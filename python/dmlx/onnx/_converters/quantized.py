@@ -13,39 +13,32 @@ from .._types import dtype_of
 from .windows import window_over
 
 
+def _grouping(call: Call) -> dict[str, Any]:
+    """Which elements share a scale. Older opsets lack these attributes."""
+    given = call.attributes
+    return {"axis": given.get("axis", 1), "block_size": given.get("block_size", 0)}
+
+
+def _output_dtype(call: Call, default: np.dtype[Any] | None = None) -> Any:
+    code = call.attributes.get("output_dtype")
+    return dtype_of(code) if code else default
+
+
 @converts("QuantizeLinear")
-def _quantize_linear(
-    call: Call,
-    x: Operand,
-    scale: Operand,
-    zero_point: Operand = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    **_saturate_and_precision: int,
-) -> Operand:
+def _quantize_linear(call: Call, x: Operand, *scale_and_zero_point: Operand, **_: int) -> Operand:
     x = x if is_float(x.dtype) else x.astype(np.float32)
-    dtype = dtype_of(output_dtype) if output_dtype else None
-    return ops.quantize(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+    return ops.quantize(x, *scale_and_zero_point, **_grouping(call), dtype=_output_dtype(call))
 
 
 @converts("DequantizeLinear")
 def _dequantize_linear(
-    call: Call,
-    x: Operand,
-    scale: Operand,
-    zero_point: Operand = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    call: Call, x: Operand, scale: Operand, zero_point: Operand = None, **_: int
 ) -> Operand:
-    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    dtype = _output_dtype(call, scale.dtype)
     if not is_float(x.dtype):
-        return ops.dequantize(x, scale, zero_point, axis=axis, block_size=block_size, dtype=dtype)
+        return ops.dequantize(x, scale, zero_point, **_grouping(call), dtype=dtype)
     # Float8 and the like, widened when they were read, have no zero point but 0.
-    scales = ops.dequantize(ops.ones_like(x, np.int8), scale, axis=axis, block_size=block_size)
+    scales = ops.dequantize(ops.ones_like(x, np.int8), scale, **_grouping(call))
     return (widened(x) * scales).astype(dtype)
 
 
