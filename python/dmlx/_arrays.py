@@ -1,18 +1,17 @@
 """Turns what users pass into the arrays, shapes and names that the core takes."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
-from ._errors import CallError, DTypeError, ShapeError
+from ._errors import DTypeError, ShapeError
 
 Array: TypeAlias = NDArray[Any]
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-T = TypeVar("T")
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -80,20 +79,3 @@ def conform(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str)
     if array.shape != shape:
         raise ShapeError(f"{name!r} must have the shape {shape}, not {array.shape}")
     return convert(array, dtype, name)
-
-
-def match_arguments(
-    names: Sequence[str], by_position: Sequence[T], by_name: Mapping[str, T]
-) -> list[T]:
-    """One argument for each name, in that order."""
-    expected = f"the inputs are {list(names)}"
-    if len(by_position) > len(names):
-        raise CallError(f"got {len(by_position)} arguments, but {expected}")
-    remaining = names[len(by_position) :]
-    for name in by_name:
-        if name not in remaining:
-            problem = "was given twice" if name in names else "is not an input"
-            raise CallError(f"{name!r} {problem}: {expected}")
-    if missing := [name for name in remaining if name not in by_name]:
-        raise CallError(f"no value for {missing}: {expected}")
-    return [*by_position, *(by_name[name] for name in remaining)]

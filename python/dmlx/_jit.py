@@ -127,9 +127,7 @@ class JitFunction:
         if any(isinstance(array, Expression) for array in arrays):
             return self._function(*args, **kwargs)
         program, structure = self._specialize(key, arrays, args, kwargs)
-        results = program(*arrays)
-        if program._count == 1:
-            results = (results,)
+        results = program.run(arrays)
         return _map_leaves(
             structure, lambda leaf: results[leaf.position] if isinstance(leaf, _Slot) else leaf
         )

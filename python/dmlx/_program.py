@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, conform, match_arguments
+from ._arrays import Array, conform
 from ._binding import BindingTable
+from ._calling import Runnable, match_arguments
 from ._device import Device, Tensor
 from ._drawing import Drawable
 from ._errors import ArgumentError, CallError, DTypeError, ShapeError
@@ -18,7 +19,7 @@ from ._progress import compile_progress
 from ._recipe import Recipe
 
 
-class Program(Drawable):
+class Program(Runnable, Drawable):
     """A graph compiled for one device, by `Graph.compile`. Threads may share it.
 
     It pickles for transport, not for storage: the receiver compiles it again for its own default
@@ -40,8 +41,9 @@ class Program(Drawable):
             )
         self._inputs = dict(self._core.inputs())
         self._written = dict(self._core.outputs())
-        self._count = len(recipe.returned)
-        self._call = self._core.call
+        self._input_names = list(self._inputs)
+        self._output_count = len(recipe.returned)
+        self._run_plain = self._core.call
 
     @property
     def device(self) -> Device:
@@ -63,28 +65,6 @@ class Program(Drawable):
         """The bytes of its weights, its arena and its staging buffers."""
         return MemoryUse(*self._core.memory())
 
-    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
-        """Runs on inputs given by position or by name. Gives one result, or a tuple of several.
-
-        Results are new arrays, or Tensors if any argument is one. `out` takes arrays or Tensors to
-        write instead: one, a sequence, or a dict by name.
-        """
-        results: Sequence[Any] | None = None if named or out is not None else self._call(inputs)
-        if results is None:
-            if out is not None and "out" in list(self._inputs)[len(inputs) :]:
-                named["out"], out = out, None
-            results = self._run(match_arguments(list(self._inputs), inputs, named), out)
-        return results[0] if self._count == 1 else tuple(results[: self._count])
-
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any] = (), *, out: Any = None) -> list[Any]:
-        """Runs on a dict or a list of inputs. Always gives a list, in the order of the outputs."""
-        names = list(self._inputs)
-        if isinstance(inputs, Mapping):
-            return self._run(match_arguments(names, (), inputs), out)
-        if isinstance(inputs, list | tuple):
-            return self._run(match_arguments(names, inputs, {}), out)
-        raise CallError(f"run takes a dict or a list of inputs, not a {type(inputs).__name__}")
-
     def bind(self, tensors: Mapping[str, Any] | None = None, /, **named: Any) -> BindingTable:
         """Checks and records a run over these Tensors, given by name.
 
@@ -95,11 +75,11 @@ class Program(Drawable):
         if shared := sorted(self._inputs.keys() & self._written.keys()):
             raise ArgumentError(f"cannot bind by name: {shared} name both inputs and outputs")
         inputs = {name: value for name, value in given.items() if name not in self._written}
-        return self._bind(match_arguments(list(self._inputs), (), inputs), given)
+        return self._bind(match_arguments(self._input_names, (), inputs), given)
 
     def profile(self, /, *inputs: Any, **named: Any) -> Profile:
         """Runs once to warm up, and once more timing each fused step."""
-        arrays = self._arrays(match_arguments(list(self._inputs), inputs, named))
+        arrays = self._arrays(match_arguments(self._input_names, inputs, named))
         results = tuple(np.empty(desc.shape, desc.dtype) for desc in self._written.values())
         self._core.run(arrays, results)
         return Profile(

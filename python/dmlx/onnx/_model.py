@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, as_array, convert, match_arguments
+from .._arrays import Array, as_array, convert
+from .._calling import Runnable, match_arguments
 from .._device import Device, Tensor, as_device
-from .._errors import CallError, ShapeError, UnsupportedError
+from .._errors import ShapeError, UnsupportedError
 from .._jit import Specializations
 from .._profile import Profile
 from .._program import Program
@@ -21,7 +22,7 @@ from ._reader import ModelLike, read_model
 from ._translate import NeedsValues, translate
 
 
-class Model:
+class Model(Runnable):
     """An ONNX model for one device, made by `dmlx.from_onnx`. Threads may share it.
 
     It is called and run like a Program, and compiles one for each new set of input shapes. It
@@ -54,38 +55,12 @@ class Model:
         """The outputs in order, as the model declares them."""
         return dict(self._source.outputs)
 
-    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
-        """Runs on inputs given by position or by name. Gives one result, or a tuple of several.
-
-        Results are new arrays, or Tensors if any argument is one. `out` takes arrays or Tensors to
-        write instead: one, a sequence, or a dict by name.
-        """
-        if not named and out is None and (results := self._call_latest(inputs)) is not None:
-            return results[0] if len(results) == 1 else results
-        if not named and len(inputs) == len(self._names):
-            return self._program(inputs)(*inputs, out=out)
-        if out is not None and "out" in self._names[len(inputs) :]:
-            named["out"], out = out, None
-        return self(*match_arguments(self._names, inputs, named), out=out)
-
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any] = (), *, out: Any = None) -> list[Any]:
-        """Runs on a dict or a list of inputs. Always gives a list, in the order of the outputs."""
-        if type(inputs) is dict and inputs.keys() == self._source.inputs.keys():
-            results = self(*map(inputs.__getitem__, self._names), out=out)
-        elif isinstance(inputs, Mapping):
-            results = self(*match_arguments(self._names, (), inputs), out=out)
-        elif isinstance(inputs, list | tuple):
-            results = self(*match_arguments(self._names, inputs, {}), out=out)
-        else:
-            raise CallError(f"run takes a dict or a list of inputs, not a {type(inputs).__name__}")
-        return list(results) if isinstance(results, tuple) else [results]
-
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
         """The Program that a call with these inputs runs.
 
         It takes the same inputs, but ignores any whose value decides a shape or a branch.
         """
-        return self._program(match_arguments(self._names, inputs, named))
+        return self._program(match_arguments(self._input_names, inputs, named))
 
     def profile(self, /, *inputs: Any, **named: Any) -> Profile:
         """Runs once to warm up, and once more timing each fused step."""
@@ -115,17 +90,20 @@ class Model:
         self._device = device
         self._precision = precision
         self._tune = tune
-        self._names = list(source.inputs)
+        self._input_names = list(source.inputs)
+        self._output_count = len(source.outputs)
         self._programs: Specializations[Program] = Specializations()
         # The positions of the inputs whose values have been found to decide a shape or a branch.
         self._pinned: tuple[int, ...] = ()
-        # The latest Program's own fast path, which gives None for arrays that it does not fit.
-        self._call_latest: Callable[[tuple[Any, ...]], tuple[Any, ...] | None] = lambda _: None
+        self._run_plain = lambda _: None  # later that of the latest Program
+
+    def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
+        return self._program(inputs).run(inputs, out=out)
 
     def _program(self, inputs: Sequence[Any]) -> Program:
         shapes = [
             (value if isinstance(value, np.ndarray | Tensor) else as_array(value, name)).shape
-            for name, value in zip(self._names, inputs, strict=True)
+            for name, value in zip(self._input_names, inputs, strict=True)
         ]
         while True:
             try:
@@ -139,7 +117,7 @@ class Model:
         values = {}
         for i in self._pinned:
             if math.prod(shapes[i]) <= MAX_PINNED_ELEMENTS:
-                name = self._names[i]
+                name = self._input_names[i]
                 dtype: Any = self._source.inputs[name].dtype
                 values[i] = convert(as_array(inputs[i], name), dtype, name)
         return values
@@ -149,7 +127,7 @@ class Model:
         for i in positions:
             if math.prod(shapes[i]) > MAX_PINNED_ELEMENTS:
                 raise UnsupportedError(
-                    f"the values of input {self._names[i]!r} decide a shape or a branch at "
+                    f"the values of input {self._input_names[i]!r} decide a shape or a branch at "
                     f"{need.node}, and dmlx compiles for the values of an input only up to "
                     f"{MAX_PINNED_ELEMENTS:,} elements"
                 ) from None
@@ -159,7 +137,7 @@ class Model:
         key = (*shapes, *[(i, value.tobytes()) for i, value in pinned.items()])
         program = self._programs.get(key, lambda: self._compile(shapes, pinned))
         if not pinned:
-            self._call_latest = program._call
+            self._run_plain = program._run_plain
         return program
 
     def _compile(self, shapes: list[tuple[int, ...]], pinned: dict[int, Array]) -> Program:
