@@ -1,9 +1,10 @@
 """`dmlx run`, `bench`, `profile` and `compare`."""
 
-import copy
+import io
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ import onnx.parser
 import pytest
 
 import dmlx
-from dmlx._cli import compare, main
+from dmlx._cli import main
+from dmlx.onnx import Model
 
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -60,6 +62,32 @@ def test_run_saves_the_outputs(command, inputs):
         np.testing.assert_allclose(saved["file"], np.tanh(np.sin(X - Y)) + X, atol=1e-5)
 
 
+def save_negation(path, x, y):
+    proto = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[2, 3] x) => (float[2, 3] y) {y = Neg(x)}'
+    )
+    graph = proto.graph
+    graph.input[0].name = graph.node[0].input[0] = x
+    graph.output[0].name = graph.node[0].output[0] = y
+    onnx.save(proto, path)
+
+
+@pytest.mark.parametrize(("x", "y"), [("serving/x:0", "/head/y:0"), ("k=3", "self"), ("out", "y")])
+def test_odd_names_paths_and_layouts(command, x, y):
+    save_negation("my model.onnx", x, y)
+    np.save("my x=1.npy", np.asfortranarray(X, ">f8"))
+    assert command(f"run 'my model.onnx' '{x}=my x=1.npy' -o 'my y.npz'")[0] == 0
+    with np.load("my y.npz") as saved:
+        np.testing.assert_array_equal(saved[y], -X, strict=True)
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(command, monkeypatch):
+    save_negation("named.onnx", "x", "出")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("run named.onnx x.npy")[0] == 0
+    assert sys.stdout.buffer.getvalue().startswith(rb"'\u51fa': float32")
+
+
 def test_files_may_follow_options(command):
     assert command("run m.onnx --device cpu x.npy --threads 1 y.npy")[0] == 0
 
@@ -75,7 +103,8 @@ def test_bench_makes_up_missing_inputs(command, arguments, batch):
 def test_profile_names_the_nodes_and_saves_a_trace(command):
     status, text = command("profile m.onnx both.npz --trace trace.json")
     assert status == 0
-    assert "Tanh" in text or "tanh" in text
+    assert "tanh" in text
+    assert "[side]" in text
     assert json.loads(Path("trace.json").read_text())["traceEvents"]
 
 
@@ -85,23 +114,34 @@ def test_compare_finds_nothing_on_a_sound_device(command, device):
     assert "Every output agrees" in text
 
 
+def test_compare_reads_linked_external_data_as_in_a_download_cache(command):
+    proto = onnx.parser.parse_model(MODEL.replace("Add(c, x)", "Add(c, w)"))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(Y, "w"))
+    onnx.save(proto, "blob.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    Path("snapshot").mkdir()
+    for name in ("blob.onnx", "w.bin"):
+        Path("snapshot", name).symlink_to(Path(name).absolute())
+    status, text = command("compare snapshot/blob.onnx")
+    assert status == 0
+    assert "'file': relative difference" in text
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "blamed"),
     [
-        ("Neg", "Abs", "node 1, Neg 'side'"),
-        ("Sin", "Cos", "node 3, Sin 'b'"),
-        ("Add", "Mul", "node 5, Add 'file'"),
+        ("Neg", "Abs", "at Neg 'side'"),
+        ("Sin", "Cos", "at Sin 'b'"),
+        ("Add", "Mul", "at Add 'file'"),
     ],
 )
 def test_compare_finds_the_faulty_node(command, monkeypatch, right, wrong, blamed):
-    def load_with_a_fault(proto, **options):
-        proto = copy.deepcopy(proto)
-        for node in proto.graph.node:
-            if node.op_type == right and options.get("precision") == "float16":
-                node.op_type = wrong
-        return dmlx.from_onnx(proto, **options)
+    faulty = dmlx.from_onnx(onnx.parser.parse_model(MODEL.replace(right, wrong)))
+    cut_short = Model._cut_short
 
-    monkeypatch.setattr(compare, "from_onnx", load_with_a_fault)
+    def faulty_in_float16(model, outputs, device, precision):
+        return cut_short(faulty if precision == "float16" else model, outputs, device, precision)
+
+    monkeypatch.setattr(Model, "_cut_short", faulty_in_float16)
     status, text = command("compare m.onnx both.npz --precision float16")
     assert status == 1
     assert blamed in text

@@ -1,6 +1,7 @@
 """The `dmlx` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +17,9 @@ _Command = Callable[[argparse.Namespace], Status]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names come from the model, and a pipe on Windows has a code page that may lack them.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
         command: _Command = arguments.command

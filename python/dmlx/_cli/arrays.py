@@ -28,13 +28,21 @@ def _load(path: str) -> Array | Arrays:
             raise ArgumentError(f"{path!r} is not a whole .npy or .npz file of numbers") from None
 
 
+def _name_and_path(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
+    """Both an input's name and a path may hold "=" themselves."""
+    if "=" not in argument or Path(argument).exists():
+        return None, argument
+    fitting = [name for name in names if argument.startswith(f"{name}=")]
+    name = max(fitting, key=len, default=argument.partition("=")[0])
+    return name, argument[len(name) + 1 :]
+
+
 def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> Arrays:
     """Reads each FILE.npz, NAME=FILE.npy and FILE.npy; the last kind fill the remaining names."""
     named: Arrays = {}
     unnamed = []
     for argument in arguments:
-        is_named = "=" in argument and not Path(argument).exists()
-        name, path = argument.split("=", 1) if is_named else (None, argument)
+        name, path = _name_and_path(argument, names)
         loaded = _load(path)
         if isinstance(loaded, dict):
             if name is not None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import from_onnx
 from .._device import Device
+from .._onnx import from_onnx
 from .arrays import Arrays, complete_inputs, read_inputs, save_arrays
 from .status import Status
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._program import Program
 from .._recipe import Precision, check_precision
 from ._ir import Source, ValueInfo
 from ._limits import MAX_PINNED_ELEMENTS
+from ._order import running_order
 from ._reader import ModelLike, read_model
 from ._translate import NeedsValues, translate
 
@@ -96,6 +98,15 @@ class Model(Runnable):
         # The positions of the inputs whose values have been found to decide a shape or a branch.
         self._pinned: tuple[int, ...] = ()
         self._run_plain = lambda _: None  # later that of the latest Program
+
+    def _cut_short(self, outputs: Sequence[str], device: Device, precision: Precision) -> Model:
+        """The part of this model that computes the values named `outputs`, with its weights."""
+        body = self._source.body
+        body = replace(body, outputs=tuple(outputs), nodes=running_order(body.nodes, outputs))
+        infos = dict.fromkeys(outputs, ValueInfo(None, None))
+        part = Model.__new__(Model)
+        part._start(replace(self._source, body=body, outputs=infos), device, precision, self._tune)
+        return part
 
     def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
         return self._program(inputs).run(inputs, out=out)
