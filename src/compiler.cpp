@@ -1,5 +1,7 @@
 #include "compiler.h"
 
+#include <tuple>
+
 #include "passes/decompose.h"
 #include "passes/passes.h"
 #include "passes/quantized_products.h"
@@ -18,7 +20,7 @@ Graph decompose_for(const Graph& graph, const Backend& backend) {
 Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs) {
   Graph copy = graph;
   for (const NodeId id : outputs) {
-    require(id >= 0 && id < graph.size(), ErrorKind::Value, "the graph has no node {}", id);
+    std::ignore = graph.at(id);
     copy.add_output(id);
   }
   return remove_dead_nodes(copy);

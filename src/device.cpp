@@ -171,8 +171,7 @@ Device::Device(const std::string& spec, const DeviceOptions& options) {
   const std::string key = request_key(adapter.id, relevant);
   state_ = find_open(key);
   if (!state_) {
-    state_.reset(
-        new State{adapter.provider->open(adapter.index, relevant), relevant, fork_generation()});
+    state_.reset(new State{adapter.provider->open(adapter.index, relevant), fork_generation()});
   }
   (*opened)[request] = (*opened)[key] = state_;
 }

@@ -22,7 +22,6 @@ class Device {
   Device(const std::string& spec, const DeviceOptions& options);
 
   const DeviceInfo& info() const { return state_->backend->info(); }
-  const DeviceOptions& options() const { return state_->options; }
   // Both throw in a forked child, unless this is the CPU.
   void check_usable() const;
   Backend& backend() const;
@@ -40,7 +39,6 @@ class Device {
  private:
   struct State {
     std::unique_ptr<Backend> backend;
-    DeviceOptions options;
     int generation;
 
     bool usable() const;

@@ -88,6 +88,12 @@ Axes all_axes(size_t rank) {
   return axes;
 }
 
+Axes swap_last_two(size_t rank) {
+  Axes axes = all_axes(rank);
+  std::swap(axes[rank - 2], axes[rank - 1]);
+  return axes;
+}
+
 Axes inverse_permutation(const Axes& axes) {
   Axes inverse(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<int64_t>(i);

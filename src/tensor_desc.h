@@ -36,6 +36,37 @@ constexpr bool is_signed_integer(DType d) { return d >= DType::Int8 && d <= DTyp
 constexpr bool is_unsigned_integer(DType d) { return d >= DType::UInt8 && d <= DType::UInt64; }
 constexpr bool is_integer(DType d) { return is_signed_integer(d) || is_unsigned_integer(d); }
 
+// Calls `visit` with a zero of the C++ type that stores `dtype`: its bits, for a narrow float.
+template <class Visit>
+auto with_storage_type(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case DType::Int8:
+      return visit(int8_t{});
+    case DType::Int16:
+      return visit(int16_t{});
+    case DType::Int32:
+      return visit(int32_t{});
+    case DType::Int64:
+      return visit(int64_t{});
+    case DType::Bool:
+    case DType::UInt8:
+      return visit(uint8_t{});
+    case DType::Float16:
+    case DType::BFloat16:
+    case DType::UInt16:
+      return visit(uint16_t{});
+    case DType::UInt32:
+      return visit(uint32_t{});
+    case DType::UInt64:
+      return visit(uint64_t{});
+    case DType::Float32:
+      return visit(float{});
+    case DType::Float64:
+      break;
+  }
+  return visit(double{});
+}
+
 using Shape = std::vector<int64_t>;
 using Strides = std::vector<int64_t>;  // in elements
 using Axes = std::vector<int64_t>;
@@ -49,7 +80,8 @@ int64_t element_count(const Shape& shape);
 Strides packed_strides(const Shape& shape);
 // Row-major with no gaps. The stride of an axis of size 1 never matters.
 bool is_packed(const Shape& shape, const Strides& strides);
-Axes all_axes(size_t rank);  // 0, 1, ..., rank - 1
+Axes all_axes(size_t rank);       // 0, 1, ..., rank - 1
+Axes swap_last_two(size_t rank);  // transposes a batch of matrices
 bool is_permutation(const Axes& axes, size_t rank);
 Axes inverse_permutation(const Axes& axes);
 // result[i] = values[axes[i]]

@@ -1,5 +1,7 @@
 #include "base/fork.h"
 
+#include <memory>
+
 #ifndef _WIN32
 #include <pthread.h>
 #endif

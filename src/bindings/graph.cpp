@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "bindings/support.h"
 #include "compiler.h"
 #include "device.h"
@@ -32,38 +30,33 @@ py::array to_array(const ConstBytes& bytes, const Node& node) {
   return {from_dtype(node.dtype), node.shape, bytes.get()};
 }
 
-template <class Visit>
-void for_each_plain_attribute(Visit visit) {
-  visit("shape", &Attributes::shape);
-  visit("axes", &Attributes::axes);
-  visit("starts", &Attributes::starts);
-  visit("steps", &Attributes::steps);
-  visit("window", &Attributes::window);
-  visit("dilations", &Attributes::dilations);
-  visit("pad_before", &Attributes::pad_before);
-  visit("pad_after", &Attributes::pad_after);
-  visit("groups", &Attributes::groups);
-  visit("epsilon", &Attributes::epsilon);
-  visit("scale", &Attributes::scale);
-  visit("causal", &Attributes::causal);
-  visit("descending", &Attributes::descending);
+template <class T>
+void assign(T& field, py::handle value) {
+  field = value.cast<T>();
 }
+void assign(std::optional<DType>& field, py::handle value) {
+  field = to_dtype(py::dtype::from_args(py::reinterpret_borrow<py::object>(value)));
+}
+void assign(std::optional<Op>& field, py::handle value) {
+  field = op_named(value.cast<std::string_view>());
+}
+
+template <class T>
+py::object to_python(const T& value) {
+  return py::cast(value);
+}
+py::object to_python(std::optional<DType> dtype) { return from_dtype(*dtype); }
+py::object to_python(std::optional<Op> op) { return py::cast(to_text(*op)); }
 
 void set_attribute(Attributes& attributes, std::string_view name, py::handle value) {
   if (value.is_none()) return;
-  if (name == "dtype") {
-    attributes.dtype = to_dtype(py::dtype::from_args(py::reinterpret_borrow<py::object>(value)));
-  } else if (name == "combine") {
-    attributes.combine = op_named(value.cast<std::string_view>());
-  } else {
-    bool known = false;
-    for_each_plain_attribute([&]<class T>(std::string_view key, T Attributes::* field) {
-      if (key != name) return;
-      attributes.*field = value.cast<T>();
-      known = true;
-    });
-    require(known, ErrorKind::Value, "no operator has the attribute '{}'", name);
-  }
+  bool known = false;
+  for_each_attribute([&](std::string_view key, auto field) {
+    if (key != name) return;
+    assign(attributes.*field, value);
+    known = true;
+  });
+  require(known, ErrorKind::Value, "no operator has the attribute '{}'", name);
 }
 
 using NodeResult = py::typing::Tuple<int, py::typing::Tuple<int, py::ellipsis>, py::dtype>;
@@ -86,27 +79,21 @@ NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands,
   return result_of(graph, graph.add(op_named(op), std::move(operands), std::move(attributes)));
 }
 
-const Node& node_at(const Graph& graph, NodeId id) {
-  require(id >= 0 && id < graph.size(), ErrorKind::Value, "the graph has no node {}", id);
-  return graph[id];
-}
-
 py::dict node_fields(const Graph& graph, NodeId id) {
-  const Node& node = node_at(graph, id);
+  const Node& node = graph.at(id);
   py::dict attributes;
   const Attributes defaults;
-  for_each_plain_attribute([&](const char* name, auto field) {
-    if (node.attributes.*field != defaults.*field) attributes[name] = node.attributes.*field;
+  for_each_attribute([&](const char* name, auto field) {
+    const auto& value = node.attributes.*field;
+    if (value != defaults.*field) attributes[name] = to_python(value);
   });
-  if (node.attributes.dtype) attributes["dtype"] = from_dtype(node.dtype);
-  if (node.attributes.combine) attributes["combine"] = to_text(*node.attributes.combine);
   return py::dict("op"_a = to_text(node.op), "operands"_a = node.operands,
                   "attributes"_a = attributes, "shape"_a = to_tuple(node.shape),
                   "dtype"_a = from_dtype(node.dtype), "label"_a = node.label);
 }
 
 std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
-  const Node& node = node_at(graph, id);
+  const Node& node = graph.at(id);
   if (node.op == Op::Constant) return to_array(node.constant->load(), node);
   const Graph recipe = subgraph(graph, {id});
   if (!recipe.inputs().empty()) return std::nullopt;

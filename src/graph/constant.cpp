@@ -40,37 +40,6 @@ struct NarrowFloat {
 
 NarrowFloat narrow_format(DType dtype) { return {dtype == DType::Float16 ? 10 : 7}; }
 
-// Calls `visit` with a zero of the C++ type that stores `dtype`.
-template <class Visit>
-auto with_storage_type(DType dtype, Visit visit) {
-  switch (dtype) {
-    case DType::Int8:
-      return visit(int8_t{});
-    case DType::Int16:
-      return visit(int16_t{});
-    case DType::Int32:
-      return visit(int32_t{});
-    case DType::Int64:
-      return visit(int64_t{});
-    case DType::Bool:
-    case DType::UInt8:
-      return visit(uint8_t{});
-    case DType::Float16:
-    case DType::BFloat16:
-    case DType::UInt16:
-      return visit(uint16_t{});
-    case DType::UInt32:
-      return visit(uint32_t{});
-    case DType::UInt64:
-      return visit(uint64_t{});
-    case DType::Float32:
-      return visit(float{});
-    case DType::Float64:
-      break;
-  }
-  return visit(double{});
-}
-
 }  // namespace
 
 double read_element(const std::byte* element, DType dtype) {

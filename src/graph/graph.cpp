@@ -7,6 +7,18 @@
 #include "graph/infer.h"
 
 namespace dmlx {
+namespace {
+
+// Attributes in the forms that Fingerprint::with takes.
+const Shape& hashable(const Shape& values) { return values; }
+int64_t hashable(std::integral auto value) { return value; }
+int64_t hashable(double value) { return std::bit_cast<int64_t>(value); }
+template <class Enum>
+int64_t hashable(std::optional<Enum> value) {
+  return value ? static_cast<int64_t>(*value) : -1;
+}
+
+}  // namespace
 
 NodeId Graph::append(Node node) {
   require(size() < kMaxNodes, ErrorKind::Unsupported, "the graph is past the limit of {} nodes",
@@ -52,6 +64,11 @@ NodeId Graph::add_copy(const Graph& source, NodeId id, std::vector<NodeId> opera
 }
 
 void Graph::add_output(NodeId id) { outputs_.push_back(id); }
+
+const Node& Graph::at(NodeId id) const {
+  require(id >= 0 && id < size(), ErrorKind::Value, "the graph has no node {}", id);
+  return (*this)[id];
+}
 
 NodeId Graph::reshape(NodeId x, Shape shape) {
   return (*this)[x].shape == shape ? x : add(Op::Reshape, {x}, {.shape = std::move(shape)});
@@ -118,10 +135,15 @@ NodeId view_source(const Graph& graph, NodeId id) {
   return id;
 }
 
-std::optional<double> uniform_value(const Graph& graph, NodeId id) {
+const Node* scalar_source(const Graph& graph, NodeId id) {
   const Node& source = graph[view_source(graph, id)];
-  if (source.op != Op::Constant || element_count(source.shape) != 1) return std::nullopt;
-  return read_element(source.constant->load().get(), source.dtype);
+  return source.op == Op::Constant && element_count(source.shape) == 1 ? &source : nullptr;
+}
+
+std::optional<double> uniform_value(const Graph& graph, NodeId id) {
+  const Node* source = scalar_source(graph, id);
+  if (source == nullptr) return std::nullopt;
+  return read_element(source->constant->load().get(), source->dtype);
 }
 
 std::optional<size_t> in_place_input(const Graph& graph, size_t output) {
@@ -133,24 +155,16 @@ std::optional<size_t> in_place_input(const Graph& graph, size_t output) {
 }
 
 Fingerprint operation_fingerprint(const Node& node) {
-  const Attributes& a = node.attributes;
   Fingerprint result = Fingerprint{}
                            .with(static_cast<int64_t>(node.op))
                            .with(static_cast<int64_t>(node.dtype))
                            .with(node.shape);
   if (node.op == Op::Constant) return result.with(node.constant->fingerprint());
   if (family(node.op) == Family::Elementwise) return result;
-  for (const Shape* values :
-       {&a.axes, &a.starts, &a.steps, &a.window, &a.dilations, &a.pad_before, &a.pad_after}) {
-    result = result.with(*values);
-  }
-  const int64_t scalars[] = {a.groups,
-                             std::bit_cast<int64_t>(a.epsilon),
-                             std::bit_cast<int64_t>(a.scale),
-                             a.causal,
-                             a.descending,
-                             static_cast<int64_t>(a.combine.value_or(Op::Input))};
-  return result.with(scalars);
+  for_each_attribute([&](std::string_view /*name*/, auto field) {
+    result = result.with(hashable(node.attributes.*field));
+  });
+  return result;
 }
 
 }  // namespace dmlx

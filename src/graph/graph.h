@@ -49,6 +49,7 @@ class Graph {
 
   // Adding a node keeps references to the others valid.
   const Node& operator[](NodeId id) const { return *nodes_[id]; }
+  const Node& at(NodeId id) const;  // checked, for an id from outside the core
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   const std::vector<NodeId>& inputs() const { return inputs_; }
   const std::vector<NodeId>& outputs() const { return outputs_; }
@@ -70,7 +71,8 @@ std::vector<bool> find_constant_nodes(const Graph& graph);
 std::vector<int32_t> count_uses(const Graph& graph);
 // The node that `id` shows, through any number of views.
 NodeId view_source(const Graph& graph, NodeId id);
-// The one value of a single-element constant, through any number of views.
+// The single-element constant that `id` shows through any number of views, and its value.
+const Node* scalar_source(const Graph& graph, NodeId id);
 std::optional<double> uniform_value(const Graph& graph, NodeId id);
 // The position of the input whose Tensor may also be bound to the output at position `output`:
 // that of a Scatter's first operand, if it is an input that nothing else reads.

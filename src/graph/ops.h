@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -180,5 +181,25 @@ struct Attributes {
 
   bool operator==(const Attributes&) const = default;
 };
+
+// Calls `visit` with the name of each field, and a pointer to that member.
+template <class Visit>
+void for_each_attribute(const Visit& visit) {
+  visit("axes", &Attributes::axes);
+  visit("shape", &Attributes::shape);
+  visit("starts", &Attributes::starts);
+  visit("steps", &Attributes::steps);
+  visit("window", &Attributes::window);
+  visit("dilations", &Attributes::dilations);
+  visit("pad_before", &Attributes::pad_before);
+  visit("pad_after", &Attributes::pad_after);
+  visit("groups", &Attributes::groups);
+  visit("epsilon", &Attributes::epsilon);
+  visit("scale", &Attributes::scale);
+  visit("causal", &Attributes::causal);
+  visit("descending", &Attributes::descending);
+  visit("dtype", &Attributes::dtype);
+  visit("combine", &Attributes::combine);
+}
 
 }  // namespace dmlx

@@ -4,25 +4,23 @@
 namespace dmlx {
 namespace {
 
-std::string attribute_text(const Attributes& a) {
+template <class T>
+const T& value_of(const T& value) {
+  return value;
+}
+template <class T>
+const T& value_of(const std::optional<T>& value) {
+  return *value;
+}
+
+std::string attribute_text(const Attributes& attributes) {
   std::string result;
   const Attributes defaults;
-  const auto show = [&](std::string_view name, auto Attributes::* field) {
-    if (a.*field != defaults.*field) result += text(", {}={}", name, a.*field);
-  };
-  show("axes", &Attributes::axes);
-  show("starts", &Attributes::starts);
-  show("steps", &Attributes::steps);
-  show("window", &Attributes::window);
-  show("dilations", &Attributes::dilations);
-  show("pad_before", &Attributes::pad_before);
-  show("pad_after", &Attributes::pad_after);
-  show("groups", &Attributes::groups);
-  show("epsilon", &Attributes::epsilon);
-  show("scale", &Attributes::scale);
-  show("causal", &Attributes::causal);
-  show("descending", &Attributes::descending);
-  if (a.combine) result += text(", combine={}", *a.combine);
+  for_each_attribute([&](std::string_view name, auto field) {
+    const bool repeats_result = name == "shape" || name == "dtype";
+    if (repeats_result || attributes.*field == defaults.*field) return;
+    result += text(", {}={}", name, value_of(attributes.*field));
+  });
   return result;
 }
 

@@ -5,6 +5,8 @@
 namespace dmlx {
 namespace {
 
+constexpr size_t kMaxTerms = 64;
+
 // Besides the root of the one group that reads a node:
 constexpr NodeId kUnread = -1;
 constexpr NodeId kStored = -2;  // an output, or read by several groups or by another kind of step
@@ -19,7 +21,7 @@ bool try_join(const Graph& graph, const PlanOptions& options, FusedGroup& group,
   const size_t loads =
       std::ranges::count(leaves, nullptr, [&](NodeId leaf) { return scalar_source(graph, leaf); });
   const size_t terms = group.members.size() + 1 + leaves.size() + (group.producer ? 1 : 0);
-  if (!group.members.empty() && (loads > options.max_loads || terms > options.max_terms)) {
+  if (!group.members.empty() && (loads > options.max_loads || terms > kMaxTerms)) {
     return false;
   }
   group.members.insert(group.members.begin(), id);
@@ -34,11 +36,6 @@ bool takes_epilogue(const Node& node, const PlanOptions& options) {
 }
 
 }  // namespace
-
-const Node* scalar_source(const Graph& graph, NodeId id) {
-  const Node& source = graph[view_source(graph, id)];
-  return source.op == Op::Constant && element_count(source.shape) == 1 ? &source : nullptr;
-}
 
 // From the outputs back, a node joins a group when nothing outside that group reads it.
 Fusion fuse(const Graph& graph, const PlanOptions& options) {

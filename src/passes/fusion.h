@@ -23,7 +23,4 @@ struct Fusion {
 
 Fusion fuse(const Graph& graph, const PlanOptions& options);
 
-// The constant that a node shows, if that has one element: it becomes part of the formula.
-const Node* scalar_source(const Graph& graph, NodeId id);
-
 }  // namespace dmlx

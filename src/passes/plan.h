@@ -82,6 +82,13 @@ struct Step {
   std::vector<std::string> sources = {};  // `describe` of the nodes fused here
 };
 
+// Calls `visit` with each view that the step reads, apart from a scatter's own output.
+template <class Visit>
+void for_each_read(const Step& step, Visit visit) {
+  for (const View& view : step.operands) visit(view);
+  for (const View& view : step.loads) visit(view);
+}
+
 struct Plan {
   std::vector<Storage> storages;
   std::vector<Step> steps;
@@ -92,7 +99,6 @@ struct PlanOptions {
   // Whether this MatMul, Window or Norm node's kernel can apply a formula before it stores.
   std::function<bool(const Node&)> takes_epilogue;
   size_t max_loads = 12;
-  size_t max_terms = 64;
 };
 
 // Fuses, and chooses layouts. A backend may then split, merge or add steps and Arena storages.

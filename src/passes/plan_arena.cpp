@@ -7,12 +7,6 @@
 namespace dmlx {
 namespace {
 
-template <class Visit>
-void for_each_read(const Step& step, Visit visit) {
-  for (const View& view : step.operands) visit(view.storage);
-  for (const View& view : step.loads) visit(view.storage);
-}
-
 // Each step goes in the first wave after the steps that it conflicts with.
 void gather_waves(Plan& plan) {
   std::vector<int32_t> after_write(plan.storages.size());
@@ -20,9 +14,12 @@ void gather_waves(Plan& plan) {
   for (Step& step : plan.steps) {
     const StorageId output = step.output.storage;
     step.wave = after_use[output];
-    for_each_read(step, [&](StorageId id) { step.wave = std::max(step.wave, after_write[id]); });
-    for_each_read(step,
-                  [&](StorageId id) { after_use[id] = std::max(after_use[id], step.wave + 1); });
+    for_each_read(step, [&](const View& view) {
+      step.wave = std::max(step.wave, after_write[view.storage]);
+    });
+    for_each_read(step, [&](const View& view) {
+      after_use[view.storage] = std::max(after_use[view.storage], step.wave + 1);
+    });
     after_write[output] = after_use[output] = step.wave + 1;
   }
   std::ranges::stable_sort(plan.steps, {}, &Step::wave);
@@ -37,7 +34,8 @@ void assign_arena(Plan& plan, int64_t alignment, Concurrency concurrency) {
   std::vector<Lifetime> lifetimes;
   std::vector<int32_t> block_of(plan.storages.size(), -1);
   for (const Step& step : plan.steps) {
-    const auto touch = [&](StorageId id) {
+    const auto touch = [&](const View& view) {
+      const StorageId id = view.storage;
       if (plan.storages[id].kind != Storage::Kind::Arena) return;
       if (block_of[id] < 0) {
         block_of[id] = static_cast<int32_t>(lifetimes.size());
@@ -46,7 +44,7 @@ void assign_arena(Plan& plan, int64_t alignment, Concurrency concurrency) {
       lifetimes[block_of[id]].last = step.wave;
     };
     for_each_read(step, touch);
-    touch(step.output.storage);
+    touch(step.output);
   }
 
   const ArenaLayout layout = plan_arena(lifetimes, alignment);

@@ -63,8 +63,7 @@ int64_t step_bytes(const Step& step) {
   if (step.op == Op::Gather) return 2 * distinct_bytes(step.output);
   if (step.op == Op::Scatter) return 2 * distinct_bytes(step.operands[1]);
   int64_t bytes = distinct_bytes(step.output);
-  for (const View& view : step.operands) bytes += distinct_bytes(view);
-  for (const View& view : step.loads) bytes += distinct_bytes(view);
+  for_each_read(step, [&](const View& view) { bytes += distinct_bytes(view); });
   return bytes;
 }
 
@@ -80,9 +79,9 @@ std::string to_text(const Plan& plan) {
   std::string result;
   for (const Step& step : plan.steps) {
     std::string reads;
-    for (const auto* views : {&step.operands, &step.loads}) {
-      for (const View& view : *views) reads += (reads.empty() ? "" : ", ") + view_text(plan, view);
-    }
+    for_each_read(step, [&](const View& view) {
+      reads += (reads.empty() ? "" : ", ") + view_text(plan, view);
+    });
     result += text("{} = {}({})\n", view_text(plan, step.output), step_name(step), reads);
   }
   return result;

@@ -66,7 +66,7 @@ std::optional<NodeId> quantized_product(const Rewrite& r) {
 
   Graph& graph = r.target;
   const size_t rank = node.shape.size();
-  const int64_t pieces = (depth + longest - 1) / longest;
+  const int64_t pieces = ceil_div(depth, longest);
   std::optional<NodeId> sum;
   for (int64_t piece = 0; piece < pieces; ++piece) {
     const int64_t start = depth * piece / pieces;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "passes/rewrite.h"
 
@@ -270,13 +269,6 @@ std::optional<Weights> read_weights(const Rewrite& r, NodeId id) {
   const Node& softmax = g[weights.softmax];
   if (softmax.op != Op::Softmax || !is_along_last_axis(softmax)) return {};
   return weights;
-}
-
-Axes swap_last_two(size_t rank) {
-  Axes axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  std::swap(axes[rank - 2], axes[rank - 1]);
-  return axes;
 }
 
 // Moves a scalar factor of q or k into `scale`.

@@ -48,11 +48,4 @@ class Schedule {
   std::optional<Witness> witness_;
 };
 
-// Calls `visit` with each view that the step reads, apart from a scatter's own output.
-template <class Visit>
-void for_each_read(const Step& step, Visit visit) {
-  for (const View& view : step.operands) visit(view);
-  for (const View& view : step.loads) visit(view);
-}
-
 }  // namespace dmlx::vulkan

@@ -9,34 +9,12 @@
 
 namespace dmlx::cpu::scalar {
 
-// Calls `visit` with a value of the type that holds `dtype`.
+// As `with_storage_type`, for the types whose storage C++ can compute in.
 template <class Visit>
 auto with_type(DType dtype, const Visit& visit) {
-  switch (dtype) {
-    case DType::Int8:
-      return visit(int8_t{});
-    case DType::Int16:
-      return visit(int16_t{});
-    case DType::Int32:
-      return visit(int32_t{});
-    case DType::Int64:
-      return visit(int64_t{});
-    case DType::Bool:
-    case DType::UInt8:
-      return visit(uint8_t{});
-    case DType::UInt16:
-      return visit(uint16_t{});
-    case DType::UInt32:
-      return visit(uint32_t{});
-    case DType::UInt64:
-      return visit(uint64_t{});
-    case DType::Float32:
-      return visit(float{});
-    case DType::Float64:
-      return visit(double{});
-    default:
-      fail(ErrorKind::Unsupported, "the CPU engine cannot compute in {}", dtype);
-  }
+  require(!is_narrow_float(dtype), ErrorKind::Unsupported, "the CPU engine cannot compute in {}",
+          dtype);
+  return with_storage_type(dtype, visit);
 }
 
 // The type in which sums and products of T wrap around instead of overflowing.

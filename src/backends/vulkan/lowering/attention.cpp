@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/vulkan/lowering/product.h"
+#include "passes/layout.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -123,7 +124,7 @@ void lower_attention(Builder& builder, const Step& step) {
   declare_strides(shader, "V", v, 3);
   declare_strides(shader, "MASK", is_masked ? step.operands[3] : q, 4);
   Step in_memory_order = step;
-  in_memory_order.output = permuted(step.output, {0, 2, 1, 3});
+  in_memory_order.output = transposed(step.output, {0, 2, 1, 3});
   builder.add_with_formula(in_memory_order, std::move(*kernel), lanes_for(sizes.value_size));
 }
 

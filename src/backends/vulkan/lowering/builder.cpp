@@ -169,10 +169,4 @@ int64_t ceil_power_of_two(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
 
-View permuted(View view, const Axes& axes) {
-  view.shape = permute(view.shape, axes);
-  view.strides = permute(view.strides, axes);
-  return view;
-}
-
 }  // namespace dmlx::vulkan

@@ -60,7 +60,6 @@ inline int64_t lanes_for(int64_t length) { return length % 4 == 0 ? 4 : 1; }
 // Whether every run of `width` elements along the last axis is one aligned access.
 bool is_aligned(const View& view, int64_t width);
 int64_t ceil_power_of_two(int64_t value);
-View permuted(View view, const Axes& axes);
 
 void lower_elementwise(Builder& builder, Step step);
 void lower_gather(Builder& builder, Step step);

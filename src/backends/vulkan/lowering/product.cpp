@@ -1,10 +1,8 @@
 #include "backends/vulkan/lowering/product.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/tiling.h"
+#include "passes/layout.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -12,12 +10,7 @@ namespace {
 int64_t rows_of(const View& matrix) { return matrix.shape[matrix.shape.size() - 2]; }
 int64_t row_stride(const View& matrix) { return matrix.strides[matrix.shape.size() - 2]; }
 
-View transposed(const View& matrix) {
-  Axes axes(matrix.shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::swap(axes[axes.size() - 2], axes.back());
-  return permuted(matrix, axes);
-}
+View swapped(const View& matrix) { return transposed(matrix, swap_last_two(matrix.shape.size())); }
 
 View batch_axes(const View& matrix) { return leading_axes(matrix, 2); }
 
@@ -44,7 +37,7 @@ View packed_weights(Builder& builder, const View& b) {
 
 void declare_operands(Shader& shader, const Builder& builder, const Product& product,
                       const ProductSize& size) {
-  View b_runs = size.b_along_n ? transposed(product.b) : product.b;
+  View b_runs = size.b_along_n ? swapped(product.b) : product.b;
   // Packed weights have zeros after each row.
   if (builder.is_constant(product.b)) b_runs.shape.back() = round_up(size.k, kWidestRun);
   shader.set({{"N", size.n},
@@ -147,9 +140,9 @@ void lower_product(Builder& builder, Step step, const Product& product) {
 }
 
 void lower_matmul(Builder& builder, Step step) {
-  Product product{.a = step.operands[0], .b = transposed(step.operands[1])};
+  Product product{.a = step.operands[0], .b = swapped(step.operands[1])};
   if (builder.is_constant(product.b)) product.b = packed_weights(builder, product.b);
-  step.operands[1] = transposed(product.b);
+  step.operands[1] = swapped(product.b);
   lower_product(builder, std::move(step), product);
 }
 

@@ -1,5 +1,6 @@
 // Convolution and pooling.
 #include "backends/vulkan/lowering/product.h"
+#include "passes/layout.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -8,10 +9,10 @@ constexpr int64_t kMostUnrolledTaps = 49;
 
 // Formulas count positions in the order of memory.
 void put_channels_last(Step& step) {
-  const Axes order = {0, 2, 3, 1};
-  step.operands[0] = permuted(step.operands[0], order);
-  step.output = permuted(step.output, order);
-  for (View& load : step.loads) load = permuted(load, order);
+  const Order order = channels_last();
+  step.operands[0] = transposed(step.operands[0], order);
+  step.output = transposed(step.output, order);
+  for (View& load : step.loads) load = transposed(load, order);
 }
 
 Windows windows_of(const Step& step) {
@@ -43,7 +44,7 @@ void lower_dense(Builder& builder, Step step, const Windows& windows) {
   const int64_t filters = step.output.shape[3] / groups;
   const int64_t pixels = element_count(step.output.shape) / step.output.shape[3];
   const int64_t depth = windows.height * windows.width * channels;
-  const View rows = builder.as_rows(permuted(step.operands[1], {0, 2, 3, 1}), depth, kWidestRun);
+  const View rows = builder.as_rows(transposed(step.operands[1], {0, 2, 3, 1}), depth, kWidestRun);
   const int64_t pitch = rows.strides[0];
   step.operands[1] = rows;
   lower_product(
@@ -82,7 +83,7 @@ void lower_channelwise(Builder& builder, Step step, const Windows& windows) {
   const View x = step.operands[0];
   const int64_t channels = step.output.shape[3];
   if (op == Op::Conv2d) {
-    const View taps = permuted(step.operands[1], {1, 2, 3, 0});
+    const View taps = transposed(step.operands[1], {1, 2, 3, 0});
     step.operands[1] = builder.as_rows(taps, channels, lanes_for(channels));
   }
   const int64_t lanes = channels == x.shape[3] && x.offset % 4 == 0 ? lanes_for(channels) : 1;
