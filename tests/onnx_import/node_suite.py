@@ -22,11 +22,21 @@ from dmlx.onnx import backend
 PLAIN_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE"
 PLAIN_TYPES = set(map(onnx.TensorProto.DataType.Value, PLAIN_NAMES.split()))
 
+_ROUNDING_NOISE = "expects NumPy's rounding error of 1.9e-7, to within 1e-7, where the answer is 0"
+# Tests of onnx 1.24 whose expectation is at fault. test_onnx_opsets.py checks these operators.
+KNOWN_DIFFERENCES = {
+    "test_dft_inverse": _ROUNDING_NOISE,
+    "test_dft_inverse_opset19": _ROUNDING_NOISE,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "counts the padding that ceil_mode adds, which ONNX Runtime and onnx 1.23 do not"
+    ),
+}
+
 
 class Outcome(NamedTuple):
     name: str
     counted: bool  # has plain tensor types and no randomness
-    verdict: str  # right, refused or wrong
+    verdict: str  # right, refused, differs or wrong
     detail: str = ""
 
 
@@ -60,6 +70,8 @@ def run_case(case, device):
     except dmlx.UnsupportedError as error:
         return outcome("refused", str(error))
     except Exception as error:
+        if isinstance(error, AssertionError) and case.name in KNOWN_DIFFERENCES:
+            return outcome("differs", KNOWN_DIFFERENCES[case.name])
         return outcome("wrong", f"{type(error).__name__}: {error}")
     return outcome("right")
 

@@ -13,10 +13,10 @@ from onnx_import import node_suite
 
 # Each stand-in adapter takes a different share.
 ONE_IN = {"cpu": 1, "vulkan": 48, "directml": 24}
-LEAST_SHARE_RIGHT = {"cpu": 1600 / 1902, "vulkan": 1550 / 1902, "directml": 1300 / 1902}
+LEAST_SHARE_RIGHT = {"cpu": 1901 / 1958, "vulkan": 1550 / 1902, "directml": 1300 / 1902}
 
 
-def test_node_tests_are_right_or_refused(device):
+def test_node_tests_are_right_refused_or_known_to_differ(device):
     backend = device.info.backend
     outcomes = [
         node_suite.run_case(case, device)
@@ -26,6 +26,8 @@ def test_node_tests_are_right_or_refused(device):
     wrong = [f"{name}: {detail}" for name, _, verdict, detail in outcomes if verdict == "wrong"]
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)
+    differing = {outcome.name for outcome in outcomes if outcome.verdict == "differs"}
+    assert differing == node_suite.KNOWN_DIFFERENCES.keys() & {outcome.name for outcome in outcomes}
     verdicts = [outcome.verdict for outcome in outcomes if outcome.counted]
     assert verdicts.count("right") / len(verdicts) >= LEAST_SHARE_RIGHT[backend]
 

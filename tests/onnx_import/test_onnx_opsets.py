@@ -45,6 +45,19 @@ OLD_FORMS = [
         [ROW, np.float32([1, 1, 1, 2])],
         np.float32([[[[0, 2, 4, 4]]]]),
     ),
+    (
+        19,  # the last window holds 3 and a place that only ceil_mode adds
+        "AveragePool",
+        {
+            "kernel_shape": [2],
+            "strides": [2],
+            "dilations": [2],
+            "ceil_mode": 1,
+            "count_include_pad": 1,
+        },
+        [np.float32([[[1, 2, 3, 4]]])],
+        np.float32([[[2, 3]]]),
+    ),
     (13, "Slice", {}, [X, [-9], [-9], [2], [-1]], X[..., :1]),
     (13, "Concat", {"axis": 1}, [np.float32([]), X], X),
     (13, "Div", {}, [np.int32([-7, 7, -6]), np.int32([2, -2, 2])], np.int32([-3, -3, -3])),
@@ -81,6 +94,18 @@ def test_shape_arithmetic_agrees_with_the_device():
         folded = load(f"g () => (int64[6] y) {{ {node} }}", a=a, b=b)()
         computed = load(f"g (int64[6] a, int64[6] b) => (int64[6] y) {{ {node} }}")(a, b)
         assert_array_equal(folded, computed, op, strict=True)
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+@pytest.mark.parametrize(("parts", "length", "axis"), [(2, None, 1), (1, 9, 2), (2, 4, -2)])
+def test_two_sided_fourier_transforms(device, inverse, parts, length, axis):
+    x = normal(2, 10, 7, parts)
+    inputs = [x, length, axis]
+    node = node_of("DFT", {"inverse": inverse}, inputs)
+    [y] = backend.run_node(node, [value for value in inputs if value is not None], device)
+    transform = np.fft.ifft if inverse else np.fft.fft
+    expected = transform(x @ np.array([1, 1j])[:parts], length, axis % x.ndim)
+    assert_allclose(y, np.stack([expected.real, expected.imag], -1), atol=1e-5)
 
 
 def random_window(rng, op):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ... import _ops as ops
-from ..._errors import ShapeError, UnsupportedError
+from ..._errors import ShapeError
 from ..._ops.building import axis_index, widened
 from ..._ops.indexing import positions
 from .._registry import Operand, converts
@@ -25,7 +25,7 @@ def _roots_of_unity(rows: int, columns: int, length: int) -> Any:
 def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: bool) -> Operand:
     """Transforms x [..., samples, 1 or 2], whose last axis holds real and imaginary parts.
 
-    The inverse takes one side of a spectrum, and gives a real signal.
+    The one-sided inverse takes one side of a spectrum, and gives a real signal.
     """
     parts, bins = x.shape[-1], length // 2 + 1 if onesided else length
     if parts not in (1, 2) or length < 1:
@@ -36,9 +36,10 @@ def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: 
     table = _roots_of_unity(x.shape[-2], outputs, length)
     if inverse:
         table = table.conj() / length
+    if is_real := inverse and onesided:
         table[1 : (length + 1) // 2] *= 2  # these bins stand for their mirror images too
     by_part = np.stack([table, 1j * table][:parts], 1)
-    matrix = np.stack([by_part.real] if inverse else [by_part.real, by_part.imag], -1)
+    matrix = np.stack([by_part.real] if is_real else [by_part.real, by_part.imag], -1)
     rows = widened(x).reshape((*x.shape[:-2], x.shape[-2] * parts))
     result = rows @ matrix.reshape(rows.shape[-1], outputs * matrix.shape[-1]).astype(rows.dtype)
     return result.reshape((*x.shape[:-2], *matrix.shape[-2:])).astype(x.dtype)
@@ -48,11 +49,9 @@ def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: 
 def _dft(
     call: Call, x: Operand, length: Any = None, axis: Any = None, *, inverse: int, onesided: int
 ) -> Operand:
-    if inverse and not onesided:
-        raise UnsupportedError("the inverse transform is implemented only with onesided=1")
     axis = axis_index(-2 if axis is None else np.asarray(axis).item(), x.ndim)
     if length is None:
-        length = np.array(2 * (x.shape[axis] - 1) if inverse else x.shape[axis])
+        length = np.array(2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis])
     x = ops.moveaxis(x, axis, -2)
     result = _transform(call, x, length.item(), inverse=bool(inverse), onesided=bool(onesided))
     return ops.moveaxis(result, -2, axis)

@@ -116,10 +116,6 @@ def _average_pool(
 ) -> Operand:
     window = window_over(x.shape[2:], **geometry)
     _reserve_taps(call, window, x.shape[2:])
-    # ONNX's tests count the padding that ceil_mode adds, and PyTorch and ONNX Runtime do not. Only
-    # the tests have dilated windows, so each is followed where it has models.
-    if ceil_mode and max(window.dilations) > 1:
-        window, ceil_mode = window.rounded_up(x.shape[2:]), 0
     return pooling.average_pool(x, window, bool(ceil_mode), bool(count_include_pad))
 
 
