@@ -169,6 +169,13 @@ def test_opsets_out_of_range(opset, message):
         load("g (float[2] x) => (float[2] y) { y = Add(x, x) }", opset)
 
 
+def test_another_domain_numbers_its_own_opsets():
+    proto = parse("g (float[2] x) => (float[2] y) { y = local.Mystery(x) }")
+    proto.opset_import[1].version = 1000
+    with pytest.raises(dmlx.UnsupportedError, match="local::Mystery 'y': no such operator"):
+        dmlx.from_onnx(proto, device="cpu")
+
+
 def test_nodes_in_any_order():
     model = load("g (float[2] x) => (float[2] y) { y = Add(a, b) b = Abs(a) a = Neg(x) }")
     assert_array_equal(model([1.0, -2.0]), [0, 4])

@@ -58,6 +58,8 @@ OLD_FORMS = [
         [np.float32([[[1, 2, 3, 4]]])],
         np.float32([[[2, 3]]]),
     ),
+    (10, "Resize", {}, [X, np.float32([1, 1.5, 0.6])], X[:, [0, 0, 1, 2]][..., [0, 2]]),
+    (11, "MaxPool", {"kernel_shape": [4], "auto_pad": ""}, [X], X.max(2, keepdims=True)),
     (13, "Slice", {}, [X, [-9], [-9], [2], [-1]], X[..., :1]),
     (13, "Concat", {"axis": 1}, [np.float32([]), X], X),
     (13, "Div", {}, [np.int32([-7, 7, -6]), np.int32([2, -2, 2])], np.int32([-3, -3, -3])),

@@ -118,10 +118,10 @@ def convolve_transposed(
     check_filters(require_float(x), w, window, groups, transposed=True)
     grouped = reshaped(w, (groups, w.shape[0] // groups, *w.shape[1:]))
     w = flatten(swapaxes(grouped, 1, 2), 0, 1)
+    lengths = window.input_shape(x.shape[2:])
     dilations, pads, kept = [], [], []
-    for axis, (_, stride, dilation, (before, after)) in enumerate(zip(*window, strict=True)):
-        size = x.shape[axis + 2]
-        length = (size - 1) * stride + window.extent(axis) - before - after
+    for axis, (_, stride, dilation, (before, _)) in enumerate(zip(*window, strict=True)):
+        size, length = x.shape[axis + 2], lengths[axis]
         if length < 1 or size < 1:
             raise ShapeError(f"axis {axis + 2} of the output would have size {length}")
         if stride > 1:

@@ -73,8 +73,7 @@ def _unpooled(x: Operand, indices: Operand, window: Window, output_size: Ints | 
     places = tensor(indices, x._graph)
 
     def unpool(v: Expression) -> Expression:
-        axes = zip(v.shape[2:], window.strides, window.size, window.pads, strict=True)
-        spatial = tuple([(n - 1) * stride + size - sum(pads) for n, stride, size, pads in axes])
+        spatial = window.input_shape(v.shape[2:])
         if output_size is not None:
             spatial = integers(output_size, "output_size")[-rank:]
         if len(spatial) != rank or min(spatial) < 1:

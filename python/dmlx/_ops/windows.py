@@ -56,6 +56,13 @@ class Window(NamedTuple):
             sizes.append((padded - extent) // self.strides[axis] + 1)
         return tuple(sizes)
 
+    def input_shape(self, output: Shape) -> Shape:
+        """The smallest sizes whose `output_shape` is `output`."""
+        return tuple(
+            (count - 1) * self.strides[axis] + self.extent(axis) - sum(self.pads[axis])
+            for axis, count in enumerate(output)
+        )
+
     def rounded_up(self, spatial: Shape) -> Window:
         """With the padding for one more, partial window, if that starts before the input's end."""
         pads = []

@@ -39,7 +39,7 @@ def definition(op: str, opset: int) -> Definition:
     """The version of `op` that is current in `opset`."""
     domain, _, name = op.rpartition("::")
     newest = min(NEWEST_OPSET, defs.onnx_opset_version())
-    if opset > newest:
+    if not domain and opset > newest:
         raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest known")
     if not defs.has(name, opset, domain):
         raise UnsupportedError("no such operator")

@@ -1,6 +1,6 @@
 """Converters by subject. Importing this package fills `_registry.CONVERTERS`."""
 
-from . import (
+from . import (  # noqa: F401
     attention,
     control,
     elementwise,
@@ -16,20 +16,3 @@ from . import (
     signal,
     windows,
 )
-
-__all__ = [
-    "attention",
-    "control",
-    "elementwise",
-    "indexing",
-    "linear",
-    "norms",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "sampling",
-    "sequences",
-    "shapes",
-    "signal",
-    "windows",
-]

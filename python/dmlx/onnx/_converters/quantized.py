@@ -10,7 +10,7 @@ from ..._ops.dtypes import is_float
 from .._registry import Operand, converts
 from .._translate import Call
 from .._types import dtype_of
-from .windows import window_over
+from .windows import filter_window
 
 
 def _grouping(call: Call) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _mat_mul_integer(call: Call, a: Operand, b: Operand, *zero_points: Operand) 
 def _conv_integer(
     call: Call, x: Operand, w: Operand, *zero_points: Operand, group: int, **geometry: Any
 ) -> Operand:
-    window = window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+    window = filter_window(x, w, geometry)
     x_zero, w_zero, *_ = *zero_points, None, None
     return ops.conv_integer(
         x, w, x_zero, w_zero, window.strides, window.pads, window.dilations, group

@@ -15,7 +15,7 @@ from ..._ops.resampling import Axis, Filter, resize
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import at, ints, one_of
-from .windows import window_over
+from .windows import filter_window
 
 # Along one axis, the (index, weight) of each pixel that a sample reads.
 _Taps = list[tuple[Operand, Operand]]
@@ -39,8 +39,14 @@ def _sized(sizes: Sequence[int], counts: Sequence[int], policy: str) -> list[Axi
 
 @converts("Upsample", known=(1,))
 def _upsample(call: Call, x: Operand, scales: Any, *, mode: str) -> Operand:
-    how = Filter("linear" if mode == "bilinear" else mode, "asymmetric", "floor")
-    return resize(x, dict(enumerate(_scaled(x.shape, scales))), how)
+    targets = dict(enumerate(_scaled(x.shape, scales)))
+    if mode != "nearest":
+        return resize(x, targets, Filter("linear" if mode == "bilinear" else mode, "asymmetric"))
+    # Opset 10 leaves the rounding open. ONNX Runtime rounds up along an axis that shrinks.
+    for axis, target in targets.items():
+        rounding = "ceil" if target.scale < 1 else "floor"
+        x = resize(x, {axis: target}, Filter(mode, "asymmetric", rounding))
+    return x
 
 
 @converts("Resize", known=(1, 2, 3))
@@ -162,7 +168,7 @@ def _deform_conv(
 ) -> Operand:
     """Samples each tap where its offset puts it, then multiplies the columns by the weights."""
     batch, channels, *spatial = x.shape
-    window = window_over(spatial, **{"kernel_shape": w.shape[2:], **geometry})
+    window = filter_window(x, w, geometry)
     rank, output, taps = window.rank, window.output_shape(x.shape[2:]), math.prod(window.size)
     offsets = widened(offsets).reshape((batch * offset_group, *window.size, rank, *output))
     axes = []

@@ -33,6 +33,7 @@ def window_over(
     auto_pad: str = "NOTSET",
 ) -> Window:
     """The window that ONNX's attributes describe, over axes of the sizes `spatial`."""
+    auto_pad = auto_pad or "NOTSET"  # as ONNX Runtime reads an empty one
     one_of("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     rank = len(spatial)
     pads = pads if pads and auto_pad == "NOTSET" else (0, 0) * rank
@@ -47,6 +48,11 @@ def window_over(
     return window
 
 
+def filter_window(x: Operand, w: Operand, geometry: dict[str, Any]) -> Window:
+    """The window of a convolution, whose `kernel_shape` may be left to its weights."""
+    return window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+
+
 def _reserve_taps(call: Call, window: Window, spatial: Sequence[int]) -> None:
     """Call before an operator lists the coordinates that each window reads."""
     for axis, (size, pads) in enumerate(zip(spatial, window.pads, strict=True)):
@@ -58,7 +64,7 @@ def _reserve_taps(call: Call, window: Window, spatial: Sequence[int]) -> None:
 def _conv(
     call: Call, x: Operand, w: Operand, bias: Operand = None, *, group: int, **geometry: Any
 ) -> Operand:
-    window = window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+    window = filter_window(x, w, geometry)
     if window.rank > 2:
         _reserve_taps(call, window, x.shape[2:])
     return convolve(x, w, bias, window, group)
@@ -77,7 +83,7 @@ def _conv_transpose(
     **geometry: Any,
 ) -> Operand:
     spatial, auto_pad = x.shape[2:], geometry["auto_pad"]
-    window = window_over(spatial, **{"kernel_shape": w.shape[2:], **geometry})
+    window = filter_window(x, w, geometry)
     if not output_shape and auto_pad.startswith("SAME"):
         output_shape = [size * stride for size, stride in zip(spatial, window.strides, strict=True)]
     pads = []
@@ -144,9 +150,8 @@ def _max_unpool(
     call: Call, x: Operand, indices: Operand, shape: Any = None, **geometry: Any
 ) -> Operand:
     if shape is None:
-        window = window_over(x.shape[2:], **geometry)
-        axes = zip(x.shape[2:], window.strides, window.size, window.pads, strict=True)
-        shape = [*x.shape[:2], *[(n - 1) * step + size - sum(pads) for n, step, size, pads in axes]]
+        spatial = x.shape[2:]
+        shape = x.shape[:2] + window_over(spatial, **geometry).input_shape(spatial)
     flat = ops.zeros_like(x, shape=(math.prod(ints(shape)),))
     return ops.index_copy(flat, 0, indices.reshape(-1), x.reshape(-1)).reshape(ints(shape))
 
