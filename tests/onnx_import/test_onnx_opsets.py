@@ -168,3 +168,10 @@ def test_narrow_weights_dequantize_and_do_nothing_else(dtype):
     quantizing = text.format("QuantizeLinear <block_size = 1> (scales, scales, w)")
     with pytest.raises(dmlx.UnsupportedError, match="only DequantizeLinear can read"):
         load(quantizing, 21, w=levels[:, :2].astype(dtype), scales=scales)()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_an_onnx_that_cannot_decode_a_type_is_not_asked_to(dtype, monkeypatch):
+    monkeypatch.setattr("dmlx.onnx._types._DECODES_NARROW_FLOATS", False)
+    with pytest.raises(dmlx.UnsupportedError, match=r"'w': .* needs onnx 1\.19 or later"):
+        load("g () => (float[2] y) { y = Cast <to = 1> (w) }", 21, w=np.ones(2, dtype))
