@@ -1,7 +1,9 @@
 """Turns what users pass into the arrays, shapes and names that the core takes."""
 
 import operator
+import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -16,12 +18,30 @@ ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """The supported type that `dtype` names, in native byte order."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return _bfloat16()
     try:
-        if isinstance(dtype, str) and dtype == "bfloat16":
-            import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
-        return _core.TensorDesc(np.dtype(dtype), ()).dtype
-    except (TypeError, ImportError) as error:
-        raise DTypeError(str(error)) from None
+        return _supported(dtype := np.dtype(dtype))
+    except (TypeError, ValueError):
+        raise DTypeError(
+            f"the type {dtype} is not supported; use bool, an integer or a float of up to 64 bits"
+        ) from None
+
+
+@cache
+def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.name != "bfloat16" and (dtype.kind not in "biuf" or dtype.itemsize > 8):
+        raise TypeError
+    return np.dtype(dtype.name)
+
+
+def _bfloat16() -> np.dtype[Any]:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise DTypeError("bfloat16 needs the ml_dtypes package: pip install ml_dtypes") from None
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
@@ -36,11 +56,21 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     return sizes
 
 
+def read_array(value: Any) -> Array:
+    """Any array-like or DLPack producer, copied only if it must be. Raises what NumPy raises."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+        # NumPy has no bfloat16 of its own, so the elements cross as integers.
+        return np.asarray(value.view(torch.int16)).view(_bfloat16())
+    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
 def as_array(value: Any, name: str) -> Array:
-    """Any array-like or DLPack producer as an array of numbers, copied only if it must be."""
+    """The argument `name` as an array of numbers."""
     try:
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        array = read_array(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise DTypeError(f"{name!r} cannot be read as an array: {error}") from error
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":

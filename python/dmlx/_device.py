@@ -187,6 +187,11 @@ class Tensor:
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares a CPU Tensor's memory. A GPU Tensor is copied to the host."""
+        if self._dtype.name == "bfloat16":
+            raise BufferError(
+                "a bfloat16 Tensor cannot be exported; use .numpy(), or for PyTorch "
+                "torch.from_numpy(tensor.numpy().view('int16')).view(torch.bfloat16)"
+            )
         view = self._core.host_view()
         if view is None and options.get("copy") is False:
             raise BufferError(f"a Tensor on {self._device.info.id} can be exported only as a copy")

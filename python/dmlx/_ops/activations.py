@@ -13,6 +13,7 @@ from .building import (
     along,
     apply,
     axis_index,
+    either_axis,
     floating,
     in_working_type,
     operator,
@@ -192,13 +193,6 @@ def glu(x: Operand, dim: int = -1) -> Expression:
     """The first half of `x` along `dim`, times the sigmoid of the second."""
     values, gates = split(floating(x), 2, dim)
     return values * sigmoid(gates)
-
-
-def either_axis(axis: int | None, dim: int | None, default: int) -> int:
-    """The axis of an operator that both NumPy's `axis` and PyTorch's `dim` can name."""
-    if axis is not None and dim is not None:
-        raise ArgumentError("give either axis or dim, not both")
-    return next(given for given in (axis, dim, default) if given is not None)
 
 
 @operator

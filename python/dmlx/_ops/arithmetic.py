@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._arrays import as_dtype
 from .._errors import ArgumentError, DTypeError
 from .._expression import Expression
 from .building import (
@@ -20,7 +21,7 @@ from .building import (
     promote,
     tensor,
 )
-from .dtypes import BOOL, FLOAT64, INT8, as_dtype, is_float, is_integer
+from .dtypes import BOOL, FLOAT64, INT8, is_float, is_integer
 
 
 def numbers(*values: Operand) -> list[Expression]:

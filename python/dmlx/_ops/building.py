@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, SupportsIndex, TypeAlias, Type
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._arrays import as_dtype, read_array
 from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from .._expression import Expression
-from .dtypes import BOOL, DType, Weak, as_dtype, float_type, is_float, promote_types, working_type
+from .dtypes import BOOL, DType, Weak, float_type, is_float, promote_types, working_type
 
 if TYPE_CHECKING:
     from .._graph import Graph
@@ -83,11 +84,13 @@ def graph_of(*values: object) -> Graph:
     return graph
 
 
-def as_array(value: Operand) -> NDArray[Any]:
+def operand_array(value: Operand) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        array = read_array(value)
     except ValueError as error:
         raise ShapeError(f"an operand is not a rectangular array ({error})") from None
+    except (TypeError, RuntimeError, BufferError) as error:
+        raise DTypeError(f"an operand cannot be read as an array: {error}") from error
     if array.dtype == object:
         raise DTypeError(f"a {type(value).__name__} is not an Expression or an array of numbers")
     return array.astype(as_dtype(array.dtype), copy=False)
@@ -102,10 +105,10 @@ def tensor(value: Operand, graph: Graph | None = None, dtype: DType | None = Non
     if graph is None:
         graph = graph_of(value)
     if dtype is None:
-        return graph.constant(as_array(value))
+        return graph.constant(operand_array(value))
     with np.errstate(all="ignore"):
         if type(value) not in (int, float):
-            return graph.constant(as_array(value).astype(dtype, copy=False))
+            return graph.constant(operand_array(value).astype(dtype, copy=False))
         try:
             return graph.constant(np.array(value, dtype))
         except (OverflowError, ValueError):
@@ -125,7 +128,7 @@ def type_of(value: Operand) -> DType | Weak:
         return int
     if type(value) is float:
         return float
-    return BOOL if type(value) is bool else as_array(value).dtype
+    return BOOL if type(value) is bool else operand_array(value).dtype
 
 
 def common_type(*values: Operand) -> DType:
@@ -283,6 +286,13 @@ def axis_indices(axes: Ints | None, rank: int) -> Shape:
     if len(set(indices)) != len(indices):
         raise ShapeError(f"the axes {axes} name one axis twice")
     return indices
+
+
+def either_axis(axis: int | None, dim: int | None, default: int) -> int:
+    """The axis of an operator that both NumPy's `axis` and PyTorch's `dim` can name."""
+    if axis is not None and dim is not None:
+        raise ArgumentError("give either axis or dim, not both")
+    return next(given for given in (axis, dim, default) if given is not None)
 
 
 def flat_or_along(x: Operand, axis: SupportsIndex | None) -> tuple[Expression, int]:

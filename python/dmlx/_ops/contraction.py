@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
+from .._arrays import as_dtype
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from . import reductions
 from .building import integer, operator, permuted, promote, reshaped
-from .dtypes import as_dtype
 from .products import matmul
 from .views import diagonal
 

@@ -6,9 +6,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
-
-from .._errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
 # A Python number has only a kind, and takes its width from the other operands.
@@ -23,23 +20,6 @@ UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-
-
-def as_dtype(dtype: DTypeLike) -> DType:
-    """`dtype` in native byte order, if a tensor can have it."""
-    try:
-        return _supported(np.dtype(dtype))
-    except TypeError:
-        raise DTypeError(
-            f"the type {dtype} is not supported; use bool, an integer or a float of up to 64 bits"
-        ) from None
-
-
-@cache
-def _supported(dtype: DType) -> DType:
-    if dtype.name != "bfloat16" and (dtype.kind not in "biuf" or dtype.itemsize > 8):
-        raise TypeError
-    return np.dtype(dtype.name)
 
 
 def is_float(dtype: DType) -> bool:

@@ -21,7 +21,6 @@ from .building import (
     Shape,
     along,
     apply,
-    as_array,
     at_least,
     axis_index,
     broadcasted,
@@ -30,6 +29,7 @@ from .building import (
     flat_or_along,
     graph_of,
     integer,
+    operand_array,
     operator,
     permuted,
     replaced,
@@ -62,7 +62,7 @@ def positions(x: Expression, count: int) -> Expression:
 
 def _integer_indices(indices: Operand) -> Any:
     if not isinstance(indices, Expression):
-        indices = as_array(indices)
+        indices = operand_array(indices)
         indices = indices if indices.size else indices.astype(INT32)
     if not is_integer(indices.dtype):
         raise IndexTypeError(f"indices must be integers, not {indices.dtype}")
@@ -122,7 +122,7 @@ def _key_item(item: Any) -> Any:
         if item.dtype == BOOL:
             raise IndexTypeError("the shape would depend on the mask's values; use where instead")
         return item
-    array = as_array(item)
+    array = operand_array(item)
     if array.dtype == BOOL:
         return array
     return _integer_indices(array) if array.ndim else int(_integer_indices(array))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._arrays import as_dtype
 from .._core import MAX_NODES
 from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from .._expression import Expression
@@ -16,7 +17,6 @@ from .building import (
     Ints,
     Operand,
     apply,
-    as_array,
     at_least,
     axis_index,
     broadcasted,
@@ -25,6 +25,7 @@ from .building import (
     integer,
     integers,
     is_sequence,
+    operand_array,
     operator,
     promote,
     replaced,
@@ -35,7 +36,7 @@ from .building import (
     sliced,
     tensor,
 )
-from .dtypes import as_dtype, index_type, is_integer
+from .dtypes import index_type, is_integer
 from .indexing import positions, take
 from .logic import where
 from .views import expand_dims, flip, ravel
@@ -134,7 +135,7 @@ def split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Expressi
 
 
 def _per_axis(values: ArrayLike, rank: int, name: str) -> list[tuple[Any, Any]]:
-    array = as_array(values)
+    array = operand_array(values)
     if (
         array.ndim > 2
         or array.shape[-1:] not in ((), (1,), (2,))
@@ -221,7 +222,7 @@ def pad(
     pairs = [(at_least(0, a, "pad_width"), at_least(0, b, "pad_width")) for a, b in widths]
     if mode != "constant" or not is_sequence(constant_values):
         return pad_or_crop(x, pairs, mode, constant_values)
-    values = _per_axis(as_array(constant_values), x.ndim, "constant_values")
+    values = _per_axis(operand_array(constant_values), x.ndim, "constant_values")
     for axis, ((before, after), (first, last)) in enumerate(zip(pairs, values, strict=True)):
         later = [(0, 0)] * (x.ndim - axis - 1)
         x = pad_or_crop(x, [(before, 0), *later], value=first)

@@ -6,7 +6,6 @@ import math
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
-from .activations import either_axis
 from .arithmetic import maximum
 from .building import (
     Ints,
@@ -15,6 +14,7 @@ from .building import (
     apply,
     at_least,
     cast,
+    either_axis,
     in_working_type,
     integers,
     operator,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from .. import _ops
+from .._arrays import as_dtype
 from .._errors import UnsupportedError
 from .._expression import Expression
 from .building import common_type, promote, tensor, tensors
-from .dtypes import as_dtype
 
 _REDUCTIONS = {
     "add.reduce": "sum",

@@ -7,6 +7,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._arrays import as_dtype
 from .._errors import DTypeError, ShapeError
 from .._expression import Expression
 from .arithmetic import clip, rint
@@ -29,7 +30,7 @@ from .building import (
     widened,
 )
 from .convolution import check_filters
-from .dtypes import FLOAT32, FLOAT64, INT32, UINT8, as_dtype, is_float, is_integer, working_type
+from .dtypes import FLOAT32, FLOAT64, INT32, UINT8, is_float, is_integer, working_type
 from .movement import repeat
 from .patches import to_columns
 from .products import matmul

@@ -7,6 +7,7 @@ import math
 
 from numpy.typing import DTypeLike
 
+from .._arrays import as_dtype
 from .._errors import ShapeError
 from .._expression import Expression
 from .building import (
@@ -26,7 +27,7 @@ from .building import (
     tensor,
     widened,
 )
-from .dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, as_dtype, is_float
+from .dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, is_float
 from .logic import isfinite, truth, where
 from .transcendental import exp, log, sqrt
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from .._errors import ShapeError
 from .._expression import Expression
-from .activations import either_axis
-from .building import Operand, apply, at_least, flat_or_along, operator, sliced
+from .building import Operand, apply, at_least, either_axis, flat_or_along, operator, sliced
 from .indexing import take_along_axis
 from .reductions import argmax, ordered
 

@@ -1,0 +1,59 @@
+"""Operands and inputs that come from other libraries, or whose type does."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import dmlx
+from fresh_process import run_python
+
+from .cases import BFLOAT16
+
+
+class Producer:
+    """Speaks only DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
+def test_a_dlpack_producer_is_an_operand():
+    shift = dmlx.jit(lambda x: x + Producer(np.float32([1, 2])), device="cpu")
+    assert shift(np.float32([10, 20])).tolist() == [11, 22]
+
+
+@pytest.mark.models
+def test_pytorch_bfloat16_as_an_input_an_operand_and_a_tensor(device):
+    import torch
+
+    x = torch.tensor([[1.5, -(2.0**100)], [3, 0.25]], dtype=torch.bfloat16).T
+    expected = x.float().numpy().astype(BFLOAT16)
+    doubled = dmlx.jit(lambda given: given + x, device=device)(x)
+    np.testing.assert_array_equal(doubled, expected + expected, strict=True)
+    np.testing.assert_array_equal(device.tensor(x).numpy(), expected, strict=True)
+
+
+@pytest.mark.models
+def test_an_operand_that_cannot_be_read_names_the_operator():
+    import torch
+
+    with pytest.raises(dmlx.DTypeError, match=r"add: an operand cannot be read .*detach"):
+        dmlx.Graph().input("x", 2) + torch.ones(2, requires_grad=True)
+
+
+def test_exporting_bfloat16_says_what_to_do_instead():
+    with pytest.raises(BufferError, match=r"view\(torch.bfloat16\)"):
+        np.from_dlpack(dmlx.Device("cpu").empty(2, BFLOAT16))
+
+
+def test_bfloat16_by_name_needs_no_import():
+    code = "import dmlx; print(dmlx.Graph().input('x', 2).astype('bfloat16').dtype)"
+    assert run_python(code).strip() == "bfloat16"
+
+
+def test_bfloat16_without_its_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(dmlx.DTypeError, match="pip install ml_dtypes"):
+        dmlx.Graph().input("x", 2, "bfloat16")
