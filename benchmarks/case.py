@@ -43,7 +43,7 @@ class Workload:
     engines: dict[str, Callable[[], Runner]]
     expected: np.ndarray
     tolerance: float = 1e-4  # on the relative norm of the error
-    error_peer: str | None = None  # if it ran, dmlx may err by twice as much as it does
+    error_peer: str | None = None  # if it is right, dmlx may err by twice as much as it does
     work: float | None = None  # FLOPs, or bytes when `peak` is "copy"
     peak: str = "float32"  # the measured rate to compare with
 

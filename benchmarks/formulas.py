@@ -30,9 +30,8 @@ def softmax(xp: ModuleType, x: Any, *, axis: int) -> Any:
 def layer_norm(xp: ModuleType, x: Any, weight: Any, bias: Any) -> Any:
     if xp is not np:
         return xp.layer_norm(x, x.shape[-1:], weight, bias)
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(
-        x.var(-1, keepdims=True) + 1e-5
-    ) * weight + bias
+    deviation = np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    return (x - x.mean(-1, keepdims=True)) / deviation * weight + bias
 
 
 def total(_: ModuleType, x: Any, *, axis: int) -> Any:

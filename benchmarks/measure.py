@@ -69,7 +69,7 @@ def describe_failure(error: BaseException) -> str:
 def _judge(engines: dict[str, Measurement], workload: Workload) -> None:
     peer = engines.get(workload.error_peer)
     for name, measurement in engines.items():
-        relative_to_peer = name == DMLX and peer and peer.error
+        relative_to_peer = name == DMLX and peer and 0 < (peer.error or 0) <= workload.tolerance
         limit = 2 * peer.error if relative_to_peer else workload.tolerance
         measurement.right = measurement.error is not None and measurement.error <= limit
 

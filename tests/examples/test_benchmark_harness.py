@@ -39,6 +39,13 @@ def test_half_precision_may_err_twice_as_much_as_the_peer(answer, right):
     assert (result.ratio is not None) == right
 
 
+@pytest.mark.parametrize("peer", [2, np.nan])
+@pytest.mark.parametrize(("answer", "right"), [(1.01, True), (1.5, False)])
+def test_a_wrong_peer_does_not_set_the_standard(peer, answer, right):
+    result = measured({"dmlx": answer, "peer": peer}, tolerance=0.02, error_peer="peer")
+    assert result.engines["dmlx"].right == right
+
+
 def test_a_failing_peer_costs_only_its_own_cell():
     report = Report(results=[measured({"dmlx": 1, "peer": 1, "broken": "x", "skipped": 1})])
     assert list(report.results[0].engines) == ["dmlx", "peer", "broken"]
