@@ -25,9 +25,8 @@ class _StepBuilder:
         # The position is data, not a shape, so one program serves every step.
         step = self.graph.input("token_and_position", (2,), np.int32)
         token, self.position = step[:1], step[1:]
-        self.visible = (self.graph.constant(np.arange(context, dtype=np.int32)) <= self.position)[
-            None
-        ]
+        places = self.graph.constant(np.arange(context, dtype=np.int32))
+        self.visible = (places <= self.position)[None]
         self.cos, self.sin = (dmlx.take(table, self.position, axis=0) for table in self.rotations())
 
         embeddings = self.weight("model.embed_tokens")

@@ -41,11 +41,8 @@ def main() -> None:
     plate = Plate(temperatures, dmlx.Device())
     for steps in range(200, 1001, 200):
         plate.advance(100)
-        print(
-            "after {:4} steps: hottest {hottest:5.1f}, mean {mean:.1f}".format(
-                steps, **plate.read()
-            )
-        )
+        hottest, mean = plate.read().values()
+        print(f"after {steps:4} steps: hottest {hottest:5.1f}, mean {mean:.1f}")
 
 
 if __name__ == "__main__":

@@ -27,8 +27,7 @@ MAX_SPECIALIZATIONS = 64
 class Specializations(Generic[T]):
     """A thread-safe cache that drops the entry used longest ago."""
 
-    def __init__(self, capacity: int = MAX_SPECIALIZATIONS) -> None:
-        self._capacity = capacity
+    def __init__(self) -> None:
         self._entries: dict[Hashable, T] = {}
         self._lock = threading.Lock()
         self._building = threading.RLock()
@@ -42,7 +41,7 @@ class Specializations(Generic[T]):
                 entry = build()
                 with self._lock:
                     self._entries[key] = entry
-                    if len(self._entries) > self._capacity:
+                    if len(self._entries) > MAX_SPECIALIZATIONS:
                         del self._entries[next(iter(self._entries))]
             return entry
 
@@ -52,9 +51,6 @@ class Specializations(Generic[T]):
             if entry is not None:
                 self._entries[key] = entry
             return entry
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
 
 @dataclass(frozen=True)

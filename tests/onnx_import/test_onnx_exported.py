@@ -25,9 +25,8 @@ MODELS = {
 def reference(path, inputs):
     import onnxruntime
 
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)[
-        0
-    ]
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return session.run(None, inputs)[0]
 
 
 def relative_error(result, expected):

@@ -1,7 +1,7 @@
 """A case is a line of Python over x, y, z, ..., evaluated once on expressions and once on arrays.
 
 In that line `np` is NumPy, whose functions take both. `nn` is dmlx for the expressions, and the
-naive float64 code of references.py for the arrays. Set DMLX_TEST_ALL=1 to run on every backend
+naive float64 code of references/ for the arrays. Set DMLX_TEST_ALL=1 to run on every backend
 the cases that are otherwise kept to the CPU engine for their number.
 """
 

@@ -11,7 +11,7 @@ import dmlx
 from dmlx import _ops
 
 OPERATORS = {getattr(_ops, name).__name__: getattr(_ops, name) for name in _ops.__all__}
-DOCUMENTED = {"Expression": dmlx.Expression, **OPERATORS}
+DOCUMENTED = {"Expression": dmlx.Expression, "Graph": dmlx.Graph, "jit": dmlx.jit, **OPERATORS}
 
 
 @pytest.mark.backends("cpu")
@@ -35,14 +35,8 @@ def test_every_operator_has_a_case():
 
 def test_an_expression_describes_itself_as_an_array_does():
     x = dmlx.Graph().input("x", (2, 3), np.int8)
-    assert (x.ndim, x.size, len(x), np.shape(x), np.ndim(x), np.size(x, 1)) == (
-        2,
-        6,
-        2,
-        (2, 3),
-        2,
-        3,
-    )
+    assert (x.ndim, x.size, len(x)) == (2, 6, 2)
+    assert (np.shape(x), np.ndim(x), np.size(x, 1)) == ((2, 3), 2, 3)
     assert np.result_type(x, np.uint8, 1) == np.int16
 
 

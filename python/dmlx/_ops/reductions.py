@@ -123,9 +123,8 @@ def _variance(x: Expression, axis: Ints | None, ddof: float, keepdims: bool) -> 
     deviation = x - mean(x, axis, keepdims=True)
     if ddof == 0:
         return mean(deviation * deviation, axis, keepdims=keepdims)
-    return sum(deviation * deviation, axis, keepdims=keepdims) / builtins.max(
-        count - float(ddof), 0
-    )
+    degrees_of_freedom = builtins.max(count - float(ddof), 0)
+    return sum(deviation * deviation, axis, keepdims=keepdims) / degrees_of_freedom
 
 
 @operator

@@ -26,9 +26,8 @@ class ValueInfo(NamedTuple):
     shape: tuple[int | str | None, ...] | None
 
     def __str__(self) -> str:
-        return (
-            f"{'?' if self.dtype is None else self.dtype}{'' if self.shape is None else self.shape}"
-        )
+        dtype = "?" if self.dtype is None else self.dtype
+        return f"{dtype}{'' if self.shape is None else self.shape}"
 
 
 class Weight:
