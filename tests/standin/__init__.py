@@ -40,15 +40,11 @@ class Counters(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
         for name in (
-            "live_objects",  # COM objects with a reference
             "live_bytes",  # of buffers
             "created_objects",
-            "created_resources",
             "uploaded_bytes",  # copied out of UPLOAD buffers, or written to mapped CUSTOM ones
             "initialized_bytes",  # of OWNED_BY_DML inputs, read by initializers
             "submissions",  # ExecuteCommandLists calls
-            "dispatches",  # runs of compiled operators
-            "fallible_calls",
         )
     )
 

@@ -49,8 +49,6 @@ std::string property_bytes(const AdapterModel& model, DXCoreAdapterProperty prop
       return bytes_of(DXCoreHardwareID{0x1414, warp ? 0x8c : model.performance_rank + 1, 0, 0});
     case DXCoreAdapterProperty::DedicatedAdapterMemory:
       return bytes_of(model.unified_memory ? 0 : 16 * kGiB);
-    case DXCoreAdapterProperty::DedicatedSystemMemory:
-      return bytes_of(uint64_t{0});
     case DXCoreAdapterProperty::SharedSystemMemory:
       return bytes_of(8 * kGiB);
     case DXCoreAdapterProperty::IsHardware:
@@ -73,10 +71,6 @@ class AdapterList : public Object<IDXCoreAdapterList> {
   }
 
   uint32_t GetAdapterCount() override { return static_cast<uint32_t>(models_.size()); }
-  bool IsStale() override { return false; }
-  bool IsAdapterPreferenceSupported(DXCoreAdapterPreference /*preference*/) override {
-    return true;
-  }
 
   HRESULT GetAdapter(uint32_t index, REFIID iid, void** adapter) override {
     return fallible("GetAdapter", [&] {

@@ -19,7 +19,6 @@ class Adapter : public Object<IDXCoreAdapter> {
  public:
   explicit Adapter(const AdapterModel& model) : Object(nullptr), model(model) {}
 
-  bool IsValid() override { return true; }
   bool IsAttributeSupported(REFGUID attribute) override;
   bool IsPropertySupported(DXCoreAdapterProperty property) override;
   HRESULT GetProperty(DXCoreAdapterProperty property, size_t size, void* data) override;

@@ -5,11 +5,6 @@
 namespace standin {
 
 BindingTable::BindingTable(Tracked* device, const DML_BINDING_TABLE_DESC* desc) : Object(device) {
-  point_at(desc);
-}
-
-void BindingTable::point_at(const DML_BINDING_TABLE_DESC* desc) {
-  target_.reset();
   if (desc == nullptr) return;
   Tracked& object = live_object(desc->Dispatchable);
   auto dispatchable = std::dynamic_pointer_cast<Dispatchable>(object.shared_from_this());
@@ -25,13 +20,6 @@ void BindingTable::point_at(const DML_BINDING_TABLE_DESC* desc) {
           " descriptors");
   target_ = {std::move(dispatchable), first, properties};
   write_descriptors({});
-}
-
-HRESULT BindingTable::Reset(const DML_BINDING_TABLE_DESC* desc) {
-  return fallible("Reset", [&] {
-    point_at(desc);
-    return S_OK;
-  });
 }
 
 void BindingTable::write_descriptors(const Bindings& bindings) {

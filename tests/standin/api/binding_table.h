@@ -9,7 +9,6 @@ class BindingTable : public Object<IDMLBindingTable> {
  public:
   BindingTable(Tracked* device, const DML_BINDING_TABLE_DESC* desc);
 
-  HRESULT Reset(const DML_BINDING_TABLE_DESC* desc) override;
   void BindInputs(UINT count, const DML_BINDING_DESC* descs) override;
   void BindOutputs(UINT count, const DML_BINDING_DESC* descs) override;
   void BindTemporaryResource(const DML_BINDING_DESC* desc) override;
@@ -28,7 +27,6 @@ class BindingTable : public Object<IDMLBindingTable> {
     Work submit(const std::shared_ptr<const Bindings>& bindings) const;
   };
 
-  void point_at(const DML_BINDING_TABLE_DESC* desc);
   void bind(const char* method, const std::function<void(Bindings&)>& change);
   void write_descriptors(const Bindings& bindings);
   void on_misuse() override { parent->removal = DXGI_ERROR_INVALID_CALL; }  // rule 66

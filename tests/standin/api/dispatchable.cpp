@@ -145,7 +145,6 @@ void CompiledOperator::run(const Bindings& bindings) const {
   std::vector<std::byte*> outputs(graph.outputs.size());
   std::ranges::transform(bindings.outputs, outputs.begin(), &Range::data);
   graph.run(inputs, outputs);
-  ++state().counters.dispatches;
 }
 
 std::function<void()> CompiledOperator::initialize(std::vector<Range> inputs,

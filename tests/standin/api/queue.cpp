@@ -3,16 +3,12 @@
 namespace standin {
 
 bool Fence::advance_queue() {
-  polls_ = 0;
   const auto queue = signaller.lock();
   return queue && queue->run_to_next_signal();
 }
 
 UINT64 Fence::GetCompletedValue() {
-  // One look never finds new work done, but a polling loop ends.
-  constexpr int kPollsPerSignal = 8;
   const Lock lock(state().mutex);
-  if (++polls_ == kPollsPerSignal) advance_queue();
   return FAILED(removed_reason()) ? UINT64_MAX : value;
 }
 

@@ -21,8 +21,6 @@ class Fence : public Object<ID3D12Fence> {
 
  private:
   bool advance_queue();
-
-  int polls_ = 0;
 };
 
 class Queue : public Object<ID3D12CommandQueue> {

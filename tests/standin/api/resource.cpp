@@ -41,7 +41,6 @@ Resource::Resource(Tracked* device, const D3D12_HEAP_PROPERTIES& heap,
     require(!allows_unordered_access(), 53, "an UPLOAD or READBACK buffer has the UAV flag");
   }
   memory_.emplace(desc.Width);
-  ++state().counters.created_resources;
 }
 
 bool Resource::mappable() const {

@@ -18,7 +18,6 @@ void report(const std::string& call, const Breach& breach) {
 }
 
 HRESULT planned_result(const std::string& call) {
-  ++state().counters.fallible_calls;
   PlannedFailure& failure = state().failure;
   if (failure.calls_left < 0 || call.find(failure.among) == std::string::npos) return S_OK;
   if (failure.calls_left-- > 0) return S_OK;
@@ -56,7 +55,6 @@ STANDIN_EXPORT const char* standin_live_objects() {
 STANDIN_EXPORT void standin_read_counters(Counters* counters) {
   const Lock lock(state().mutex);
   *counters = state().counters;
-  counters->live_objects = static_cast<int64_t>(state().objects.size());
 }
 
 STANDIN_EXPORT void standin_plan_failure(int64_t skip, HRESULT code, const char* among) {

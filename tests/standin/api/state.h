@@ -15,15 +15,11 @@ class Tracked;
 
 // Mirrored in __init__.py.
 struct Counters {
-  int64_t live_objects;
   int64_t live_bytes;
   int64_t created_objects;
-  int64_t created_resources;
   int64_t uploaded_bytes;
   int64_t initialized_bytes;
   int64_t submissions;
-  int64_t dispatches;
-  int64_t fallible_calls;
 };
 
 struct PlannedFailure {
@@ -49,7 +45,7 @@ using Lock = std::lock_guard<std::recursive_mutex>;
 
 void report(const std::string& call, const Breach& breach);
 
-// Counts a fallible call, and returns the code that it must fail with, or S_OK.
+// The code that a fallible call must fail with, or S_OK.
 HRESULT planned_result(const std::string& call);
 
 }  // namespace standin

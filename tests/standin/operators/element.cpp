@@ -76,6 +76,12 @@ bool is_nan(Bits bits, Type type) { return is_real(type) && std::isnan(real_from
 Bits smaller(Bits a, Bits b, Type type) { return is_nan(a, type) || less(b, a, type) ? b : a; }
 Bits larger(Bits a, Bits b, Type type) { return is_nan(a, type) || less(a, b, type) ? b : a; }
 
+Bits extreme(std::span<const Bits> values, Type type, Bits (*pick)(Bits, Bits, Type)) {
+  Bits best = values[0];
+  for (Bits value : values) best = pick(best, value, type);
+  return best;
+}
+
 Bits cast(Bits bits, Type from, Type to) {
   if (from == to) return bits;
   if (is_real(to)) return real_to(real_from(bits, from), to);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "directx.h"
 
@@ -54,6 +55,7 @@ bool is_nan(Bits bits, Type type);
 // The operand that is not NaN wins (rule 86).
 Bits smaller(Bits a, Bits b, Type type);
 Bits larger(Bits a, Bits b, Type type);
+Bits extreme(std::span<const Bits> values, Type type, Bits (*pick)(Bits, Bits, Type));
 
 // Where rule 85 leaves the result open, it is not NumPy's.
 Bits cast(Bits bits, Type from, Type to);

@@ -90,12 +90,6 @@ double mean(const Values& values, Type type, Term term) {
   return sum / static_cast<double>(values.size());
 }
 
-Bits extreme(const Values& values, Type type, Bits (*pick)(Bits, Bits, Type)) {
-  Bits best = values[0];
-  for (Bits value : values) best = pick(best, value, type);
-  return best;
-}
-
 Bits reduced(Values& values, Type type, DML_REDUCE_FUNCTION function) {
   switch (function) {
     case DML_REDUCE_FUNCTION_MIN:

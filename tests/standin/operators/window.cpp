@@ -150,9 +150,7 @@ Kernel pooling(Builder& op, const Desc& desc, Types types, const UINT* dilations
 }
 
 Bits highest_inside(const std::vector<Bits>& inside, uint64_t /*taps*/, Type type) {
-  Bits best = inside[0];
-  for (Bits value : inside) best = larger(best, value, type);
-  return best;
+  return extreme(inside, type, larger);
 }
 
 Pool average(BOOL include_padding) {
