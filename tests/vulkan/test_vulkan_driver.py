@@ -95,6 +95,27 @@ def test_out_of_memory_and_device_loss_are_recoverable(faulty_loader):
     assert run_script(script, **faulty_loader) == ""
 
 
+def test_a_forked_child_lets_go_of_everything_without_calling_the_driver(faulty_loader):
+    script = """
+        import gc, weakref
+        device, graph = dmlx.Device("vulkan"), dmlx.Graph()
+        program = graph.compile(graph.input("x", 8) + x, device)
+        program(x)
+        held = [program, dmlx.Pipeline([program.bind(x=x)]), device.empty(1 << 24)]
+        if os.fork() == 0:
+            with pytest.raises(dmlx.DeviceError, match="forked"):
+                dmlx.Device("vulkan")
+            assert "vulkan" not in [info.backend for info in dmlx.devices()]
+            cores = [weakref.ref(each._core) for each in (device, *held)]
+            del device, program, held
+            gc.collect()
+            os._exit(sum(core() is not None for core in cores))
+        assert os.wait()[1] == 0
+        assert (program(x) == 2 * x).all()
+    """
+    run_script(script, **faulty_loader)
+
+
 def test_validation_sees_a_missing_barrier_between_kernels(faulty_loader, request):
     if request.config.getoption("--no-validation"):
         pytest.skip("needs the validation layers")
