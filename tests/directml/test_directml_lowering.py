@@ -220,3 +220,11 @@ def test_an_integer_matmul_is_summed_in_parts_that_fit(device, monkeypatch):
     program = compile_for(small, lambda a: a @ a.T, a)
     assert operators(program).count("REDUCE") == 2
     np.testing.assert_array_equal(program(a), a @ a.T)
+
+
+@pytest.mark.backends("directml:0")
+def test_weights_repeated_past_the_element_limit_make_one_product(device):
+    x, w, bias = random(4096, 1, 1024), random(1024, 1024, seed=1) / 32, random(1024)
+    program = compile_for(device, lambda x: x @ w + bias, x)
+    assert operators(program) == ["GEMM"]
+    np.testing.assert_allclose(program(x)[:, 0], x[:, 0] @ w + bias, atol=2e-5)

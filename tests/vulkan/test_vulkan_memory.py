@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from vulkan_support import compile_function, disabled, gpu, normal, run, without
+from vulkan_support import assert_close, compile_function, disabled, gpu, normal, run, without
 
 import dmlx
 
@@ -62,3 +62,24 @@ def test_oversized_requests_are_refused(gpu):
         gpu.empty((gpu.info.max_allocation + 1,), np.uint8)
     with pytest.raises(dmlx.UnsupportedError, match="elements on Vulkan"):
         compile_function(lambda x: dmlx.broadcast_to(x, (1 << 31,)), [np.int8([1])], gpu)
+
+
+def test_repeats_of_weights_and_masks_do_not_count_as_elements(gpu):
+    x, weights = normal(2048, 1, 1024), normal(1024, 1024)
+    assert_close(run(lambda x: x @ weights, x, device=gpu), x[:, 0].dot(weights)[:, None])
+
+    q, mask = normal(8, 16, 4096, 4), np.zeros(4096, np.float32)
+    program = compile_function(
+        lambda q, mask: dmlx.scaled_dot_product_attention(q, q, q, mask), [q, mask], gpu
+    )
+    assert "[attention " in str(program)
+
+
+@pytest.mark.parametrize(
+    "reader", [np.max, lambda x: normal(1, 1 << 16) @ x], ids=["max", "matmul"]
+)
+def test_a_broadcast_that_a_kernel_would_count_through_is_refused(gpu, reader):
+    with pytest.raises(dmlx.UnsupportedError, match="elements on Vulkan"):
+        compile_function(
+            lambda x: reader(dmlx.broadcast_to(x, (1 << 16, 1 << 16))), [normal(1 << 16)], gpu
+        )

@@ -1,6 +1,7 @@
 // What kernels may count on, read once from the driver. No Vulkan type appears here.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -11,6 +12,7 @@ namespace dmlx::vulkan {
 inline constexpr int64_t kThreads = 256;  // the largest work group that any kernel uses
 // Of every tensor's address. It also keeps two tensors out of one cache line.
 inline constexpr int64_t kAlignment = 256;
+inline constexpr size_t kMostLoads = 9;  // the addresses that the push constants have room for
 
 // The shape of a cooperative matrix product with float16 factors and float32 sums.
 struct Fragment {

@@ -144,7 +144,7 @@ class GraphLowering {
         network_.add_output(empty ? std::nullopt : std::optional(output_source(values_[id])));
       }
     } catch (const Error& error) {
-      // Only a copy that a view turns out to need gets past `why_not_lowered`.
+      // `why_not_lowered` does not know the operands' strides, which may call for a copy.
       if (error.kind() != ErrorKind::Unsupported) throw;
       fail(error.kind(), "{}: {}", describe(graph_[id]), refusal(error, network_.capabilities()));
     }

@@ -69,14 +69,34 @@ Value sum_of_products(const Value& a, const Value& b) {
   return sum;
 }
 
-}  // namespace
+// The one matrix that `x` shows, if its batch axes only repeat it.
+std::optional<Value> repeated_matrix(Value x) {
+  for (size_t axis = 0; axis + 2 < x.shape.size(); ++axis) {
+    if (x.shape[axis] > 1 && x.strides[axis] != 0) return std::nullopt;
+  }
+  x.shape.erase(x.shape.begin(), x.shape.end() - 2);
+  x.strides.erase(x.strides.begin(), x.strides.end() - 2);
+  return x;
+}
 
-Value matmul(const Value& a, const Value& b) {
+Value batched_product(const Value& a, const Value& b) {
   const Value product = is_float(a.dtype)
                             ? gemm(as_batches(native(a)), as_batches(native(b)))
                             : sum_of_products(as_batches(widen(a)), as_batches(widen(b)));
-  return reshape(convert(product, a.dtype),
-                 with_size(a.shape, std::ssize(a.shape) - 1, b.shape.back()));
+  return convert(product, a.dtype);
+}
+
+}  // namespace
+
+Value matmul(const Value& a, const Value& b) {
+  const Shape shape = with_size(a.shape, std::ssize(a.shape) - 1, b.shape.back());
+  // Repeats count towards an operand's limit (rule 21). Past it, the batch becomes more rows.
+  if (const auto matrix = repeated_matrix(b); matrix && element_count(b.shape) > UINT32_MAX) {
+    const int64_t depth = a.shape.back();
+    const Value rows = reshape(a, {element_count(a.shape) / depth, depth});
+    return reshape(batched_product(rows, *matrix), shape);
+  }
+  return reshape(batched_product(a, b), shape);
 }
 
 }  // namespace dmlx::directml

@@ -33,6 +33,29 @@ std::optional<std::string> why_too_long_for_software(const Graph& graph, const N
   return "its window or key sequence is too long for a software rasteriser";
 }
 
+// Whether the kernel follows this operand's strides, and so never counts the repeats of a
+// broadcast.
+bool reads_repeats_in_place(const Graph& graph, const Node& node, size_t slot) {
+  const Node& operand = graph[node.operands[slot]];
+  if (operand.op != Op::Broadcast) return false;
+  if (node.op == Op::Attention) return slot == 3;
+  const Shape& matrices = graph[operand.operands[0]].shape;
+  return node.op == Op::MatMul &&
+         std::equal(matrices.end() - 2, matrices.end(), operand.shape.end() - 2);
+}
+
+// A broadcast takes no memory unless it is an output, so its readers answer for its size.
+bool has_too_many_elements(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto is_too_large = [&](NodeId x) { return element_count(graph[x].shape) > kMostElements; };
+  for (size_t slot = 0; slot < node.operands.size(); ++slot) {
+    if (is_too_large(node.operands[slot]) && !reads_repeats_in_place(graph, node, slot))
+      return true;
+  }
+  return is_too_large(id) &&
+         (node.op != Op::Broadcast || std::ranges::count(graph.outputs(), id) > 0);
+}
+
 void lower_step(Builder& builder, const Step& step) {
   if (!step.op) return lower_elementwise(builder, step);
   switch (*step.op) {
@@ -74,7 +97,7 @@ bool has_kernel(const Node& node) {
 std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
                                          const Capabilities& capabilities) {
   const Node& node = graph[id];
-  if (element_count(node.shape) > kMostElements) {
+  if (has_too_many_elements(graph, id)) {
     return text("a tensor has at most {} elements on Vulkan", kMostElements);
   }
   const auto is_double = [&](NodeId operand) { return graph[operand].dtype == DType::Float64; };
@@ -95,8 +118,7 @@ std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
 }
 
 PlanOptions plan_options() {
-  // The push constants have room for nine addresses.
-  return {.takes_epilogue = [](const Node&) { return true; }, .max_loads = 9};
+  return {.takes_epilogue = [](const Node&) { return true; }, .max_loads = kMostLoads};
 }
 
 Lowered lower(const Plan& plan, const Capabilities& capabilities, const Chooser& choose) {
