@@ -10,7 +10,7 @@ namespace dmlx {
 namespace {
 
 // Attributes in the forms that Fingerprint::with takes.
-const Shape& hashable(const Shape& values) { return values; }
+std::span<const int64_t> hashable(const Shape& values) { return values; }
 int64_t hashable(std::integral auto value) { return value; }
 int64_t hashable(double value) { return std::bit_cast<int64_t>(value); }
 template <class Enum>

@@ -5,11 +5,11 @@ namespace dmlx {
 namespace {
 
 template <class T>
-const T& value_of(const T& value) {
+T value_of(const T& value) {
   return value;
 }
 template <class T>
-const T& value_of(const std::optional<T>& value) {
+T value_of(const std::optional<T>& value) {
   return *value;
 }
 

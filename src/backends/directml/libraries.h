@@ -1,8 +1,6 @@
 // Finds DXCore, Direct3D 12 and DirectML at run time (rules 7 to 9).
 #pragma once
 
-#include <string>
-
 #include "backends/directml/api.h"
 #include "base/shared_library.h"
 

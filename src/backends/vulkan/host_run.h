@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/backend.h"
 #include "backends/vulkan/schedule.h"
 
 namespace dmlx::vulkan {

@@ -1,11 +1,10 @@
 // A plan made ready on a device: its pipelines, weights and arena, and the order of its kernels.
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "backends/backend.h"
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/driver/commands.h"
 #include "backends/vulkan/lowering/lower.h"

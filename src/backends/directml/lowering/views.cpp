@@ -1,7 +1,6 @@
 #include "backends/directml/lowering/views.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backends/directml/lowering/arithmetic.h"
 
@@ -29,8 +28,7 @@ Value repeated(Value x, const Shape& shape) {
 // Brings each axis to its place in turn, as a transpose of rank 4.
 Value transpose_by_steps(Value x, const Axes& axes) {
   const Shape original = x.shape;
-  Axes order(axes.size());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = all_axes(axes.size());
   for (size_t to = 0; to < axes.size(); ++to) {
     const auto place = std::ranges::find(order, axes[to]);
     const auto from = static_cast<size_t>(place - order.begin());

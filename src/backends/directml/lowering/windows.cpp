@@ -9,20 +9,14 @@ namespace {
 
 constexpr UINT kSpatialAxes = 2;
 
-// The attributes as DirectML takes them.
+// The attributes as DirectML takes them. The graph keeps each within 31 bits.
 struct Geometry {
   explicit Geometry(const Attributes& attributes)
       : steps(to_uints(attributes.steps)),
         window(to_uints(attributes.window)),
         dilations(to_uints(attributes.dilations)),
         before(to_uints(attributes.pad_before)),
-        after(to_uints(attributes.pad_after)) {
-    for (const Shape* sizes : {&attributes.steps, &attributes.dilations, &attributes.pad_before,
-                               &attributes.pad_after}) {
-      require((*sizes)[0] <= INT32_MAX && (*sizes)[1] <= INT32_MAX, ErrorKind::Unsupported,
-              "it takes no step, dilation or padding as large as {}", *sizes);
-    }
-  }
+        after(to_uints(attributes.pad_after)) {}
 
   std::vector<UINT> steps;
   std::vector<UINT> window;

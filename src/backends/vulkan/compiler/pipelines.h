@@ -18,7 +18,7 @@ namespace dmlx::vulkan {
 struct Arguments {
   VkDeviceAddress output;
   std::array<VkDeviceAddress, 4> operands;
-  std::array<VkDeviceAddress, 9> loads;
+  std::array<VkDeviceAddress, kMostLoads> loads;
   int32_t first_group;
   int32_t count;
 };

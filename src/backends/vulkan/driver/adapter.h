@@ -1,7 +1,7 @@
 // A physical device: what it offers, and which of that dmlx turns on.
 #pragma once
 
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "backends/vulkan/capabilities.h"

@@ -28,6 +28,10 @@ struct Heap::Block {
 Heap::Heap(Context& context, MemoryKind kind) : context_(context), kind_(kind) {}
 Heap::~Heap() = default;
 
+bool Heap::is_mapped() const {
+  return kind_ == MemoryKind::Host || context_.capabilities().unified_memory;
+}
+
 // Drivers list the types with the fewest extra properties first. Vulkan promises a coherent type
 // and a local one for every buffer, so the second choice always exists.
 uint32_t Heap::memory_type(uint32_t allowed_types) const {
@@ -40,8 +44,7 @@ uint32_t Heap::memory_type(uint32_t allowed_types) const {
     }
     return i;
   };
-  const bool is_mapped = kind_ == MemoryKind::Host || context_.capabilities().unified_memory;
-  if (!is_mapped) return first_with(kLocal);
+  if (!is_mapped()) return first_with(kLocal);
   const uint32_t best = first_with(kind_ == MemoryKind::Host ? kCached : kCached | kLocal);
   return best < memory.memoryTypeCount ? best : first_with(kMapped);
 }
@@ -74,7 +77,7 @@ std::unique_ptr<Heap::Block> Heap::make_block(int64_t bytes) {
   const VkBufferDeviceAddressInfo address{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                           .buffer = block->start.buffer};
   block->start.address = vk.GetBufferDeviceAddress(device, &address);
-  if (kind_ == MemoryKind::Host || context_.capabilities().unified_memory) {
+  if (is_mapped()) {
     void* host = nullptr;
     context_.check(vk.MapMemory(device, block->memory.get(), 0, VK_WHOLE_SIZE, 0, &host),
                    "vkMapMemory");

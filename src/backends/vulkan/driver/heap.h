@@ -38,6 +38,7 @@ class Heap {
   struct Block;
 
   std::unique_ptr<Block> make_block(int64_t bytes);
+  bool is_mapped() const;
   uint32_t memory_type(uint32_t allowed_types) const;
   void release(Block* block, int64_t offset);
 

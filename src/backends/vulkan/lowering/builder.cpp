@@ -4,8 +4,6 @@
 #include <bit>
 #include <cstring>
 
-#include "backends/vulkan/lowering/formula.h"
-
 namespace dmlx::vulkan {
 namespace {
 

@@ -21,6 +21,7 @@ class Builder {
   Builder(const Plan& source, const Capabilities& capabilities, const Chooser& choose);
 
   const Capabilities& capabilities() const { return capabilities_; }
+  int64_t resident_threads() const { return capabilities_.cores * 1024; }  // fill the device
   void begin_step(size_t origin) { origin_ = origin; }
   size_t choose(size_t count) const;
   Lowered take() { return std::move(lowered_); }

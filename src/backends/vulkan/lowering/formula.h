@@ -1,7 +1,6 @@
 // The only generated shader text: a step's fused expression, and the indexing of its tensors.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 

@@ -19,14 +19,12 @@ Op merging_op(Op op) {
   return op == Op::ReduceMax ? Op::Maximum : Op::Add;
 }
 
-int64_t resident_threads(const Builder& builder) { return builder.capabilities().cores * 1024; }
-
 // The threads that share `span` elements: enough to fill the device and to read whole cache lines,
 // but each with a few elements to itself.
 int64_t reduction_team(const Builder& builder, const Extent& extent, int64_t span) {
   const int64_t results = extent.outer * ceil_div(extent.length, span) * extent.inner;
   const int64_t neighbours = std::min(ceil_power_of_two(extent.inner), kCoalescedThreads);
-  const int64_t wanted = std::max({ceil_div(resident_threads(builder), results),
+  const int64_t wanted = std::max({ceil_div(builder.resident_threads(), results),
                                    kCoalescedThreads / neighbours, ceil_div(span, 256)});
   return std::min(ceil_power_of_two(std::min(wanted, ceil_div(span, 4))), kThreads / neighbours);
 }
@@ -34,7 +32,7 @@ int64_t reduction_team(const Builder& builder, const Extent& extent, int64_t spa
 // How much of the axis one team takes. A long axis is cut, for parallelism and for accuracy.
 int64_t reduction_span(const Builder& builder, const Extent& extent) {
   const int64_t team = reduction_team(builder, extent, extent.length);
-  const bool is_busy = extent.outer * extent.inner * team >= resident_threads(builder);
+  const bool is_busy = extent.outer * extent.inner * team >= builder.resident_threads();
   return extent.length <= team * (is_busy ? 256 : 64) ? extent.length : team * 64;
 }
 
@@ -76,7 +74,7 @@ View reduce_spans(Builder& builder, Op op, const std::vector<View>& operands, in
 
 // The threads that share a row of `runs`.
 int64_t row_team(const Builder& builder, const Extent& extent, int64_t runs) {
-  const int64_t filling = ceil_div(resident_threads(builder), extent.outer * extent.inner);
+  const int64_t filling = ceil_div(builder.resident_threads(), extent.outer * extent.inner);
   // Along an inner axis, neighbouring threads are better spent on neighbouring rows.
   const int64_t wanted = std::max(filling, ceil_div(runs, extent.inner == 1 ? 8 : 256));
   return std::min(ceil_power_of_two(std::min(wanted, runs)), kThreads);

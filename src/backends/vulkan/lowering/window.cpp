@@ -70,8 +70,7 @@ std::string padding(Op op, DType dtype) {
 int64_t pixels_per_thread(const Builder& builder, const Windows& windows, int64_t runs) {
   if (windows.dilations[1] > 1 || windows.steps[1] >= windows.width) return 1;
   int64_t pixels = windows.steps[1] == 1 ? 4 : 2;
-  while (pixels > 1 &&
-         (runs / pixels < builder.capabilities().cores * 1024 || pixels > windows.out_width)) {
+  while (pixels > 1 && (runs / pixels < builder.resident_threads() || pixels > windows.out_width)) {
     pixels /= 2;
   }
   return pixels;
