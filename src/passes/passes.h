@@ -16,6 +16,10 @@ Graph simplify(const Graph& graph);
 // Computes each common subexpression once.
 Graph merge_duplicates(const Graph& graph);
 
+// f(view(p), y)  ->  view(f(p, y under the inverse view)), where p comes from a product, window or
+// norm, so that the element-wise f can join that kernel. Results keep their values.
+Graph hoist_above_views(const Graph& graph);
+
 // conv(x, w) * scale + shift  ->  conv(x, w * scale) + shift, for constants that vary by channel
 // alone, which covers batch normalisation. Rounding changes.
 Graph fold_into_convolutions(const Graph& graph);

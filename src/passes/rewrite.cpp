@@ -58,4 +58,18 @@ Graph remove_dead_nodes(const Graph& graph) {
   return target;
 }
 
+std::optional<Shape> across_unit_axes(const Shape& values, const Shape& from, const Shape& to,
+                                      int64_t fill) {
+  if (element_count(from) != element_count(to)) return {};
+  Shape result(to.size(), fill);
+  size_t source = 0;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] == 1) continue;
+    while (source < from.size() && from[source] == 1) ++source;
+    if (source == from.size() || from[source] != to[axis]) return {};
+    result[axis] = values[source++];
+  }
+  return result;
+}
+
 }  // namespace dmlx

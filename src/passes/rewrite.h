@@ -28,4 +28,9 @@ using Rule = std::function<std::optional<NodeId>(const Rewrite&)>;
 Graph rewrite(const Graph& graph, const Rule& rule);
 Graph remove_dead_nodes(const Graph& graph);
 
+// Carries a value for each axis of `from` over to `to`, whose axes of size 1 take `fill`. Gives
+// nothing unless the shapes differ in such axes alone.
+std::optional<Shape> across_unit_axes(const Shape& values, const Shape& from, const Shape& to,
+                                      int64_t fill);
+
 }  // namespace dmlx

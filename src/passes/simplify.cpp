@@ -75,8 +75,30 @@ Result sink_broadcast(const Rewrite& r) {
   return r.target.broadcast(r.target.add_like(node, std::move(operands)), node.shape);
 }
 
+// conv(pad(x, 0), w)  ->  conv(x, w) with more padding, also past the reshape of a 1-D convolution
+Result absorb_padding(const Rewrite& r) {
+  constexpr int64_t kMostPadding = 1 << 16;  // well within what a convolution may have
+  if (r.node().op != Op::Conv2d) return {};
+  const Node& image = r.target[r.operand(0)];
+  const Node& pad = image.op == Op::Reshape ? r.target[image.operands[0]] : image;
+  if (pad.op != Op::Pad || uniform_value(r.target, pad.operands[1]) != 0) return {};
+  const auto carried = [&](const Shape& values, int64_t fill) {
+    return across_unit_axes(values, pad.shape, image.shape, fill);
+  };
+  const std::optional<Shape> shape = carried(r.target[pad.operands[0]].shape, 1);
+  if (!shape || (*shape)[0] != image.shape[0] || (*shape)[1] != image.shape[1]) return {};
+  Attributes attributes = r.node().attributes;
+  for (const auto side : {&Attributes::pad_before, &Attributes::pad_after}) {
+    const Shape more = *carried(pad.attributes.*side, 0);
+    for (size_t axis = 0; axis < 2; ++axis) (attributes.*side)[axis] += more[2 + axis];
+    if (std::ranges::max(attributes.*side) > kMostPadding) return {};
+  }
+  const NodeId x = r.target.reshape(pad.operands[0], *shape);
+  return r.target.add(Op::Conv2d, {x, r.operand(1)}, std::move(attributes));
+}
+
 constexpr Result (*kRules[])(const Rewrite&) = {
-    drop_identity, view_of_scalar, merge_views, simplify_arithmetic, sink_broadcast,
+    drop_identity, view_of_scalar, merge_views, simplify_arithmetic, sink_broadcast, absorb_padding,
 };
 
 }  // namespace

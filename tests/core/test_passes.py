@@ -91,6 +91,51 @@ def test_a_product_takes_its_bias_activation_and_residual():
     assert names == ["mat_mul+add+maximum+add"]
 
 
+def test_a_1d_convolution_takes_its_padding_batch_norm_activation_and_residual():
+    w, stats = normal(4, 4, 3), [np.abs(normal(4)) + 0.5 for _ in range(4)]
+
+    def block(x):
+        y = dmlx.conv1d(np.pad(x, [(0, 0), (0, 0), (2, 0)]), w)
+        return (np.tanh(dmlx.batch_norm(y, *stats)) + x).mT
+
+    assert steps(block, normal(2, 4, 9)) == ["copy", "conv2d+add+tanh+add"]
+
+
+def test_an_epilogue_reaches_past_a_transpose_and_a_reshape():
+    w, other = normal(6, 8), normal(8, 1)
+    assert steps(lambda x: ((x @ w).T * other).T, normal(5, 6)) == ["mat_mul+multiply"]
+    assert steps(lambda x: np.tanh((x @ w).reshape(4, 10) / 3), normal(5, 6)) == [
+        "mat_mul+divide+tanh"
+    ]
+
+
+def test_an_epilogue_stays_behind_a_view_that_would_cost_a_step():
+    w, row = normal(6, 8), normal(10)
+    assert steps(lambda x: (x @ w).reshape(4, 10) + row, normal(5, 6)) == ["mat_mul", "add"]
+    assert steps(lambda x, y: (x @ w).T + np.exp(y), normal(5, 6), normal(8, 5)) == [
+        "mat_mul",
+        "exp+add",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("widths", "value", "absorbed"),
+    [
+        ([(0, 0), (0, 0), (0, 1), (3, 2)], 0, True),
+        ([(0, 0), (0, 0), (0, 1), (3, 2)], 1, False),
+        ([(0, 0), (1, 0), (1, 1), (0, 0)], 0, False),
+        ([(0, 1), (0, 0), (1, 1), (0, 0)], 0, False),
+    ],
+)
+def test_only_zeros_around_the_image_join_a_convolutions_padding(widths, value, absorbed):
+    w = normal(5, 3 + sum(widths[1]), 3, 3)
+    names = steps(
+        lambda x: dmlx.conv2d(np.pad(x, widths, constant_values=value), w, stride=2, padding=1),
+        normal(2, 3, 1, 7),
+    )
+    assert ("fill" not in names) == absorbed
+
+
 def test_parts_are_computed_inside_their_concatenation():
     assert steps(lambda x: np.concatenate([-x, np.exp(x)], 1), normal(2, 3)) == ["negative", "exp"]
 
