@@ -26,10 +26,9 @@ constexpr const Provider* kCpu = &kProviders[2];
 
 // A backend reads these when it opens, so a new value needs a new backend.
 constexpr std::pair<const char*, const char*> kVariables[] = {
-    {"directml", "DMLX_DIRECTML_PATH"},
-    {"directml", "DMLX_DIRECTML_MAX_BUFFER"},
-    {"vulkan", "DMLX_VULKAN_DISABLE"},
-    {"cpu", "DMLX_CPU_ISA"},
+    {"directml", "DMLX_DIRECTML_PATH"}, {"directml", "DMLX_DIRECTML_MAX_BUFFER"},
+    {"vulkan", "DMLX_VULKAN_DISABLE"},  {"cpu", "DMLX_CPU_ISA"},
+    {"cpu", "DMLX_CPU_CACHE_BYTES"},
 };
 
 constexpr std::pair<std::string_view, DeviceType> kTypeNames[] = {

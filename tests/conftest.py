@@ -34,8 +34,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run only on these backends or devices")
     config.addinivalue_line("markers", "models: needs PyTorch, other peers or a download")
-    # The CPU engine picks algorithms by this, and tests reach each one through their shapes.
-    os.environ["DMLX_CPU_CACHE_BYTES"] = str(256 * 1024)
     if not config.getoption("--real-directml") and (standin := find_standin()):
         os.environ["DMLX_DIRECTML_PATH"] = str(standin.FOLDER)
 

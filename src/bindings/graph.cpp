@@ -13,17 +13,35 @@ struct TypedConstant {
   Shape shape;
 };
 
+// The array keeps the bytes alive.
+py::array array_over(const ConstBytes& bytes, DType dtype, const Shape& shape) {
+  const py::capsule owner(new ConstBytes(bytes),
+                          [](void* held) { delete static_cast<ConstBytes*>(held); });
+  return {from_dtype(dtype), shape, bytes.get(), owner};
+}
+
+// `fill` is lent an array over the constant's own memory.
+template <class Fill>
+TypedConstant filled_constant(const py::dtype& type, Shape shape, const Fill& fill) {
+  const DType dtype = to_dtype(type);
+  check_shape(shape, dtype);
+  const int64_t size = element_count(shape) * item_size(dtype);
+  Bytes values = allocate_pages(size);
+  fill(array_over(values, dtype, shape));
+  const WithoutGil released;
+  return {Constant::adopt(std::move(values), size), dtype, std::move(shape)};
+}
+
 // Lays out any array as the core needs it, with one copy.
 TypedConstant make_constant(const py::array& array) {
   const DType dtype = to_dtype(array.dtype());
   Shape shape(array.shape(), array.shape() + array.ndim());
   check_shape(shape, dtype);
-  const int64_t size = element_count(shape) * item_size(dtype);
-  if (is_plain_array(array, dtype, shape))
-    return {Constant::copy_of(array.data(), size), dtype, shape};
-  Bytes copy = allocate_bytes(size);
-  py::array(from_dtype(dtype), shape, copy.get(), py::none())[py::ellipsis()] = array;
-  return {Constant::adopt(std::move(copy), size), dtype, std::move(shape)};
+  if (is_plain_array(array, dtype, shape)) {
+    return {Constant::copy_of(array.data(), array.nbytes()), dtype, std::move(shape)};
+  }
+  return filled_constant(array.dtype(), std::move(shape),
+                         [&](const py::array& values) { values[py::ellipsis()] = array; });
 }
 
 py::array to_array(const ConstBytes& bytes, const Node& node) {
@@ -114,18 +132,18 @@ std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
 void bind_graph(py::module_& module) {
   py::class_<TypedConstant>(module, "Constant", "A copy of an array, to share among graphs.")
       .def(py::init(&make_constant), "array"_a)
+      .def_static("filled", &filled_constant<py::function>, "dtype"_a, "shape"_a, "fill"_a,
+                  "Calls `fill` with an array to write the values into, which it must not keep.")
       .def_property_readonly("dtype", [](const TypedConstant& c) { return from_dtype(c.dtype); })
       .def_property_readonly("shape", [](const TypedConstant& c) { return to_tuple(c.shape); })
       .def(
           "view",
-          [](const py::object& self) {
-            const auto& constant = self.cast<const TypedConstant&>();
-            py::array array(from_dtype(constant.dtype), constant.shape,
-                            constant.values->load().get(), self);
+          [](const TypedConstant& c) {
+            py::array array = array_over(c.values->load(), c.dtype, c.shape);
             array.attr("setflags")("write"_a = false);
             return array;
           },
-          "The values, read-only and not copied.");
+          "The values, read-only.");
 
   py::class_<Graph>(module, "Graph")
       .def(py::init())

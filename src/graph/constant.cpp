@@ -67,13 +67,25 @@ void write_element(std::byte* element, DType dtype, double value) {
   });
 }
 
+ConstBytes Constant::load() const {
+  std::unique_lock lock(mutex_);
+  const std::function<ConstBytes()> source = load_;
+  lock.unlock();
+  return source();
+}
+
+void Constant::load_from(std::function<ConstBytes()> load) const {
+  const std::scoped_lock lock(mutex_);
+  load_.swap(load);
+}
+
 ConstantPtr Constant::adopt(ConstBytes data, int64_t size) {
   const Fingerprint fingerprint = Fingerprint{}.with_bytes({data.get(), static_cast<size_t>(size)});
   return std::make_shared<Constant>(size, fingerprint, [data = std::move(data)] { return data; });
 }
 
 ConstantPtr Constant::copy_of(const void* data, int64_t size) {
-  Bytes copy = allocate_bytes(size);
+  Bytes copy = allocate_pages(size);
   std::copy_n(static_cast<const std::byte*>(data), size, copy.get());
   return adopt(std::move(copy), size);
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "base/bytes.h"
 #include "base/fingerprint.h"
@@ -26,12 +27,16 @@ class Constant {
   const Fingerprint& fingerprint() const { return fingerprint_; }
   // The packed elements. Each call may compute them again: load, pack or upload, then let go.
   // It may run a program on the CPU engine, so never call it from that engine's workers.
-  ConstBytes load() const { return load_(); }
+  ConstBytes load() const;
+  // Gives up the present source of the bytes for one that yields the same. A backend that can
+  // rebuild a weight from its packed form thereby spares the memory of a second copy.
+  void load_from(std::function<ConstBytes()> load) const;
 
  private:
   int64_t size_;
   Fingerprint fingerprint_;
-  std::function<ConstBytes()> load_;
+  mutable std::mutex mutex_;
+  mutable std::function<ConstBytes()> load_;
 };
 
 using ConstantPtr = std::shared_ptr<const Constant>;

@@ -213,11 +213,16 @@ void check_window(int64_t taps, int64_t step) {
   }
 }
 
-// `centre` is the transform of the filter (0, 1, 0), which gives back the middle of the tile.
-void check_winograd(const Floats& centre) {
+// The filter (0, 1, 0) gives back the middle of the tile.
+void check_winograd(int64_t outputs) {
   constexpr int64_t kChannels = 6;
-  const int64_t side = std::ssize(centre);
-  const int64_t outputs = side - 2;
+  const int64_t side = outputs + 2;
+  const float* places = kWinogradPlaces[outputs - 2];
+  Floats centre(side);
+  for (int64_t i = 0; i <= outputs; ++i) {
+    centre[i] = places[i];
+    for (int64_t j = 0; j <= outputs; ++j) centre[i] /= i == j ? 1 : places[i] - places[j];
+  }
   Floats x = random_floats(side * side * kChannels);
   Floats y(x.size());
   Floats points(side * side * 16);
@@ -246,9 +251,7 @@ bool check_all() {
     check_window(taps, 1);
     check_window(taps, 2);
   }
-  check_winograd({0, 0.5F, -0.5F, 0});
-  check_winograd({0, -0.5F, 1.F / 6, 1.F / 3, 0});
-  check_winograd({0, -1.F / 6, 1.F / 6, 1.F / 12, -1.F / 12, 0});
+  for (const int64_t outputs : {2, 3, 4}) check_winograd(outputs);
   std::printf("%s: %d of %d checks failed\n", table().name, failures, checks);
   return failures == 0;
 }

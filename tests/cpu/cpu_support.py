@@ -18,9 +18,9 @@ every_instruction_set = pytest.mark.parametrize("isa", INSTRUCTION_SETS)
 
 
 @functools.cache
-def open_cpu(isa, threads=3):
-    """Three threads cut work unevenly, whatever the machine."""
-    with mock.patch.dict(os.environ, DMLX_CPU_ISA=isa):
+def open_cpu(isa, threads=3, cache_kib=256):
+    """Whatever the machine, three threads cut work unevenly, and a shape has one algorithm."""
+    with mock.patch.dict(os.environ, DMLX_CPU_ISA=isa, DMLX_CPU_CACHE_BYTES=str(cache_kib << 10)):
         device = dmlx.Device("cpu", threads=threads)
     if device.info.instruction_set != isa:
         pytest.skip(f"this processor has no {isa}")

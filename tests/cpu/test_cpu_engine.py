@@ -1,7 +1,6 @@
 """The thread pool, the choice of instruction set, and shared weights."""
 
 import os
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import pytest
 from cpu_support import INSTRUCTION_SETS, assert_close, compile_on, normal, open_cpu
 
 import dmlx
+from fresh_process import run_python
 
 pytestmark = pytest.mark.backends("cpu")
 
@@ -20,11 +20,6 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 def threaded_product(seed=0):
     a, w = normal(96, 200, seed=seed), normal(200, 256, seed=seed)
     return compile_on(open_cpu(INSTRUCTION_SETS[0]), lambda a: a @ w, a), a, a.astype(float) @ w
-
-
-def run_script(script):
-    command = [sys.executable, "-c", script]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
 
 
 def test_programs_share_the_pool_from_several_threads():
@@ -49,7 +44,8 @@ def test_idle_threads_sleep():
 @linux_only
 def test_a_forked_child_starts_its_own_workers():
     script = """
-import os, numpy as np, dmlx
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
 square = dmlx.jit(device=dmlx.Device("cpu", threads=3))(lambda x: x @ x)
 x = np.ones((300, 300), np.float32)
 square(x)
@@ -58,17 +54,16 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-    assert run_script(script).split() == ["True", "3"]
+    assert run_python(script).split() == ["True", "3"]
 
 
 @linux_only
 def test_cores_follow_the_affinity_mask():
     script = f"""
-import os, dmlx
 os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])
 print(dmlx.Device("cpu").info.cores)
 """
-    assert run_script(script).split() == ["1"]
+    assert run_python(script).split() == ["1"]
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

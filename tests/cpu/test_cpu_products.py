@@ -38,6 +38,13 @@ def test_every_tile(isa):
             assert_close(run_on(isa, np.matmul, a, b), a.astype(float) @ b)
 
 
+@pytest.mark.parametrize("depth", [1, 2, 7, 1601])
+def test_an_infinity_stays_in_its_own_row_and_column_of_a_narrow_product(isa, depth):
+    a, b = np.abs(normal(20, depth)), np.abs(normal(depth, 2))
+    a[3, -1] = b[-1, 1] = np.inf
+    np.testing.assert_allclose(run_on(isa, lambda a: a @ b, a), np.einsum("ik,kj", a, b), 1e-5)
+
+
 @pytest.mark.parametrize(("m", "k", "n"), SIZES)
 def test_every_operand_layout(isa, m, k, n):
     a, b = normal(m, k), normal(k, n, seed=1)

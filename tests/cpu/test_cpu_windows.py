@@ -85,7 +85,16 @@ def test_depthwise(isa, taps, stride, size):
 )
 def test_winograd(isa, shape, filters, padding, method):
     x, w = normal(*shape), normal(filters, shape[1], 3, 3)
-    assert method in check_convolution(isa, x, w, padding=padding, tolerance=2e-5)
+    assert method in check_convolution(isa, x, w, padding=padding, tolerance=6e-6)
+
+
+@pytest.mark.parametrize("cache_kib", [256, 512, 1024, 2048])
+def test_winograd_for_each_size_of_cache(isa, cache_kib):
+    x, w = normal(1, 64, 14, 13), normal(72, 64, 3, 3)
+    device = open_cpu(isa, cache_kib=cache_kib)
+    program = compile_on(device, lambda x: dmlx.conv2d(x, w, padding=1), x)
+    assert "winograd" in " ".join(step_names(program, x))
+    assert_close(program(x), conv2d(x, w, padding=1), 3e-6)
 
 
 @pytest.mark.parametrize("channels", [3, 16, 37])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,10 +36,10 @@ class Weight:
 
     __slots__ = ("constant", "small", "stored_as")
 
-    def __init__(self, array: Array, stored_as: str | None = None) -> None:
-        self.constant = _core.Constant(array)
-        self.small = self.constant.view() if array.size <= SMALL else None
-        self.stored_as = stored_as  # the narrow ONNX type that `array` was widened from
+    def __init__(self, values: Array | _core.Constant, stored_as: str | None = None) -> None:
+        self.constant = values if isinstance(values, _core.Constant) else _core.Constant(values)
+        self.small = self.constant.view() if math.prod(values.shape) <= SMALL else None
+        self.stored_as = stored_as  # the narrow ONNX type that `values` were widened from
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Weight, (self.constant.view(), self.stored_as)

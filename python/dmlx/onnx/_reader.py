@@ -189,12 +189,12 @@ class _Reader:
         used = {name for node in nodes for name in node.reads()}.union(filter(None, outputs))
         defined = {name for node in nodes for name in node.outputs}.union(inputs, stored)
         weights = {}
-        for name, (tensor, place) in stored.items():
-            try:
-                if name in used:
-                    weights[name] = self._storage.read(tensor, place)
-            except UnsupportedError as error:
-                self._refusals.append((f"initializer {name!r}", str(error)))
+        with self._storage.reading({k: v for k, v in stored.items() if k in used}) as readers:
+            for name, read in readers.items():
+                try:
+                    weights[name] = read()
+                except UnsupportedError as error:
+                    self._refusals.append((f"initializer {name!r}", str(error)))
         remaining = []
         for node in nodes:
             node.outputs = tuple(name if name in used else "" for name in node.outputs)

@@ -1,26 +1,69 @@
 """Reading a model's stored tensors, from the model itself or from files beside it."""
 
 import math
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from .._arrays import Array
+from .._core import Constant
 from .._errors import ArgumentError
 from ._ir import Weight
 from ._limits import MAX_TABLE_ELEMENTS, check_limit
 from ._types import DTYPES, dtype_of, type_name, widened_dtype
 from ._wire import read_span
 
+_READING_THREADS = 4
+
+
+def _as_array(values: Array | Constant) -> Array:
+    return values.view() if isinstance(values, Constant) else values
+
+
+def _read_constant(tensor: TensorProto, file: BufferedIOBase, span: range) -> Constant:
+    """Reads straight into the core's memory, as a large weight should never be held twice."""
+    dtype, shape = DTYPES[tensor.data_type], tuple(tensor.dims)
+    if len(span) != math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"it has {len(span):,} bytes for {dtype}{shape}")
+
+    def fill(values: Array) -> None:
+        file.seek(span.start)
+        if file.readinto(values.reshape(-1).view(np.uint8).data) != len(span):
+            raise ValueError("its file ends early")
+
+    return Constant.filled(dtype, shape, fill)
+
+
+def _decode(
+    tensor: TensorProto, file: BufferedIOBase | None, span: range | None
+) -> Array | Constant:
+    """The values of `tensor`, whose raw data may have been left at `span` in `file`."""
+    code, shape = tensor.data_type, tuple(tensor.dims)
+    try:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {shape}")
+        if file is None or span is None:
+            return numpy_helper.to_array(tensor)
+        if code in DTYPES:
+            return _read_constant(tensor, file, span)
+        packed = TensorProto(dims=shape, data_type=code, raw_data=read_span(file, span))
+        return numpy_helper.to_array(packed)
+    except ValueError as error:
+        raise ArgumentError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
+
 
 @dataclass
 class Storage:
     """Where a model's bytes are. Only a model that was given by path can have external data."""
 
-    file: BinaryIO | None = None
+    file: BufferedIOBase | None = None
     path: Path | None = None
     _located: dict[str, Path] = field(default_factory=dict)
     _dense_elements: int = 0
@@ -30,35 +73,41 @@ class Storage:
         if isinstance(tensor, SparseTensorProto):
             return Weight(self._dense(tensor))
         widened = widened_dtype(tensor.data_type)
+        values = self._values(tensor, place)
         if widened is not None:
-            return Weight(self._array(tensor, place).astype(widened), type_name(tensor.data_type))
-        return Weight(self._array(tensor, place))
+            return Weight(_as_array(values).astype(widened), type_name(tensor.data_type))
+        return Weight(values)
 
-    def _array(self, tensor: TensorProto, place: range | None = None) -> Array:
-        code, shape = tensor.data_type, tuple(tensor.dims)
-        if widened_dtype(code) is None:
-            dtype_of(code)
-        data = None
-        if tensor.data_location == TensorProto.EXTERNAL:
-            data = self._external(tensor)
-        elif self.file is not None and place is not None:
-            data = read_span(self.file, place)
+    @contextmanager
+    def reading(
+        self, stored: Mapping[str, tuple[TensorProto | SparseTensorProto, range | None]]
+    ) -> Iterator[dict[str, Callable[[], Weight]]]:
+        """A `read` to call for each tensor. External data is read ahead, on several threads."""
+        pool = ThreadPoolExecutor(_READING_THREADS)
         try:
-            if min(shape, default=0) < 0:
-                raise ValueError(f"its shape is {shape}")
-            if data is None:
-                return numpy_helper.to_array(tensor)
-            if code in DTYPES:
-                return np.frombuffer(data, DTYPES[code]).reshape(shape)
-            return numpy_helper.to_array(TensorProto(dims=shape, data_type=code, raw_data=data))
-        except ValueError as error:
-            raise ArgumentError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
+            yield {
+                name: pool.submit(self.read, tensor).result
+                if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL
+                else partial(self.read, tensor, place)
+                for name, (tensor, place) in stored.items()
+            }
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _values(self, tensor: TensorProto, place: range | None = None) -> Array | Constant:
+        if widened_dtype(tensor.data_type) is None:
+            dtype_of(tensor.data_type)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            path, span = self._external(tensor)
+            with path.open("rb") as file:
+                return _decode(tensor, file, span)
+        return _decode(tensor, self.file, place)
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         subject = f"sparse tensor {sparse.values.name!r}"
         self._dense_elements += abs(math.prod(sparse.dims))
         check_limit(self._dense_elements, MAX_TABLE_ELEMENTS, "elements of sparse tensors")
-        values, indices = self._array(sparse.values), self._array(sparse.indices)
+        values, indices = (_as_array(self._values(t)) for t in (sparse.values, sparse.indices))
         try:
             dense = np.zeros(tuple(sparse.dims), dtype_of(sparse.values.data_type))
             if indices.ndim == 1:
@@ -69,7 +118,7 @@ class Storage:
             raise ArgumentError(f"{subject} is damaged: {error}") from None
         return dense
 
-    def _external(self, tensor: TensorProto) -> bytes:
+    def _external(self, tensor: TensorProto) -> tuple[Path, range]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         subject = f"the external data {location!r} of tensor {tensor.name!r}"
@@ -84,8 +133,7 @@ class Storage:
         end, size = int(offset) + int(length), path.stat().st_size
         if end > size:
             raise ArgumentError(f"{subject} is truncated: it needs {end:,} bytes and has {size:,}")
-        with path.open("rb") as file:
-            return read_span(file, range(int(offset), end))
+        return path, range(int(offset), end)
 
     def _locate(self, location: str, subject: str) -> Path:
         if self.path is None:

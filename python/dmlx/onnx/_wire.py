@@ -1,7 +1,6 @@
 """Parsing a model file without its weights, which protobuf would hold twice over in memory."""
 
 import io
-from typing import BinaryIO
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, TensorProto
@@ -15,7 +14,7 @@ class MalformedError(Exception):
     """The bytes are not a whole ONNX model."""
 
 
-def parse_without_weights(file: BinaryIO) -> tuple[ModelProto, dict[str, range]]:
+def parse_without_weights(file: io.BufferedIOBase) -> tuple[ModelProto, dict[str, range]]:
     """The model less its initializers' raw data, and where in `file` that lies, by name."""
     whole = range(file.seek(0, io.SEEK_END))
     rest, graphs = _take_field(file, whole, ModelProto.GRAPH_FIELD_NUMBER)
@@ -32,7 +31,7 @@ def parse_without_weights(file: BinaryIO) -> tuple[ModelProto, dict[str, range]]
     return model, places
 
 
-def read_span(file: BinaryIO, span: range) -> bytes:
+def read_span(file: io.BufferedIOBase, span: range) -> bytes:
     """The bytes at these offsets."""
     file.seek(span.start)
     return file.read(len(span))
@@ -45,7 +44,7 @@ def _merge(message: ModelProto | GraphProto | TensorProto, data: bytes) -> None:
         raise MalformedError(error) from None
 
 
-def _take_field(file: BinaryIO, message: range, number: int) -> tuple[bytes, list[range]]:
+def _take_field(file: io.BufferedIOBase, message: range, number: int) -> tuple[bytes, list[range]]:
     """A message without its length-delimited field `number`, and where that field's values lie."""
     kept, taken = [], []
     start = position = file.seek(message.start)
@@ -66,7 +65,7 @@ def _take_field(file: BinaryIO, message: range, number: int) -> tuple[bytes, lis
     return b"".join(read_span(file, span) for span in kept), taken
 
 
-def _read_varint(file: BinaryIO) -> int:
+def _read_varint(file: io.BufferedIOBase) -> int:
     value = 0
     for shift in range(0, 64, 7):
         if not (byte := file.read(1)):

@@ -29,7 +29,8 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::optional<int> threads)
       : info_(describe_processor()),
-        engine_{choose_kernels(), ThreadPool(threads ? *threads : usable_cores())} {}
+        engine_{choose_kernels(), core_cache_bytes(),
+                ThreadPool(threads ? *threads : usable_cores())} {}
 
   const DeviceInfo& info() const override { return info_; }
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {

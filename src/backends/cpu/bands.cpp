@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "backends/cpu/convolution.h"
-#include "backends/cpu/hardware.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -18,25 +17,25 @@ int64_t weight_bytes(const Step& step) {
   return step.op == Op::Conv2d ? 4 * element_count(step.operands[1].shape) : 0;
 }
 
-bool can_be_banded(const Plan& plan, const Step& step, const Kernels& kernels) {
+bool can_be_banded(const Plan& plan, const Step& step, const Engine& engine) {
   if (!step.op || family(*step.op) != Family::Window || step.output.dtype != DType::Float32) {
     return false;
   }
   const Window window(step);
-  if (window.y.output < 12 || line_bytes(window) > core_cache_bytes() / 4) return false;
+  if (window.y.output < 12 || line_bytes(window) > engine.cache_bytes / 4) return false;
   return step.op != Op::Conv2d ||
          (plan.storages[step.operands[1].storage].kind == Storage::Kind::Constant &&
-          !suits_winograd(kernels, window));
+          !suits_winograd(engine, window));
 }
 
 // Whether `reader` alone takes the whole of a large image from `writer`.
 bool hands_over(const Plan& plan, const std::vector<int32_t>& readers, const Step& writer,
-                const Step& reader) {
+                const Step& reader, const Engine& engine) {
   const View& image = writer.output;
   const Storage& storage = plan.storages[image.storage];
   return storage.kind == Storage::Kind::Arena && readers[image.storage] == 1 &&
          reader.operands[0].storage == image.storage && reader.operands[0].shape == image.shape &&
-         storage.bytes > core_cache_bytes();
+         storage.bytes > engine.cache_bytes;
 }
 
 std::vector<int32_t> count_readers(const Plan& plan) {
@@ -50,18 +49,18 @@ std::vector<int32_t> count_readers(const Plan& plan) {
 
 // Every band goes through all the chain's weights, so they have to stay in cache too.
 size_t chain_length(const Plan& plan, const std::vector<int32_t>& readers, size_t first,
-                    const Kernels& kernels) {
+                    const Engine& engine) {
   const std::span steps = std::span(plan.steps).subspan(first);
-  if (!can_be_banded(plan, steps[0], kernels)) return 1;
+  if (!can_be_banded(plan, steps[0], engine)) return 1;
   int64_t weights = weight_bytes(steps[0]);
   size_t count = 1;
   for (; count < std::min(steps.size(), kLongestChain); ++count) {
-    if (!can_be_banded(plan, steps[count], kernels) ||
-        !hands_over(plan, readers, steps[count - 1], steps[count])) {
+    if (!can_be_banded(plan, steps[count], engine) ||
+        !hands_over(plan, readers, steps[count - 1], steps[count], engine)) {
       break;
     }
     weights += weight_bytes(steps[count]);
-    if (weights > core_cache_bytes() / 2) break;
+    if (weights > engine.cache_bytes / 2) break;
   }
   return count;
 }
@@ -77,7 +76,7 @@ class Banded final : public Task {
                         Window(step), step.output.storage});
     }
     const Window& last = links_.back().window;
-    const int64_t budget = core_cache_bytes() * 3 / 8;
+    const int64_t budget = builder.engine().cache_bytes * 3 / 8;
     const int64_t share =
         std::max<int64_t>(ceil_div(last.y.output * last.batch, int64_t{4} * builder.threads()), 2);
     while (band_ < std::min(share, last.y.output) && size_buffers(band_ + 1) <= budget) ++band_;
@@ -184,11 +183,11 @@ class Banded final : public Task {
 
 }  // namespace
 
-std::vector<StepRange> chain_steps(Plan& plan, const Kernels& kernels) {
+std::vector<StepRange> chain_steps(Plan& plan, const Engine& engine) {
   const std::vector<int32_t> readers = count_readers(plan);
   std::vector<StepRange> ranges;
   for (size_t first = 0; first < plan.steps.size(); first += ranges.back().count) {
-    ranges.push_back({first, chain_length(plan, readers, first, kernels)});
+    ranges.push_back({first, chain_length(plan, readers, first, engine)});
   }
 
   // The images within a chain need no place, and all that it reads must last until its last step.

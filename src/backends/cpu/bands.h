@@ -19,7 +19,7 @@ struct StepRange {
 };
 
 // Covers the plan with chains and single steps, and lays out the arena for running them so.
-std::vector<StepRange> chain_steps(Plan& plan, const Kernels& kernels);
+std::vector<StepRange> chain_steps(Plan& plan, const Engine& engine);
 
 TaskPtr make_banded(Builder& builder, std::span<const Step> chain);
 

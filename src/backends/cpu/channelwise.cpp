@@ -28,7 +28,7 @@ class Channelwise final : public LineTask {
       pack_taps(packed.get(), values);
       return Weight{packed, bytes};
     };
-    constant_weights_ = builder.packed(weights, Fingerprint().with("taps"), pack).data.get();
+    constant_weights_ = builder.packed(weights, Fingerprint().with("taps"), pack)->data.get();
   }
 
   std::string_view method() const override { return weight_strides_.empty() ? "" : "depthwise"; }

@@ -25,10 +25,8 @@ class ImplicitGemm final : public LineTask {
         epilogue_(builder, step, true),
         blocks_(builder, shape_,
                 {0.75 / static_cast<double>(window_.x.taps), 0.25, window_.taps() == 1}),
-        panels_(builder, step.operands[1], "filters", shape_.batches, shape_.depth, shape_.columns,
-                [this, strides = step.operands[1].strides](const Panels::Request& request) {
-                  pack_filters(kernels_, window_, strides, request);
-                }),
+        panels_(builder, step.operands[1], "filters", shape_,
+                filter_matrices(window_, step.operands[1].strides)),
         gemm_(builder, blocks_, shape_.depth, &panels_.layout()),
         in_place_(window_.taps() == 1 && !window_.y.is_padded() && !window_.x.is_padded()),
         strip_taps_(window_.x.dilation == 1 ? window_.x.taps : 1),
@@ -196,18 +194,13 @@ class ImplicitGemm final : public LineTask {
 
 }  // namespace
 
-void pack_filters(const Kernels& kernels, const Window& window, const Strides& strides,
-                  const Panels::Request& request) {
+Matrices filter_matrices(const Window& window, const Strides& strides) {
+  const int64_t filters = window.filters / window.groups;
   const int64_t channels = window.channels / window.groups;
-  const int64_t filter = request.matrix * (window.filters / window.groups) + request.column;
-  float* to = request.panel;
-  for (int64_t i = 0; i < window.y.taps; ++i) {
-    for (int64_t j = 0; j < window.x.taps; ++j, to += channels * request.width) {
-      const float* from = request.source + filter * strides[0] + i * strides[2] + j * strides[3];
-      pack_rows(kernels, to, request.width, from, {strides[1], strides[0]}, channels,
-                request.columns);
-    }
-  }
+  return {Indexer({window.groups}, {filters * strides[0]}, 1),
+          Indexer({window.y.taps, window.x.taps}, {strides[2], strides[3]}, 2),
+          channels,
+          {strides[1], strides[0]}};
 }
 
 LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step) {
@@ -220,7 +213,7 @@ TaskPtr make_window(Builder& builder, const Step& step) {
                                  : make_plain_pooling(builder, step);
   }
   if (is_channelwise(step)) return make_channelwise(builder, step);
-  if (builder.is_constant(step.operands[1]) && suits_winograd(builder.kernels(), Window(step))) {
+  if (builder.is_constant(step.operands[1]) && suits_winograd(builder.engine(), Window(step))) {
     return make_winograd(builder, step);
   }
   return make_implicit_gemm(builder, step);

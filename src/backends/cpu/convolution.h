@@ -22,11 +22,10 @@ LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step);
 LineTaskPtr make_channelwise(Builder& builder, const Step& step);
 bool is_channelwise(const Step& step);
 // Whether Winograd's algorithm applies and should be the faster, given constant weights.
-bool suits_winograd(const Kernels& kernels, const Window& window);
+bool suits_winograd(const Engine& engine, const Window& window);
 TaskPtr make_winograd(Builder& builder, const Step& step);
 
-// Fills a panel from the weights [O, C, KH, KW] of one group: a row for each tap and channel.
-void pack_filters(const Kernels& kernels, const Window& window, const Strides& strides,
-                  const Panels::Request& request);
+// The weights [O, C, KH, KW] as a matrix for each group, with a row for each tap and channel.
+Matrices filter_matrices(const Window& window, const Strides& strides);
 
 }  // namespace dmlx::cpu

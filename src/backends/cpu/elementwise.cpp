@@ -1,6 +1,4 @@
 // Element-wise steps, which include every copy, transpose, concatenation and pad.
-#include <numeric>
-
 #include "backends/cpu/formula.h"
 #include "passes/layout.h"
 
@@ -28,8 +26,7 @@ std::optional<size_t> crossing_axis(const Step& step) {
 Formula formula_for(Builder& builder, const Step& step) {
   const auto crossing = crossing_axis(step);
   if (!crossing) return {builder, step.formula, step.loads, step.output};
-  Axes order(step.output.shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = all_axes(step.output.shape.size());
   const auto moved = order.begin() + static_cast<int64_t>(*crossing);
   std::rotate(moved, moved + 1, order.end() - 1);
   std::vector<View> loads = step.loads;

@@ -54,7 +54,7 @@ StepProfile summarize(std::span<const Step> steps, std::string_view method) {
 }  // namespace
 
 CpuExecutable::CpuExecutable(Engine& engine, const Graph& graph, const CompileOptions& options)
-    : engine_(engine), plan_(plan_for(graph)), ranges_(chain_steps(plan_, engine.kernels)) {
+    : engine_(engine), plan_(plan_for(graph)), ranges_(chain_steps(plan_, engine)) {
   Builder builder(engine, plan_, options);
   for (const StepRange& range : ranges_) {
     report_compile_progress(range.first, plan_.steps.size());
@@ -68,7 +68,7 @@ CpuExecutable::CpuExecutable(Engine& engine, const Graph& graph, const CompileOp
   std::ranges::sort(weights_);
   weights_.erase(std::unique(weights_.begin(), weights_.end()), weights_.end());
   for (const auto& weight : weights_) memory_.weights += weight->bytes;
-  // Nothing is loaded again, so the originals of packed weights may go with the user's graph.
+  // Nothing is loaded again, so the constants may go with the user's graph.
   for (Storage& storage : plan_.storages) storage.constant.reset();
 }
 

@@ -5,31 +5,6 @@
 
 namespace dmlx::cpu {
 
-Indexer::Indexer(const Shape& shape, const Strides& strides, size_t axes) {
-  for (size_t axis = axes; axis-- > 0;) {
-    if (shape[axis] == 1) continue;
-    Axis& last = outer_.empty() ? inner_ : outer_.back();
-    if (last.size == 1) {
-      last = {shape[axis], strides[axis]};
-    } else if (strides[axis] == last.size * last.stride) {
-      last.size *= shape[axis];
-    } else {
-      outer_.push_back({shape[axis], strides[axis]});
-    }
-  }
-}
-
-int64_t Indexer::offset(int64_t index) const {
-  if (is_even()) return index * inner_.stride;
-  int64_t offset = index % inner_.size * inner_.stride;
-  index /= inner_.size;
-  for (size_t axis = 0; axis + 1 < outer_.size(); ++axis) {
-    offset += index % outer_[axis].size * outer_[axis].stride;
-    index /= outer_[axis].size;
-  }
-  return offset + index * outer_.back().stride;
-}
-
 Matrix::Matrix(Place place, const View& view)
     : place(place),
       item_bytes(item_size(view.dtype)),
@@ -145,9 +120,10 @@ class Formula::Compiler {
   int32_t convert(int32_t value, DType to) {
     const DType from = held_as(value);
     if (from == to) return value;
-    if (from == DType::Float64 && is_half(to)) {
+    if (from == DType::Float64 && is_narrow_float(to)) {
       value = apply_unary(scalar::narrow_to_odd, DType::Float32, value);
-    } else if ((is_half(from) || is_half(to)) && from != DType::Float32 && to != DType::Float32) {
+    } else if ((is_narrow_float(from) || is_narrow_float(to)) && from != DType::Float32 &&
+               to != DType::Float32) {
       value = apply_cast(value, DType::Float32);
     }
     return apply_cast(value, to);

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "backends/cpu/indexer.h"
 #include "backends/cpu/task.h"
 
 namespace dmlx::cpu {
@@ -12,27 +13,6 @@ struct Tile {
   int64_t rows;
   int64_t column;
   int64_t columns;
-};
-
-// Turns a row-major index into an element offset. Axes that continue one another are merged.
-class Indexer {
- public:
-  Indexer() = default;
-  Indexer(const Shape& shape, const Strides& strides, size_t axes);
-
-  int64_t offset(int64_t index) const;
-  // Whether all elements are `stride()` apart; if not, `run(index)` of them are, from `index` on.
-  bool is_even() const { return outer_.empty(); }
-  int64_t stride() const { return inner_.stride; }
-  int64_t run(int64_t index) const { return inner_.size - index % inner_.size; }
-
- private:
-  struct Axis {
-    int64_t size;
-    int64_t stride;
-  };
-  Axis inner_ = {1, 0};
-  std::vector<Axis> outer_;  // fastest first
 };
 
 // A view whose last axis is the columns, and whose other axes together are the rows.

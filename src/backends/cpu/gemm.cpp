@@ -2,8 +2,6 @@
 
 #include <limits>
 
-#include "backends/cpu/hardware.h"
-
 namespace dmlx::cpu {
 namespace {
 
@@ -44,7 +42,7 @@ Stack::Stack(const View& view)
 // Tries cuts from the coarsest that the cache allows, and keeps the one that should finish first.
 Blocks::Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs) : shape_(shape) {
   const int64_t panel = builder.kernels().panel;
-  const int64_t cache = core_cache_bytes() / 4;
+  const int64_t cache = builder.engine().cache_bytes / 4;
   const int64_t pass = even_part(shape.depth, deepest_pass(builder.kernels()));
   // With all of b in cache, short blocks walk through a and c in order, at no cost.
   const bool resident = shape.depth * shape.columns <= cache / 2;
@@ -84,7 +82,7 @@ double Blocks::estimate(const Builder& builder, FetchCosts costs, int64_t rows,
   // Few rows wait on memory instead, which long runs of b serve best.
   const double wait = shape_.rows <= 2 * kFewRows ? 0.05 : 0.35;
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t cache = core_cache_bytes() / 4;
+  const int64_t cache = builder.engine().cache_bytes / 4;
   const int64_t across = ceil_div(shape_.columns, columns);
   const int64_t down = ceil_div(shape_.rows, rows);
   const int64_t turns = ceil_div(shape_.batches * down * across, builder.threads());

@@ -7,13 +7,6 @@
 
 namespace dmlx::cpu {
 
-struct GemmShape {
-  int64_t batches;
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
-};
-
 GemmShape shape_of_product(const Step& step);
 
 // One operand's stack of matrices.

@@ -36,9 +36,9 @@ struct CpuId {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
 
-CpuId cpu_id(unsigned leaf) {
+CpuId cpu_id(unsigned leaf, unsigned subleaf = 0) {
   CpuId id;
-  __get_cpuid_count(leaf, 0, &id.eax, &id.ebx, &id.ecx, &id.edx);
+  __get_cpuid_count(leaf, subleaf, &id.eax, &id.ebx, &id.ecx, &id.edx);
   return id;
 }
 
@@ -80,7 +80,17 @@ void read_names(DeviceInfo& info) {
   if (const unsigned mhz = cpu_id(0x16).eax & 0xffff; mhz != 0) info.clock_mhz = mhz;
 }
 
-int64_t reported_cache_bytes() { return int64_t{cpu_id(0x80000006).ecx >> 16} * 1024; }
+// Intel lists its caches in leaf 4, each as ways, partitions, line bytes and sets, all less one.
+// The extended leaf serves AMD; on Intel's processors, some virtual machines fix it at 256 KiB.
+int64_t reported_cache_bytes() {
+  for (unsigned index = 0; index < 8; ++index) {
+    const CpuId cache = cpu_id(4, index);
+    if ((cache.eax & 31) == 0 || (cache.eax >> 5 & 7) != 2) continue;
+    return int64_t{(cache.ebx >> 22) + 1} * ((cache.ebx >> 12 & 1023) + 1) *
+           ((cache.ebx & 4095) + 1) * (cache.ecx + 1);
+  }
+  return int64_t{cpu_id(0x80000006).ecx >> 16} * 1024;
+}
 
 #else
 
@@ -198,12 +208,10 @@ const Kernels& choose_kernels() {
 int usable_cores() { return static_cast<int>(std::max<int64_t>(count_cores(), 1)); }
 
 int64_t core_cache_bytes() {
-  static const int64_t reported = [] {
-    const char* setting = std::getenv("DMLX_CPU_CACHE_BYTES");
-    return setting != nullptr ? int64_t{std::strtoll(setting, nullptr, 10)}
-                              : reported_cache_bytes();
-  }();
-  return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
+  static const int64_t reported = reported_cache_bytes();
+  const char* setting = std::getenv("DMLX_CPU_CACHE_BYTES");
+  const int64_t bytes = setting != nullptr ? std::strtoll(setting, nullptr, 10) : reported;
+  return bytes > 0 ? std::clamp<int64_t>(bytes, 256 << 10, 2 << 20) : 512 << 10;
 }
 
 DeviceInfo describe_processor() {

@@ -94,7 +94,7 @@ class Scatter final : public Task {
     if (const auto op = step.attributes.combine) {
       combine_ = scalar::elementwise_loop(*op, computed_as(dtype));
     }
-    if (is_half(dtype)) {
+    if (is_narrow_float(dtype)) {
       widen_ = builder.kernels().cast_loop(dtype, DType::Float32);
       narrow_ = builder.kernels().cast_loop(DType::Float32, dtype);
     }

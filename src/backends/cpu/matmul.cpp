@@ -1,6 +1,4 @@
 // Float32 matrix products.
-#include <numeric>
-
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/plain.h"
@@ -61,13 +59,7 @@ class MatMul final : public Task {
     const bool shared = blocks_.down() > 2 && shape_.columns > builder.kernels().panel;
     if (repeats_elements(b) || !(builder.is_constant(b) || (shared && shape_.batches == 1)))
       return {};
-    const auto fill = [&kernels = builder.kernels(), b = b_,
-                       depth = shape_.depth](const Panels::Request& want) {
-      const float* first =
-          want.source + b.batches.offset(want.matrix) + want.column * b.strides.column;
-      pack_rows(kernels, want.panel, want.width, first, b.strides, depth, want.columns);
-    };
-    return Panels(builder, b, "matrix", shape_.batches, shape_.depth, shape_.columns, fill);
+    return Panels(builder, b, "matrix", shape_, {b_.batches, {}, shape_.depth, b_.strides});
   }
 
   GemmShape shape_;
@@ -141,9 +133,7 @@ class Thin final : public Task {
 
 // (a b)' = b' a'. A result of one column lies in memory as its transpose does.
 Step transposed_product(Step step) {
-  Axes order(step.output.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order.end()[-1], order.end()[-2]);
+  const Axes order = swap_last_two(step.output.shape.size());
   step.operands = {transposed(step.operands[1], order), transposed(step.operands[0], order)};
   step.output = transposed(step.output, order);
   for (View& load : step.loads) load = transposed(load, order);

@@ -8,29 +8,80 @@
 namespace dmlx::cpu {
 namespace {
 
-// Calls `visit(request, offset, scratch)` for each panel.
+constexpr int64_t kLargeWeight = 1 << 14;  // elements; smaller ones stay in cache anyway
+
+// Calls `visit(matrix, first column, scratch)` for each panel.
 template <class Visit>
-void for_each_panel(const Frame& frame, const PanelLayout& layout, const float* source,
-                    const Visit& visit) {
+void for_each_panel(const Frame& frame, const PanelLayout& layout, const Visit& visit) {
   const int64_t across = ceil_div(layout.columns, layout.panel);
   const auto visit_range = [&](int64_t begin, int64_t end, std::byte* scratch) {
     for (int64_t index = begin; index < end; ++index) {
-      const int64_t matrix = index / across;
-      const int64_t column = index % across * layout.panel;
-      const int64_t columns = std::min(layout.panel, layout.columns - column);
-      visit(Panels::Request{source, matrix, column, columns, nullptr, layout.width(column)},
-            layout.offset(matrix, column), scratch);
+      visit(index / across, index % across * layout.panel, scratch);
     }
   };
   frame.parallel_ranges(layout.matrices * across, layout.depth * layout.panel, visit_range);
 }
 
-void pack_floats(const Frame& frame, const PanelLayout& layout, const Panels::Fill& fill,
-                 const float* source, std::byte* packed) {
-  for_each_panel(frame, layout, source, [&](Panels::Request request, int64_t offset, std::byte*) {
-    request.panel = reinterpret_cast<float*>(packed + offset);
-    fill(request);
+// Evenly spaced rows of one panel.
+struct Rows {
+  int64_t count;
+  int64_t in_panel;  // the first one's offset
+  int64_t panel_stride;
+  int64_t in_tensor;
+  Strides2 tensor_strides;
+};
+
+// Where a filter's taps are neighbours, going across the runs lets the copy use whole vectors.
+template <class Visit>
+void for_each_rows(const Matrices& source, const PanelLayout& layout, int64_t matrix,
+                   int64_t column, const Visit& visit) {
+  const auto& [matrices, runs, run_rows, strides] = source;
+  const int64_t first = matrices.offset(matrix) + column * strides.column;
+  const int64_t width = layout.width(column);
+  const int64_t run_count = layout.depth / run_rows;
+  if (runs.is_even() && runs.stride() == 1 && 4 * run_count > layout.lanes) {
+    for (int64_t row = 0; row < run_rows; ++row) {
+      visit(Rows{run_count,
+                 row * width,
+                 run_rows * width,
+                 first + row * strides.row,
+                 {1, strides.column}});
+    }
+    return;
+  }
+  for (int64_t run = 0; run < run_count; ++run) {
+    visit(Rows{run_rows, run * run_rows * width, width, first + runs.offset(run), strides});
+  }
+}
+
+void zero_padding(const Kernels& kernels, float* to, int64_t width, int64_t rows, int64_t columns) {
+  constexpr float kZero = 0;
+  if (width == columns) return;
+  kernels.copy(to + columns, {width, 1}, &kZero, {0, 0}, rows, width - columns, 4);
+}
+
+void pack_floats(const Frame& frame, const Kernels& kernels, const PanelLayout& layout,
+                 const Matrices& source, const float* tensor, std::byte* packed) {
+  for_each_panel(frame, layout, [&](int64_t matrix, int64_t column, std::byte* /*scratch*/) {
+    auto* panel = reinterpret_cast<float*>(packed + layout.offset(matrix, column));
+    source.pack(kernels, layout, matrix, column, tensor, panel);
   });
+}
+
+void unpack_all(const Kernels& kernels, const PanelLayout& layout, const Matrices& source,
+                const std::byte* packed, float* tensor) {
+  const Loop widen = kernels.cast_loop(layout.dtype, DType::Float32);
+  std::vector<float> wide(widen != nullptr ? layout.depth * layout.panel : 0);
+  for (int64_t matrix = 0; matrix < layout.matrices; ++matrix) {
+    for (int64_t column = 0; column < layout.columns; column += layout.panel) {
+      const void* panel = packed + layout.offset(matrix, column);
+      if (widen != nullptr) {
+        widen(wide.data(), panel, nullptr, nullptr, std::ssize(wide));
+        panel = wide.data();
+      }
+      source.unpack(kernels, layout, matrix, column, static_cast<const float*>(panel), tensor);
+    }
+  }
 }
 
 struct Narrowing {
@@ -58,31 +109,30 @@ struct Narrowing {
 
 // The first panel rules out most narrowings before any memory is spent on them.
 std::optional<Weight> pack_halves(const Builder& builder, PanelLayout layout,
-                                  const Panels::Fill& fill, const float* source) {
-  constexpr int64_t kLeastElements = 1 << 14;  // smaller weights stay in cache anyway
-  if (layout.columns < layout.panel || layout.depth * layout.columns < kLeastElements) return {};
+                                  const Matrices& source, const float* tensor) {
+  if (layout.columns < layout.panel || layout.depth * layout.columns < kLargeWeight) return {};
+  const Kernels& kernels = builder.kernels();
   const int64_t count = layout.depth * layout.panel;
   const Bytes scratch = allocate_bytes(4 * count * builder.threads());
   const Frame frame = builder.packing_frame(scratch.get(), 4 * count);
   auto* first = reinterpret_cast<float*>(scratch.get());
-  fill({source, 0, 0, layout.panel, first, layout.panel});
   const bool may_round = builder.options().precision == Precision::Float16;
+  source.pack(kernels, layout, 0, 0, tensor, first);
   for (const Narrowing narrowing :
        {Narrowing{DType::BFloat16, false}, {DType::Float16, may_round}}) {
-    if (!narrowing.apply(builder.kernels(), nullptr, first, count)) continue;
+    if (!narrowing.apply(kernels, nullptr, first, count)) continue;
     layout.dtype = narrowing.dtype;
     const Bytes packed = allocate_pages(layout.bytes());
     std::atomic<bool> survives = true;
-    for_each_panel(
-        frame, layout, source, [&](Panels::Request request, int64_t offset, std::byte* own) {
-          if (!survives) return;
-          request.panel = reinterpret_cast<float*>(own);
-          fill(request);
-          if (!narrowing.apply(builder.kernels(), packed.get() + offset, request.panel, count)) {
-            survives = false;
-          }
-        });
-    if (survives) return Weight{packed, layout.bytes(), layout.dtype};
+    for_each_panel(frame, layout, [&](int64_t matrix, int64_t column, std::byte* own) {
+      if (!survives) return;
+      auto* panel = reinterpret_cast<float*>(own);
+      source.pack(kernels, layout, matrix, column, tensor, panel);
+      if (!narrowing.apply(kernels, packed.get() + layout.offset(matrix, column), panel, count)) {
+        survives = false;
+      }
+    });
+    if (survives) return Weight{packed, layout.bytes(), layout.dtype, narrowing.rounds};
   }
   return {};
 }
@@ -91,16 +141,32 @@ std::optional<Weight> pack_halves(const Builder& builder, PanelLayout layout,
 
 void pack_rows(const Kernels& kernels, float* to, int64_t width, const float* from,
                Strides2 strides, int64_t rows, int64_t columns) {
-  constexpr float kZero = 0;
   kernels.copy(to, {width, 1}, from, strides, rows, columns, 4);
-  if (width > columns)
-    kernels.copy(to + columns, {width, 1}, &kZero, {0, 0}, rows, width - columns, 4);
+  zero_padding(kernels, to, width, rows, columns);
 }
 
-Panels::Panels(Builder& builder, const View& source, std::string_view arrangement, int64_t matrices,
-               int64_t depth, int64_t columns, Fill fill)
-    : layout_{matrices, depth, columns, builder.kernels().panel, builder.kernels().lanes},
-      fill_(std::move(fill)) {
+void Matrices::pack(const Kernels& kernels, const PanelLayout& layout, int64_t matrix,
+                    int64_t column, const float* tensor, float* panel) const {
+  for_each_rows(*this, layout, matrix, column, [&](const Rows& rows) {
+    kernels.copy(panel + rows.in_panel, {rows.panel_stride, 1}, tensor + rows.in_tensor,
+                 rows.tensor_strides, rows.count, layout.filled(column), 4);
+  });
+  zero_padding(kernels, panel, layout.width(column), layout.depth, layout.filled(column));
+}
+
+void Matrices::unpack(const Kernels& kernels, const PanelLayout& layout, int64_t matrix,
+                      int64_t column, const float* panel, float* tensor) const {
+  for_each_rows(*this, layout, matrix, column, [&](const Rows& rows) {
+    kernels.copy(tensor + rows.in_tensor, rows.tensor_strides, panel + rows.in_panel,
+                 {rows.panel_stride, 1}, rows.count, layout.filled(column), 4);
+  });
+}
+
+Panels::Panels(Builder& builder, const View& source, std::string_view arrangement,
+               const GemmShape& shape, Matrices matrices)
+    : kernels_(&builder.kernels()),
+      layout_{shape.batches, shape.depth, shape.columns, kernels_->panel, kernels_->lanes},
+      matrices_(std::move(matrices)) {
   if (!builder.is_constant(source)) {
     source_ = builder.place(source);
     workspace_ = builder.workspace(layout_.bytes());
@@ -108,21 +174,27 @@ Panels::Panels(Builder& builder, const View& source, std::string_view arrangemen
   }
   const auto precision = static_cast<int64_t>(builder.options().precision);
   const Fingerprint name =
-      Fingerprint().with(arrangement).with(matrices).with(depth).with(precision);
-  const Weight& weight = builder.packed(source, name, [&](const std::byte* bytes) {
-    const auto* values = reinterpret_cast<const float*>(bytes);
-    if (const auto halves = pack_halves(builder, layout_, fill_, values)) return *halves;
+      Fingerprint().with(arrangement).with(shape.batches).with(shape.depth).with(precision);
+  const auto weight = builder.packed(source, name, [&](const std::byte* bytes) {
+    const auto* tensor = reinterpret_cast<const float*>(bytes);
+    if (const auto halves = pack_halves(builder, layout_, matrices_, tensor)) return *halves;
     const Bytes packed = allocate_pages(layout_.bytes());
-    pack_floats(builder.packing_frame(nullptr, 0), layout_, fill_, values, packed.get());
+    pack_floats(builder.packing_frame(nullptr, 0), *kernels_, layout_, matrices_, tensor,
+                packed.get());
     return Weight{packed, layout_.bytes()};
   });
-  constant_ = weight.data.get();
-  layout_.dtype = weight.stored_as;
+  constant_ = weight->data.get();
+  layout_.dtype = weight->stored_as;
+  if (weight->rounded || element_count(source.shape) < kLargeWeight) return;
+  builder.release_source(source, [self = *this, weight](std::byte* tensor) {
+    unpack_all(*self.kernels_, self.layout_, self.matrices_, weight->data.get(),
+               reinterpret_cast<float*>(tensor));
+  });
 }
 
 void Panels::prepare(const Frame& frame) const {
-  if (!is_constant())
-    pack_floats(frame, layout_, fill_, frame.at<float>(source_), frame.at(workspace_));
+  if (is_constant()) return;
+  pack_floats(frame, *kernels_, layout_, matrices_, frame.at<float>(source_), frame.at(workspace_));
 }
 
 }  // namespace dmlx::cpu

@@ -2,11 +2,17 @@
 // lies packed, so that the kernel reads it as one stream.
 #pragma once
 
-#include <functional>
-
+#include "backends/cpu/indexer.h"
 #include "backends/cpu/task.h"
 
 namespace dmlx::cpu {
+
+struct GemmShape {
+  int64_t batches;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+};
 
 struct PanelLayout {
   int64_t matrices;
@@ -21,7 +27,8 @@ struct PanelLayout {
   int64_t padded_columns() const {
     return (columns + granule() - 1) & -granule();  // both granules are powers of two
   }
-  // These two take a panel's first column.
+  // These three take a panel's first column.
+  int64_t filled(int64_t column) const { return std::min(panel, columns - column); }
   int64_t width(int64_t column) const { return std::min(panel, padded_columns() - column); }
   int64_t offset(int64_t matrix, int64_t column) const {
     return (matrix * padded_columns() + column) * depth * item_bytes();
@@ -36,23 +43,27 @@ struct PanelLayout {
 void pack_rows(const Kernels& kernels, float* to, int64_t width, const float* from,
                Strides2 strides, int64_t rows, int64_t columns);
 
+// Where a tensor holds the elements of a stack of matrices. The rows of each come in runs of
+// `run_rows`, one for each tap of a convolution.
+struct Matrices {
+  Indexer matrices;
+  Indexer runs;
+  int64_t run_rows;
+  Strides2 strides;  // within a run
+
+  // Each copies the float32 panel that starts at `column`.
+  void pack(const Kernels& kernels, const PanelLayout& layout, int64_t matrix, int64_t column,
+            const float* tensor, float* panel) const;
+  void unpack(const Kernels& kernels, const PanelLayout& layout, int64_t matrix, int64_t column,
+              const float* panel, float* tensor) const;
+};
+
 class Panels {
  public:
-  struct Request {
-    const float* source;  // the view's first element
-    int64_t matrix;
-    int64_t column;
-    int64_t columns;
-    float* panel;
-    int64_t width;
-  };
-  // Writes every row of one panel. It runs on the pool's threads.
-  using Fill = std::function<void(const Request&)>;
-
   // A constant is packed now, under the name `arrangement`, and kept in 16 bits where that loses
   // nothing or the program asks for half precision. Any other view is packed by `prepare`.
-  Panels(Builder& builder, const View& source, std::string_view arrangement, int64_t matrices,
-         int64_t depth, int64_t columns, Fill fill);
+  Panels(Builder& builder, const View& source, std::string_view arrangement, const GemmShape& shape,
+         Matrices matrices);
 
   const PanelLayout& layout() const { return layout_; }
   bool is_constant() const { return constant_ != nullptr; }
@@ -62,8 +73,9 @@ class Panels {
   }
 
  private:
+  const Kernels* kernels_;
   PanelLayout layout_;
-  Fill fill_;
+  Matrices matrices_;
   const std::byte* constant_ = nullptr;
   Place source_;
   Place workspace_;

@@ -44,7 +44,7 @@ bool has_own_kernel(const Node& node) {
 }
 
 bool needs_widening(const Graph& graph, const Node& node) {
-  return family(node.op) > Family::Movement && is_half(graph[node.operands[0]].dtype);
+  return family(node.op) > Family::Movement && is_narrow_float(graph[node.operands[0]].dtype);
 }
 
 // Only inputs and constants can hold a true that is not 1.
@@ -65,7 +65,7 @@ std::optional<NodeId> adapt_operands(const Rewrite& offer) {
   Graph& graph = offer.target;
   std::vector<NodeId> operands = offer.operands();
   for (NodeId& id : operands) {
-    if (is_half(graph[id].dtype)) {
+    if (is_narrow_float(graph[id].dtype)) {
       id = widen(graph, id);
     } else if (is_foreign_bool(graph, id)) {
       id = graph.add(Op::NotEqual, {id, graph.full(0, DType::Bool, graph[id].shape)});

@@ -5,8 +5,7 @@
 
 namespace dmlx::cpu {
 
-constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
-constexpr DType computed_as(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+constexpr DType computed_as(DType dtype) { return is_narrow_float(dtype) ? DType::Float32 : dtype; }
 
 // Afterwards, outside element-wise operators, nothing computes on float16 or bfloat16 (but for
 // Scatter's `combine`), and every bool is 0 or 1.

@@ -19,6 +19,7 @@ namespace dmlx::cpu {
 // What the programs of one device share.
 struct Engine {
   const Kernels& kernels;
+  int64_t cache_bytes;  // of one core's second level
   ThreadPool pool;
   WeightStore weights = {};
 };
@@ -94,6 +95,7 @@ class Builder {
   Builder(Engine& engine, const Plan& plan, const CompileOptions& options)
       : engine_(engine), plan_(plan), options_(options), used_(plan.storages.size()) {}
 
+  const Engine& engine() const { return engine_; }
   const Kernels& kernels() const { return engine_.kernels; }
   int threads() const { return engine_.pool.threads(); }
   const CompileOptions& options() const { return options_; }
@@ -108,8 +110,11 @@ class Builder {
   bool is_constant(const View& view) const;
   // A constant as `pack` rearranges it, given the view's first element. `layout` names the
   // arrangement. The program keeps the result alive and shares it with the device's other programs.
-  const Weight& packed(const View& view, const Fingerprint& layout,
-                       const std::function<Weight(const std::byte*)>& pack);
+  std::shared_ptr<const Weight> packed(const View& view, const Fingerprint& layout,
+                                       const std::function<Weight(const std::byte*)>& pack);
+  // Frees a constant's own bytes if `view` shows them all. Should they be needed again, `unpack`
+  // writes the view's elements, given the place of its first.
+  void release_source(const View& view, std::function<void(std::byte*)> unpack) const;
   // Runs a loop of the packing on the device's threads.
   Frame packing_frame(std::byte* scratch, int64_t scratch_stride) const {
     return {nullptr, scratch, scratch_stride, engine_.pool};
@@ -127,7 +132,7 @@ class Builder {
   const Needs& needs() const { return needs_; }
 
  private:
-  const Weight& keep(const Fingerprint& key, const std::function<Weight()>& make);
+  std::shared_ptr<const Weight> keep(const Fingerprint& key, const std::function<Weight()>& make);
 
   Engine& engine_;
   const Plan& plan_;

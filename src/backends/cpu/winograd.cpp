@@ -7,33 +7,32 @@
 
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/hardware.h"
 
 namespace dmlx::cpu {
 namespace {
 
-// The weight of tap `tap` in a point, along one axis: the filter as a polynomial at 0, 1, -1, 2 or
-// -2, over the value there of the input's transform. The last point is at infinity.
+// The weight of tap `tap` in a point, along one axis: the filter as a polynomial at the point's
+// place, over the value there of the input's transform. The last point is at infinity.
 double tap_weight(int64_t side, int64_t point, int64_t tap) {
-  constexpr std::array<double, 5> kPlaces = {0, 1, -1, 2, -2};
-  constexpr std::array<std::array<double, 5>, 3> kDivisors = {
-      {{1, 2, 2}, {2, -2, -6, 6}, {4, -6, -6, 24, 24}}};
   if (point == side + 1) return tap == 2 ? 1 : 0;
-  const double place = kPlaces[point];
-  return std::array{1.0, place, place * place}[tap] / kDivisors[side - 2][point];
+  const std::span places(kWinogradPlaces[side - 2], side + 1);
+  const double place = places[point];
+  double weight = std::array{1.0, place, place * place}[tap];
+  for (const double other : places) weight /= other == place ? 1 : place - other;
+  return weight;
 }
 
 struct Tiling {
-  Tiling(const Kernels& kernels, const Window& window, int64_t side)
+  Tiling(const Engine& engine, const Window& window, int64_t side)
       : side(side),
         points((side + 2) * (side + 2)),
         down(ceil_div(window.y.output, side)),
         across(ceil_div(window.x.output, side)),
         tiles(window.batch * down * across) {
     // A block's points stay in cache, beside all the weights if those fit too.
-    const int64_t cache = core_cache_bytes() / 4;
+    const int64_t cache = engine.cache_bytes / 4;
     const bool resident = points * window.channels * window.filters <= cache * 5 / 8;
-    const int64_t fitting = cache * 7 / 8 / (points * (window.channels + kernels.panel));
+    const int64_t fitting = cache * 7 / 8 / (points * (window.channels + engine.kernels.panel));
     most_tiles = resident ? 2 * kTileRows : std::clamp(fitting, 3 * kTileRows, 16 * kTileRows);
   }
 
@@ -56,13 +55,14 @@ double estimate(const Kernels& kernels, const Window& window, int64_t rows, int6
   return std::max(products, fetches) + 0.25 * std::min(products, fetches);
 }
 
-std::optional<Tiling> choose_tiling(const Kernels& kernels, const Window& window) {
+std::optional<Tiling> choose_tiling(const Engine& engine, const Window& window) {
+  const Kernels& kernels = engine.kernels;
   constexpr double kCyclesPerVector = 6;  // of a transform
   constexpr double kWorthwhile = 0.75;    // the extra weights and rounding must buy something
   double best = kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
   std::optional<Tiling> choice;
   for (int64_t side = 2; side <= kLargestWinograd; ++side) {
-    const Tiling tiling(kernels, window, side);
+    const Tiling tiling(engine, window, side);
     const int64_t vectors = ceil_div(window.channels + window.filters, kernels.lanes);
     const double time =
         estimate(kernels, window, tiling.tiles, tiling.points,
@@ -90,7 +90,7 @@ class Winograd final : public Task {
       return transform_weights(builder, reinterpret_cast<const float*>(values),
                                step.operands[1].strides);
     };
-    weights_ = builder.packed(step.operands[1], Fingerprint().with(name_), pack).data.get();
+    weights_ = builder.packed(step.operands[1], Fingerprint().with(name_), pack)->data.get();
     cut_blocks(builder.threads());
     // The extra cache line keeps a tile's points out of one another's sets.
     tile_floats_ = round_up(window_.channels, 16);
@@ -140,12 +140,13 @@ class Winograd final : public Task {
     const Bytes packed = allocate_pages(layout_.bytes());
     const int64_t tap_bytes = 4 * window_.channels * kernels_.panel;
     const Bytes scratch = allocate_bytes(9 * tap_bytes * builder.threads());
+    const Matrices filters = filter_matrices(window_, strides);
+    PanelLayout untransformed = layout_;
+    untransformed.depth = 9 * window_.channels;
     const auto transform = [&](int64_t panel, std::byte* own) {
       const int64_t column = panel * kernels_.panel;
       auto* taps = reinterpret_cast<float*>(own);
-      pack_filters(kernels_, window_, strides,
-                   {values, 0, column, std::min(kernels_.panel, window_.filters - column), taps,
-                    layout_.width(column)});
+      filters.pack(kernels_, untransformed, 0, column, values, taps);
       Product product = {};
       product.rows = tiling_.points;
       product.a = factors.data();
@@ -288,17 +289,17 @@ class Winograd final : public Task {
 
 }  // namespace
 
-bool suits_winograd(const Kernels& kernels, const Window& window) {
+bool suits_winograd(const Engine& engine, const Window& window) {
   const auto fits = [](const WindowAxis& a) {
     return a.taps == 3 && a.step == 1 && a.dilation == 1;
   };
   return fits(window.y) && fits(window.x) && window.groups == 1 &&
-         std::min(window.channels, window.filters) >= 16 && choose_tiling(kernels, window);
+         std::min(window.channels, window.filters) >= 16 && choose_tiling(engine, window);
 }
 
 TaskPtr make_winograd(Builder& builder, const Step& step) {
   return std::make_unique<Winograd>(builder, step,
-                                    choose_tiling(builder.kernels(), Window(step)).value());
+                                    choose_tiling(builder.engine(), Window(step)).value());
 }
 
 }  // namespace dmlx::cpu

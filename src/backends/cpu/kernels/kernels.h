@@ -101,6 +101,11 @@ struct WinogradTile {
 };
 
 inline constexpr int kLargestWinograd = 4;
+// Where the transforms for m = 2, 3 and 4 evaluate their polynomials, besides at infinity. For
+// m = 4, places that are nearly each other's reciprocals give less than half the rounding error of
+// the usual 1 and 2.
+inline constexpr float kWinogradPlaces[3][5] = {
+    {0, 1, -1}, {0, 1, -1, 2}, {0, 0.625, -0.625, 1.5, -1.5}};
 
 // The softmax of one row, which may arrive in pieces.
 struct RunningSoftmax {

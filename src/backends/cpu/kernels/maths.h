@@ -37,11 +37,12 @@ inline constexpr float kLn2Low = 1.42860677e-6F;
 // exp(x) = 2^n (1 + fraction), where x = n ln 2 + r and |r| <= ln 2 / 2.
 struct Exponential {
   Ints n;
+  Vec whole;  // n as a float
   Vec fraction;
 
   DMLX_INLINE explicit Exponential(Vec x) {
     const Vec shifted = x * 1.44269502F + kRounder;
-    const Vec whole = shifted - kRounder;
+    whole = shifted - kRounder;
     const Vec r = x - whole * kLn2High - whole * kLn2Low;
     n = bit_cast<Ints>(bit_cast<Bits>(shifted) - bit_cast<uint32_t>(kRounder));
     fraction =
@@ -54,9 +55,15 @@ DMLX_INLINE Vec power_of_two(Ints n) { return bit_cast<Vec>((bit_cast<Bits>(n) +
 
 // For x <= 0. A result that would be subnormal is 0, since those are slow to compute with.
 DMLX_INLINE Vec decay(Vec x) {
+#ifdef __AVX512F__
+  const Exponential parts(x);
+  const __mmask16 normal = _mm512_cmp_ps_mask(x, splat(-87.F), _CMP_NLT_UQ);
+  return _mm512_maskz_scalef_ps(normal, parts.fraction + 1, parts.whole);
+#else
   const Exponential parts(at_least(x, splat(-87.F)));
   const Vec scale = x < -87.F ? Vec{} : power_of_two(parts.n);
-  return (parts.fraction + 1) * scale;
+  return parts.fraction * scale + scale;
+#endif
 }
 
 // 2^n comes in two factors, to reach both the subnormals and infinity.

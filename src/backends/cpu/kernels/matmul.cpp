@@ -48,6 +48,20 @@ DMLX_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+template <int kRows>
+DMLX_INLINE void find_rows(const Product& p, int64_t row, const float* (&rows)[kRows]) {
+  if (p.row_offsets != nullptr) {
+    DMLX_UNROLL
+    for (int i = 0; i < kRows; ++i) rows[i] = p.a + p.row_offsets[row + i];
+  } else {
+    DMLX_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      rows[i] = i == 0 ? p.a + row * p.a_stride : rows[i - 1] + p.a_stride;
+      keep_stepping(rows[i]);
+    }
+  }
+}
+
 template <int kRows, int kVectors, class Format>
 struct Tile {
   using Element = typename Format::Element;
@@ -81,16 +95,7 @@ struct Tile {
 
   DMLX_INLINE void accumulate(const Product& p, int64_t row, Prefetcher& prefetcher) {
     const float* rows[kRows];
-    if (p.row_offsets != nullptr) {
-      DMLX_UNROLL
-      for (int i = 0; i < kRows; ++i) rows[i] = p.a + p.row_offsets[row + i];
-    } else {
-      DMLX_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        rows[i] = i == 0 ? p.a + row * p.a_stride : rows[i - 1] + p.a_stride;
-        keep_stepping(rows[i]);
-      }
-    }
+    find_rows(p, row, rows);
     const auto* b = static_cast<const Element*>(p.b);
     const int64_t b_stride = p.b_stride;
     const bool long_turns =
@@ -138,15 +143,19 @@ struct Tile {
   }
 };
 
+DMLX_INLINE void finish_vector(const Product& p, const Finish& finish, Vec sum, int64_t row,
+                               int64_t column, int64_t lanes) {
+  float* c = p.c + row * p.c_stride + column;
+  if (p.accumulates) sum += load_first(c, lanes);
+  store_first(c, finished(sum, finish, row, column, lanes), lanes);
+}
+
 // Finishes a tile whose last vector is not whole, from memory.
 void finish_ragged(const Product& p, int64_t row, int64_t rows, const Vec* sums, int64_t vectors) {
   const Finish finish = p.finish;
   for (int64_t i = 0; i < rows; ++i) {
-    float* c = p.c + (row + i) * p.c_stride;
     for_each_vector(p.columns, [&](int64_t j, int64_t lanes) DMLX_LAMBDA {
-      Vec sum = sums[i * vectors + j / kLanes];
-      if (p.accumulates) sum += load_first(c + j, lanes);
-      store_first(c + j, finished(sum, finish, row + i, j, lanes), lanes);
+      finish_vector(p, finish, sums[i * vectors + j / kLanes], row + i, j, lanes);
     });
   }
 }
@@ -169,6 +178,37 @@ void multiply_tiles(const Product& p, int64_t row, int64_t tiles, const Vec* bia
   }
 }
 
+// For at most half a vector of columns. The lanes that would idle take every other step: a vector
+// holds two rows of the panel, interleaved, and is multiplied by two neighbours from `a`.
+template <int kRows>
+void multiply_narrow(const Product& given, int64_t row, int64_t tiles, const Vec* bias,
+                     Prefetcher& /*prefetcher*/) {
+  const Product p = given;  // a local, which the stores cannot alias
+  for (; tiles > 0; --tiles, row += kRows) {
+    const float* rows[kRows];
+    find_rows(p, row, rows);
+    Vec sums[kRows] = {};
+    const auto* b = static_cast<const float*>(p.b);
+    for (int64_t segment = 0; segment < p.segments; ++segment) {
+      int64_t k = segment * p.segment_stride;
+      for (const int64_t last = k + (p.depth & -2); k != last; k += 2, b += 2 * p.b_stride) {
+        const Vec panel = interleave<0>(load(b), load(b + p.b_stride));
+        DMLX_UNROLL
+        for (int i = 0; i < kRows; ++i) multiply_add(sums[i], panel, splat_pair(rows[i] + k));
+      }
+      if (p.depth % 2 == 0) continue;
+      const Vec panel = interleave<0>(load(b), Vec{});
+      DMLX_UNROLL
+      for (int i = 0; i < kRows; ++i) sums[i] += panel * interleave<0>(splat(rows[i][k]), Vec{});
+      b += p.b_stride;
+    }
+    DMLX_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      finish_vector(p, p.finish, add_pairs(sums[i]) + *bias, row + i, 0, p.columns);
+    }
+  }
+}
+
 using TileKernel = void (*)(const Product&, int64_t, int64_t, const Vec*, Prefetcher&);
 
 template <int kVectors, class Format>
@@ -176,6 +216,10 @@ constexpr TileKernel kByRows[kTileRows] = {
     multiply_tiles<1, kVectors, Format>, multiply_tiles<2, kVectors, Format>,
     multiply_tiles<3, kVectors, Format>, multiply_tiles<4, kVectors, Format>,
     multiply_tiles<5, kVectors, Format>, multiply_tiles<6, kVectors, Format>};
+
+constexpr TileKernel kNarrowByRows[kTileRows] = {multiply_narrow<1>, multiply_narrow<2>,
+                                                 multiply_narrow<3>, multiply_narrow<4>,
+                                                 multiply_narrow<5>, multiply_narrow<6>};
 
 template <int kVectors = kPanelVectors>
 const TileKernel* kernels_for(int64_t columns) {
@@ -198,7 +242,7 @@ Prefetcher prefetcher_for(const Product& p, int64_t tiles) {
 
 // The rows are shared out evenly, since a tile of one or two rows is far from full speed.
 void multiply(const Product& p) {
-  const TileKernel* by_rows = kernels_for(p.columns);
+  const TileKernel* by_rows = 2 * p.columns <= kLanes ? kNarrowByRows : kernels_for(p.columns);
   if (p.b_type == DType::Float16) by_rows = kByRows<kPanelVectors, HalfFloats<Float16>>;
   if (p.b_type == DType::BFloat16) by_rows = kByRows<kPanelVectors, HalfFloats<BFloat16>>;
   Vec bias[kPanelVectors] = {};

@@ -1,4 +1,4 @@
-// Vectors of the widest kind that the instruction set has. Only this file and half.h know which.
+// Vectors of the widest kind that the instruction set has.
 #pragma once
 
 #ifdef __AVX2__
@@ -212,6 +212,24 @@ DMLX_INLINE Vec interleave(Vec a, Vec b) {
   return __builtin_shufflevector(a, b, DMLX_PAIRS(0));
 #endif
 #undef DMLX_PAIRS
+}
+
+// Two neighbouring floats, repeated.
+DMLX_INLINE Vec splat_pair(const float* from) {
+  using Pairs = uint64_t __attribute__((vector_size(sizeof(Vec))));
+  return bit_cast<Vec>(Pairs{} + load<uint64_t>(from));
+}
+
+// Lane i of the first half is the sum of lanes 2 i and 2 i + 1.
+DMLX_INLINE Vec add_pairs(Vec x) {
+  x += swap_lanes<1>(x);
+#ifdef __AVX512F__
+  return __builtin_shufflevector(x, x, 0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+#elif defined(__AVX2__)
+  return __builtin_shufflevector(x, x, 0, 2, 4, 6, 1, 3, 5, 7);
+#else
+  return __builtin_shufflevector(x, x, 0, 2, 1, 3);
+#endif
 }
 
 }  // namespace dmlx::cpu::DMLX_ISA

@@ -1,14 +1,19 @@
 // The data transforms of Winograd's F(m x m, 3 x 3), each applied down the columns of a tile and
-// then along its rows. They evaluate at the first m + 1 of the points 0, 1, -1, 2, -2, and at
-// infinity. ../winograd.cpp has the matching transform of the weights.
+// then along its rows. The input's point for one of kWinogradPlaces takes the coefficients of the
+// monic polynomial whose roots are the other places. ../winograd.cpp transforms the weights.
 #include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace dmlx::cpu::DMLX_ISA {
 namespace {
 
+constexpr float kInner = kWinogradPlaces[2][1];
+constexpr float kOuter = kWinogradPlaces[2][3];
+constexpr float kInner2 = kInner * kInner;
+constexpr float kOuter2 = kOuter * kOuter;
+
 DMLX_INLINE void to_points(const Vec (&d)[4], Vec (&p)[4]) {
-  p[0] = d[0] - d[2];
+  p[0] = d[2] - d[0];
   p[1] = d[1] + d[2];
   p[2] = d[2] - d[1];
   p[3] = d[3] - d[1];
@@ -23,16 +28,16 @@ DMLX_INLINE void to_points(const Vec (&d)[5], Vec (&p)[5]) {
 }
 
 DMLX_INLINE void to_points(const Vec (&d)[6], Vec (&p)[6]) {
-  const Vec even = d[4] - 4 * d[2];
-  const Vec odd = d[3] - 4 * d[1];
-  const Vec outer_even = d[4] - d[2];
-  const Vec outer_odd = d[3] - d[1];
-  p[0] = 4 * (d[0] - d[2]) + outer_even;
-  p[1] = even + odd;
-  p[2] = even - odd;
-  p[3] = outer_even + 2 * outer_odd;
-  p[4] = outer_even - 2 * outer_odd;
-  p[5] = d[5] - d[3] - 4 * outer_odd;
+  const Vec even = d[4] - kOuter2 * d[2];
+  const Vec odd = d[3] - kOuter2 * d[1];
+  const Vec outer_even = d[4] - kInner2 * d[2];
+  const Vec outer_odd = d[3] - kInner2 * d[1];
+  p[0] = even - kInner2 * (d[2] - kOuter2 * d[0]);
+  p[1] = even + kInner * odd;
+  p[2] = even - kInner * odd;
+  p[3] = outer_even + kOuter * outer_odd;
+  p[4] = outer_even - kOuter * outer_odd;
+  p[5] = d[5] - kOuter2 * d[3] - kInner2 * odd;
 }
 
 DMLX_INLINE void from_points(const Vec (&p)[4], Vec (&y)[2]) {
@@ -53,9 +58,9 @@ DMLX_INLINE void from_points(const Vec (&p)[6], Vec (&y)[4]) {
   const Vec outer_sum = p[3] + p[4];
   const Vec outer_difference = p[3] - p[4];
   y[0] = p[0] + sum + outer_sum;
-  y[1] = difference + 2 * outer_difference;
-  y[2] = sum + 4 * outer_sum;
-  y[3] = difference + 8 * outer_difference + p[5];
+  y[1] = kInner * difference + kOuter * outer_difference;
+  y[2] = kInner2 * sum + kOuter2 * outer_sum;
+  y[3] = p[5] + kInner2 * kInner * difference + kOuter2 * kOuter * outer_difference;
 }
 
 DMLX_INLINE bool is_inside(const WinogradTile& t, int64_t row, int64_t column) {
