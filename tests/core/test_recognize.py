@@ -7,7 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmlx
-from onnx_import.onnx_text import normal
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
 
 LOWEST = np.finfo(np.float32).min
 X, W = normal(2, 3, 8), normal(8, 5)
