@@ -110,8 +110,10 @@ double estimated_cycles(const Tiling& tiling, const ProductSize& size, int64_t c
 
 Tiling with_best_split(Tiling tiling, const ProductSize& size, int64_t cores) {
   const int64_t slabs = ceil_div(size.k, tiling.k);
-  const int64_t least = ceil_div(slabs, kMostSlabs);
-  const int64_t most = std::min(slabs, kMostPartialSums / (size.batches * size.m * size.n));
+  const int64_t results = size.batches * size.m * size.n;
+  // The shaders count the partial sums in 32 bits.
+  const int64_t least = std::clamp<int64_t>(INT32_MAX / results, 1, ceil_div(slabs, kMostSlabs));
+  const int64_t most = std::min(slabs, kMostPartialSums / results);
   Tiling best = tiling;
   for (int64_t wanted = least; wanted == least || wanted <= most; wanted += ceil_div(wanted, 2)) {
     tiling.splits = ceil_div(slabs, ceil_div(slabs, wanted));
