@@ -87,6 +87,8 @@ class Device:
             spec = spec.id
         if not isinstance(spec, str):
             raise ArgumentError(f"a device is named by a string such as 'cpu', not by {spec!r}")
+        if threads is not None and not (hasattr(threads, "__index__") and abs(threads) < 2**31):
+            raise ArgumentError(f"threads must be a small positive integer, not {threads!r}")
         self._options: dict[str, Any] = {
             "threads": threads,
             "debug": debug,

@@ -60,6 +60,8 @@ def test_without_drivers_the_cpu_works_and_errors_say_what_to_install():
         ("cpu:7", {}, dmlx.DeviceError, "no device 'cpu:7'; this machine has cpu"),
         (0, {}, dmlx.ArgumentError, "named by a string"),
         ("cpu", {"threads": 0}, dmlx.ArgumentError, "threads must be from 1"),
+        ("cpu", {"threads": 10**20}, dmlx.ArgumentError, "threads must be a small positive"),
+        ("cpu", {"threads": "2"}, dmlx.ArgumentError, "integer, not '2'"),
     ],
 )
 def test_bad_requests_are_refused(spec, options, error, message):
