@@ -194,6 +194,25 @@ def test_sign_tests_of_whole_vectors_and_reversed_views(gpu, dtype):
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize(
+    "is_set",
+    [
+        lambda x, flags: x != 0,
+        lambda x, flags: ~(x == 0),
+        lambda x, flags: flags & (x != 0),
+        lambda x, flags: flags | x[None].any(0),
+    ],
+)
+def test_costly_work_on_a_comparison_with_zero(gpu, is_set):
+    """NVIDIA's shader compiler has taken the comparison as always false."""
+    x, flags, scale = normal(16, 48).round(), normal(16, 1) > 0, np.array(1.75, np.float32)
+
+    def function(x, flags, scale):
+        return is_set(x, flags).astype(np.float32) / scale
+
+    assert_close(run(function, x, flags, scale, device=gpu), function(x, flags, scale))
+
+
 @without("", "float16")
 def test_float16_conversions_are_exact(gpu):
     halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16)

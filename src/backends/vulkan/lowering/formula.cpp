@@ -80,10 +80,19 @@ class Writer {
     return item_size(last.dtype) == 2 && index + 1 + casts == std::ssize(terms_);
   }
 
+  std::string argument(const Term& term, size_t slot) const {
+    const int32_t index = term.arguments[slot];
+    const Term& value = terms_[index];
+    const bool hides = (term.op == Op::Equal || term.op == Op::NotEqual) &&
+                       value.kind == Term::Kind::Scalar && is_float(value.dtype);
+    return hides ? text("scalar<{}>(SCALAR{} + hidden_zero())", type(value.dtype), index)
+                 : term_name(index);
+  }
+
   std::string application(const Term& term, int32_t index) {
     const DType from = terms_[term.arguments[0]].dtype;
-    const std::string a = term_name(term.arguments[0]);
-    const std::string b = term_name(term.arguments[1]);
+    const std::string a = argument(term, 0);
+    const std::string b = argument(term, 1);
     switch (term.op) {
       case Op::Cast:
         return cast(a, from, term.dtype, index + 1 == std::ssize(terms_));
@@ -112,7 +121,10 @@ class Writer {
   }
 
   std::string cast(std::string value, DType from, DType to, bool is_stored) const {
-    if (to == DType::Bool) return text("uint({} != 0)", value);
+    if (to == DType::Bool) {
+      const std::string zero = is_float(from) ? text("scalar<{}>(hidden_zero())", type(from)) : "0";
+      return text("uint({} != {})", value, zero);
+    }
     if (!is_float(to)) {
       // A negative float has no defined conversion to an unsigned type.
       if (is_float(from) && to != DType::UInt64) {

@@ -22,6 +22,10 @@ struct Arguments {
 typealias Value = Input.Value;
 typealias Value4 = vector<Value, 4>;
 
+// NVIDIA's compiler (580) can take a float `x != 0` as false when costly work depends on it. It
+// does not where it cannot see the zero.
+uint hidden_zero() { return uint(arguments.count) >> 31; }
+
 int group_index(uint3 group) { return arguments.first_group + int(group.x); }
 
 // SUBGROUP is the size of every subgroup, or 1 where the device cannot promise one.
