@@ -23,10 +23,19 @@ pip install --quiet --no-build-isolation --no-deps --upgrade --target "build/$ki
   --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -g1" \
   --config-settings=cmake.define.CMAKE_CXX_FLAGS="$flags" .
 
+# Reports go to files, as pytest would swallow those of a process that dies.
+reports=$PWD/build/$kind/reports
+rm -rf "$reports" && mkdir "$reports"
+options=log_path=$reports/report:allocator_may_return_null=1
+status=0
 # Python frees little at exit, and the sanitizers hold freed memory back. The C++ library is
 # preloaded for the interceptors of exceptions.
-ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-  TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:die_after_fork=0 \
+ASAN_OPTIONS=$options:detect_leaks=0 UBSAN_OPTIONS=$options:print_stacktrace=1 \
+  TSAN_OPTIONS=$options:die_after_fork=0 \
   LD_PRELOAD="$(c++ -print-file-name=$runtime) $(c++ -print-file-name=libstdc++.so)" \
   PYTHONPATH=$PWD/build/$kind/site \
-  python -m pytest --quiet -k "not memory_flat" "$@"
+  python -m pytest --quiet -k "not memory_flat" "$@" || status=$?
+if grep -rlE 'SUMMARY|runtime error' "$reports" | xargs --no-run-if-empty cat | grep ''; then
+  status=1
+fi
+exit $status
