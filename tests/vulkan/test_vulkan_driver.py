@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import dmlx
+from fresh_process import run_python
 
 pytestmark = pytest.mark.backends("vulkan")
 
@@ -114,6 +115,22 @@ def test_a_forked_child_lets_go_of_everything_without_calling_the_driver(faulty_
         assert (program(x) == 2 * x).all()
     """
     run_script(script, **faulty_loader)
+
+
+def test_a_forked_child_skips_the_drivers_exit_handlers_but_not_pythons(device):
+    script = """
+        import atexit, ctypes
+        libc, message = ctypes.CDLL(None), ctypes.create_string_buffer(b"C")
+        libc["__cxa_atexit"](libc.puts, message, None)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(message))
+        atexit.register(print, "Python", flush=True)
+        dmlx.Device("vulkan")
+        if os.fork() == 0:
+            raise SystemExit(3)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+    """
+    output = run_python(script, PYTHONWARNINGS="ignore::DeprecationWarning")
+    assert output.split() == ["Python", "3", "Python", "C"]
 
 
 def test_validation_sees_a_missing_barrier_between_kernels(faulty_loader, request):

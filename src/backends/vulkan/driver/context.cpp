@@ -46,9 +46,9 @@ Context::Context(size_t adapter_index, bool validated) {
   apply_disabled_capabilities(adapter_.capabilities);
   has_witness_ = validated && adapter_.has_extension(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   open_device(instance);
-  // In a forked child, NVIDIA's handlers (580) tear down the devices that it shares with its
-  // parent: the child crashes, and the parent hangs when it next waits for one.
-  if (adapter_.info.vendor == "NVIDIA") skip_exit_handlers_in_children();
+  // Drivers' exit handlers do not expect a fork. Mesa's join threads that the child lacks. NVIDIA's
+  // tear down what it shares with its parent: the child crashes, and the parent later hangs.
+  skip_exit_handlers_in_children();
 
   const VkSemaphoreTypeCreateInfo timeline{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                            .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
