@@ -12,9 +12,10 @@ case $kind in
     # Tracking scopes, or inlining the checks, makes the unrolled kernels very slow to compile.
     flags="-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
     flags+=" -fno-sanitize-address-use-after-scope --param=asan-instrumentation-with-call-threshold=0"
-    runtime=libasan.so
+    runtime=libasan.so tests="not memory_flat"
     ;;
-  thread) flags="-fsanitize=thread" runtime=libtsan.so ;;
+  # A forked child cannot start threads under this one.
+  thread) flags="-fsanitize=thread" runtime=libtsan.so tests="not memory_flat and not fork" ;;
   *) echo "unknown sanitizer: $kind" >&2 && exit 2 ;;
 esac
 pip install --quiet --no-build-isolation --no-deps --upgrade --target "build/$kind/site" \
@@ -27,14 +28,16 @@ pip install --quiet --no-build-isolation --no-deps --upgrade --target "build/$ki
 reports=$PWD/build/$kind/reports
 rm -rf "$reports" && mkdir "$reports"
 options=log_path=$reports/report:allocator_may_return_null=1
+# lavapipe's locks are bare futexes, which the sanitizer cannot see.
+echo "called_from_lib:libvulkan_lvp.so" >"$reports.ignored"
 status=0
 # Python frees little at exit, and the sanitizers hold freed memory back. The C++ library is
 # preloaded for the interceptors of exceptions.
 ASAN_OPTIONS=$options:detect_leaks=0 UBSAN_OPTIONS=$options:print_stacktrace=1 \
-  TSAN_OPTIONS=$options:die_after_fork=0 \
-  LD_PRELOAD="$(c++ -print-file-name=$runtime) $(c++ -print-file-name=libstdc++.so)" \
+  TSAN_OPTIONS=$options:suppressions=$reports.ignored \
+  LD_PRELOAD="$(c++ -print-file-name="$runtime") $(c++ -print-file-name=libstdc++.so)" \
   PYTHONPATH=$PWD/build/$kind/site \
-  python -m pytest --quiet -k "not memory_flat" "$@" || status=$?
+  python -m pytest --quiet -k "$tests" "$@" || status=$?
 if grep -rlE 'SUMMARY|runtime error' "$reports" | xargs --no-run-if-empty cat | grep ''; then
   status=1
 fi

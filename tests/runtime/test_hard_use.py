@@ -1,5 +1,6 @@
 """Threads, signals, forks, exits and memory."""
 
+import contextlib
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,6 +128,10 @@ print("done")
 
 
 def test_out_of_memory_leaves_the_device_usable(device):
+    if device.info.backend == "cpu":
+        with contextlib.suppress(MemoryError):
+            np.empty(2**40, np.uint8)
+            pytest.skip("this system promises any amount of memory")
     with pytest.raises(dmlx.OutOfMemoryError):
         device.empty(2**40, np.uint8)
     assert dmlx.jit(np.negative, device=device)(np.float32([1])).tolist() == [-1]
