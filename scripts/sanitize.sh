@@ -28,13 +28,11 @@ pip install --quiet --no-build-isolation --no-deps --upgrade --target "build/$ki
 reports=$PWD/build/$kind/reports
 rm -rf "$reports" && mkdir "$reports"
 options=log_path=$reports/report:allocator_may_return_null=1
-# lavapipe's locks are bare futexes, which the sanitizer cannot see.
-echo "called_from_lib:libvulkan_lvp.so" >"$reports.ignored"
 status=0
 # Python frees little at exit, and the sanitizers hold freed memory back. The C++ library is
-# preloaded for the interceptors of exceptions.
+# preloaded for the interceptors of exceptions. OpenBLAS's threads would look like races.
 ASAN_OPTIONS=$options:detect_leaks=0 UBSAN_OPTIONS=$options:print_stacktrace=1 \
-  TSAN_OPTIONS=$options:suppressions=$reports.ignored \
+  TSAN_OPTIONS=$options:suppressions=$PWD/scripts/thread-sanitizer.supp OPENBLAS_NUM_THREADS=1 \
   LD_PRELOAD="$(c++ -print-file-name="$runtime") $(c++ -print-file-name=libstdc++.so)" \
   PYTHONPATH=$PWD/build/$kind/site \
   python -m pytest --quiet -k "$tests" "$@" || status=$?
