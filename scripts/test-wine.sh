@@ -3,9 +3,6 @@
 # Windows Python. Arguments go to pytest. A MinGW build has no DirectML backend, so no DirectML
 # binary is fetched or loaded.
 #
-# `dmlx doctor` passes under Wine, but not every test does: sine and cosine of huge arguments and
-# arccosh near 1 are known to be inaccurate in this build.
-#
 # Needs micromamba, Debian's g++-mingw-w64-x86-64-posix, wine and wine64, and an active Python
 # environment with cmake, ninja and the build requirements of pyproject.toml.
 set -euo pipefail
@@ -26,6 +23,7 @@ python -m pip install --quiet --upgrade --target "$windows_python/Lib/site-packa
   --platform win_amd64 --python-version "$version" --only-binary :all: \
   numpy platformdirs ml_dtypes pytest colorama
 
+x86_64-w64-mingw32-gcc-posix -c scripts/wine_runtime.c -o "$work/runtime.o"
 # With no build type only the kernels are optimized. GCC cannot align the Win64 stack
 # for AVX spills (its bug 54412), so the assembler makes those moves unaligned.
 cmake -S . -B "$work/build" -G Ninja -DDMLX_STUBS=OFF \
@@ -33,7 +31,7 @@ cmake -S . -B "$work/build" -G Ninja -DDMLX_STUBS=OFF \
   -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
   -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc-posix \
   -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix \
-  -DCMAKE_MODULE_LINKER_FLAGS=-static \
+  -DCMAKE_MODULE_LINKER_FLAGS="-static $work/runtime.o" \
   -DPython_EXECUTABLE="$(command -v python)" \
   -DPython_INCLUDE_DIR="$windows_python/include" \
   -DPython_LIBRARY="$windows_python/libs/python${version/./}.lib" \
