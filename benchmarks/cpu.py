@@ -12,6 +12,7 @@ from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
 PEERS = ("onnxruntime", "openvino", "numpy", "numexpr", "torch")
 MODELS = [("resnet50", 1), ("resnet50", 8), ("mobilenetv2", 1), ("minilm", 1), ("vit", 1)]
+MODELS += [(name, 1) for name in ("efficientnet", "regnet", "convnext", "hifigan")]
 PRODUCTS = [  # M, K, N
     (256, 256, 256),
     (1024, 1024, 1024),

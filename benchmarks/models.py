@@ -10,7 +10,21 @@ Inputs = dict[str, torch.Tensor]
 
 IMAGE_SIZE = 224
 SEQUENCE_LENGTH = 128
+FRAMES = 100
 CLASSES = 1000
+EFFICIENTNET_B0 = {
+    "num_labels": CLASSES,
+    "width_coefficient": 1.0,
+    "depth_coefficient": 1.0,
+    "image_size": IMAGE_SIZE,
+    "hidden_dim": 1280,
+}
+REGNETY_400MF = {
+    "num_labels": CLASSES,
+    "depths": [1, 3, 6, 6],
+    "hidden_sizes": [48, 104, 208, 440],
+    "groups_width": 8,
+}
 SMOLLM2_135M = {
     "vocab_size": 49152,
     "hidden_size": 576,
@@ -57,19 +71,49 @@ class TextModel(nn.Module):
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
+class Vocoder(nn.Module):
+    """A mel spectrogram in, a waveform out."""
+
+    def __init__(self, model: hf.PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model
+        # The library's own initial weights are so small that the biases would drown the input.
+        for module in model.modules():
+            if isinstance(module, nn.Conv1d | nn.ConvTranspose1d):
+                nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
+
+    def forward(self, spectrogram: torch.Tensor) -> torch.Tensor:
+        return self.model(spectrogram)
+
+    def sample(self, batch: int) -> Inputs:
+        return {"spectrogram": torch.randn(batch, FRAMES, self.model.config.model_in_dim)}
+
+
+Model = ImageModel | TextModel | Vocoder
+
+
 def _bert(**sizes: object) -> TextModel:
     return TextModel(hf.BertModel(hf.BertConfig(use_cache=False, **sizes), add_pooling_layer=False))
 
 
-_ARCHITECTURES: dict[str, Callable[[], ImageModel | TextModel]] = {
+_ARCHITECTURES: dict[str, Callable[[], Model]] = {
     "resnet50": lambda: ImageModel(
         hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=CLASSES))
     ),
-    # TensorFlow-style padding would add a copy before every convolution.
     "mobilenetv2": lambda: ImageModel(
         hf.MobileNetV2ForImageClassification(
             hf.MobileNetV2Config(num_labels=CLASSES, tf_padding=False)
         )
+    ),
+    "efficientnet": lambda: ImageModel(
+        hf.EfficientNetForImageClassification(hf.EfficientNetConfig(**EFFICIENTNET_B0))
+    ),
+    "regnet": lambda: ImageModel(hf.RegNetForImageClassification(hf.RegNetConfig(**REGNETY_400MF))),
+    "convnext": lambda: ImageModel(
+        hf.ConvNextForImageClassification(hf.ConvNextConfig(num_labels=CLASSES))
+    ),
+    "hifigan": lambda: Vocoder(
+        hf.SpeechT5HifiGan(hf.SpeechT5HifiGanConfig(upsample_initial_channel=128))
     ),
     "vit": lambda: ImageModel(hf.ViTForImageClassification(hf.ViTConfig(num_labels=CLASSES))),
     "bert": _bert,
@@ -83,7 +127,7 @@ _ARCHITECTURES: dict[str, Callable[[], ImageModel | TextModel]] = {
 
 
 @torch.no_grad()
-def build(name: str) -> ImageModel | TextModel:
+def build(name: str) -> Model:
     """The named model, ready for inference. Every call gives the same weights."""
     torch.manual_seed(0)
     model = _ARCHITECTURES[name]().eval()
@@ -94,7 +138,7 @@ def build(name: str) -> ImageModel | TextModel:
     return model.requires_grad_(False)
 
 
-def _calibrate_batch_norms(model: ImageModel | TextModel) -> None:
+def _calibrate_batch_norms(model: Model) -> None:
     """Gives each batch norm the statistics of its input, so activations stay near unit size."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     if not norms:
