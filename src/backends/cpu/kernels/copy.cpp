@@ -64,7 +64,12 @@ void copy_each(void* to, Strides2 to_strides, const void* from, Strides2 from_st
 // The source's columns are neighbours, or all one element.
 void copy_rows(float* to, int64_t to_stride, const float* from, Strides2 from_strides, int64_t rows,
                int64_t columns) {
+  // The processor's own prefetching does not follow rows from one page to another.
+  constexpr int64_t kPageFloats = 1024;
+  const bool far_apart = from_strides.column == 1 && from_strides.row >= kPageFloats / 2;
+  const int64_t ahead = far_apart ? 1 + kPageFloats / 2 / (columns + 32) : rows;
   for (int64_t i = 0; i < rows; ++i, to += to_stride, from += from_strides.row) {
+    if (i + ahead < rows) prefetch(from + ahead * from_strides.row, least(columns, kPageFloats));
     if (from_strides.column == 0) {
       const Vec value = bit_cast<Vec>(Bits{} + load<uint32_t>(from));
       for_each_vector(columns, [&](int64_t j, int64_t n) { store_first(to + j, value, n); });

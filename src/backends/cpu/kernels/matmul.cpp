@@ -166,6 +166,10 @@ void multiply_tiles(const Product& p, int64_t row, int64_t tiles, const Vec* bia
   for (; tiles > 0; --tiles, row += kRows) {
     Tile<kRows, kVectors, Format> tile;
     tile.for_each_sum([&](Vec& sum, int, int j) DMLX_LAMBDA { sum = bias[j]; });
+    // The processor does not foresee stores to rows far apart, and enough steps hide their fetch.
+    if (p.c_stride >= 256 && p.depth >= 32) {
+      for (int i = 0; i < kRows; ++i) prefetch(p.c + (row + i) * p.c_stride, kVectors * kLanes);
+    }
     tile.accumulate(p, row, prefetcher);
     if (p.columns == kVectors * kLanes) {
       tile.finish(p, row);

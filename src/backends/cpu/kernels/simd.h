@@ -78,6 +78,11 @@ DMLX_INLINE void keep_stepping(T& position) {
   __asm__("" : "+r"(position));
 }
 
+// Brings floats to the second-level cache.
+DMLX_INLINE void prefetch(const float* from, int64_t count) {
+  for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i, 0, 2);
+}
+
 // Which lanes come before lane `count`.
 DMLX_INLINE Ints first_lanes(int64_t count) {
   static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -18,7 +18,7 @@ struct AnyWindow {
 
   static DMLX_INLINE void add_row(Vec (&sums)[kRun], const WindowRow& w, const float* x,
                                   const float* weights, int64_t left, int64_t lanes) {
-    for (int64_t tap = 0; tap < w.taps; ++tap, left += w.dilation) {
+    for (int64_t tap = 0; tap < w.taps && left < w.width; ++tap, left += w.dilation) {
       const Vec weight = kOp == Op::Conv2d ? load_first(weights + tap * w.channels, lanes) : Vec{};
       DMLX_UNROLL
       for (int i = 0; i < kRun; ++i) {
