@@ -96,6 +96,13 @@ def _bert(**sizes: object) -> TextModel:
     return TextModel(hf.BertModel(hf.BertConfig(use_cache=False, **sizes), add_pooling_layer=False))
 
 
+def _efficientnet() -> ImageModel:
+    model = hf.EfficientNetForImageClassification(hf.EfficientNetConfig(**EFFICIENTNET_B0))
+    # The same average as the library's window, which is larger than the image: OpenVINO refuses it.
+    model.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)
+    return ImageModel(model)
+
+
 _ARCHITECTURES: dict[str, Callable[[], Model]] = {
     "resnet50": lambda: ImageModel(
         hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=CLASSES))
@@ -105,9 +112,7 @@ _ARCHITECTURES: dict[str, Callable[[], Model]] = {
             hf.MobileNetV2Config(num_labels=CLASSES, tf_padding=False)
         )
     ),
-    "efficientnet": lambda: ImageModel(
-        hf.EfficientNetForImageClassification(hf.EfficientNetConfig(**EFFICIENTNET_B0))
-    ),
+    "efficientnet": _efficientnet,
     "regnet": lambda: ImageModel(hf.RegNetForImageClassification(hf.RegNetConfig(**REGNETY_400MF))),
     "convnext": lambda: ImageModel(
         hf.ConvNextForImageClassification(hf.ConvNextConfig(num_labels=CLASSES))
