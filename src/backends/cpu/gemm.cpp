@@ -10,9 +10,12 @@ constexpr int64_t kFewRows = 2 * kTileRows;
 // Rows of an unpacked b that stream from memory side by side.
 constexpr int64_t kStreams = 16;
 constexpr int64_t kLineFloats = 16;
+constexpr int64_t kShallowPass = 384;
 
 // A wide panel streams from the second-level cache, and a narrow one stays in the first.
-int64_t deepest_pass(const Kernels& kernels) { return kernels.panel > 16 ? 768 : 384; }
+int64_t deepest_pass(const Kernels& kernels) {
+  return kernels.panel > 16 ? 2 * kShallowPass : kShallowPass;
+}
 
 Finish from_column(Finish finish, int64_t column) {
   for (const float** values : {&finish.biases[0], &finish.biases[1], &finish.residual}) {
@@ -51,8 +54,10 @@ Blocks::Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs)
   const int64_t fewest_down = ceil_div(shape.rows, most_rows);
   const int64_t panels = ceil_div(shape.columns, panel);
   const int64_t tallest = ceil_div(shape.rows, fewest_down);
+  // A block's results stay in cache between passes, unless each block has to copy its part of a.
   const int64_t fewest_across =
-      ceil_div(panels, std::max<int64_t>(1, cache * 3 / 8 / tallest / panel));
+      costs.left_stays ? ceil_div(panels, std::max<int64_t>(1, cache * 3 / 8 / tallest / panel))
+                       : 1;
 
   const bool tiny = shape.rows * shape.columns < (1 << 16) / shape.depth;
   const int64_t finest = tiny || builder.threads() == 1 ? 1 : 16 * builder.threads();
@@ -113,6 +118,8 @@ Gemm::Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLay
 }
 
 void Gemm::copy_left(Builder& builder, const Blocks& blocks, int64_t column_stride) {
+  // The copy shares the cache with its source.
+  pass_depth_ = even_part(pass_depth_, kShallowPass);
   left_scratch_ = builder.scratch(4 * blocks.most_rows() * (pass_depth_ + 2 * kLineFloats));
   left_column_stride_ = column_stride;
 }
