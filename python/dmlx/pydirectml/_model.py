@@ -162,7 +162,8 @@ class Model:
             traced[node] = call(node.function, node.operands, traced)
         outputs: list[Value] = [traced[node][index] for node, index in self._outputs]
         if self._flags & ExecutionFlags.DISABLE_META_COMMANDS and device.info.backend == "directml":
-            device = _device.Device(device.info.id, **device._options | {"metacommands": False})
+            options: dict[str, Any] = device._options | {"metacommands": False}
+            device = _device.Device(device.info.id, **options)
         half = self._flags & ExecutionFlags.ALLOW_HALF_PRECISION_COMPUTATION
         return graph.compile(outputs, device, precision="float16" if half else "float32")
 
