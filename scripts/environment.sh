@@ -18,7 +18,7 @@ import tomllib
 print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")')
 pip install --quiet --no-compile --group test "${build_requirements[@]}"
 
-# Only conda-forge's lavapipe is new enough to run the cooperative-matrix kernels.
+# Debian 12's lavapipe has faults and no cooperative matrices, and its layers reject Slang's SPIR-V.
 if conda=$(command -v micromamba mamba conda | head -n 1) && [[ $conda ]]; then
   vulkan=$PWD/build/vulkan
   [[ -d $vulkan/share/vulkan ]] ||
@@ -31,7 +31,8 @@ if conda=$(command -v micromamba mamba conda | head -n 1) && [[ $conda ]]; then
   export VK_ADD_DRIVER_FILES=$vulkan/share/vulkan/icd.d
   export VK_ADD_LAYER_PATH=$vulkan/share/vulkan/explicit_layer.d
 else
-  apt_install libvulkan1 mesa-vulkan-drivers vulkan-validationlayers
+  echo "Without micromamba, mamba or conda, the Vulkan tests use this machine's own driver and" \
+    "validation layers, and are skipped if it has none." >&2
 fi
 
 export CMAKE_GENERATOR=Ninja
