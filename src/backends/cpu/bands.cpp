@@ -41,8 +41,7 @@ bool hands_over(const Plan& plan, const std::vector<int32_t>& readers, const Ste
 std::vector<int32_t> count_readers(const Plan& plan) {
   std::vector<int32_t> readers(plan.storages.size());
   for (const Step& step : plan.steps) {
-    for (const View& view : step.operands) ++readers[view.storage];
-    for (const View& view : step.loads) ++readers[view.storage];
+    for_each_read(step, [&](const View& view) { ++readers[view.storage]; });
   }
   return readers;
 }
