@@ -7,20 +7,13 @@ import pytest
 
 import dmlx
 from fresh_process import run_python
+from only_dlpack import OnlyDLPack
 
 from .cases import BFLOAT16
 
 
-class Producer:
-    """Speaks only DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
-
-
 def test_a_dlpack_producer_is_an_operand():
-    shift = dmlx.jit(lambda x: x + Producer(np.float32([1, 2])), device="cpu")
+    shift = dmlx.jit(lambda x: x + OnlyDLPack(np.float32([1, 2])), device="cpu")
     assert shift(np.float32([10, 20])).tolist() == [11, 22]
 
 

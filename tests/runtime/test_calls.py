@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dmlx
+from only_dlpack import OnlyDLPack
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -21,12 +22,6 @@ def program(device):
 def identity(dtype, device="cpu"):
     graph = dmlx.Graph()
     return graph.compile(graph.input("x", 1, dtype), device)
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
 
 
 def layouts(x):
