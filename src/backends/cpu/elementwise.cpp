@@ -1,6 +1,6 @@
 // Element-wise steps, which include every copy, transpose, concatenation and pad.
 #include "backends/cpu/formula.h"
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {

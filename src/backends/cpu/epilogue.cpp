@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {

@@ -2,7 +2,7 @@
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/plain.h"
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {

@@ -12,7 +12,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/cpu/weights.h"
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx::cpu {
 

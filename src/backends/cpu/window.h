@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx::cpu {
 

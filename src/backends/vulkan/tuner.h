@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/vulkan/device.h"
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx::vulkan {
 

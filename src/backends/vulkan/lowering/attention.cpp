@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "backends/vulkan/lowering/product.h"
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::vulkan {
 namespace {

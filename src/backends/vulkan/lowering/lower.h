@@ -8,7 +8,7 @@
 
 #include "backends/vulkan/capabilities.h"
 #include "backends/vulkan/compiler/shader.h"
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx::vulkan {
 

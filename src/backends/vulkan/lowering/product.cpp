@@ -2,7 +2,7 @@
 
 #include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/tiling.h"
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::vulkan {
 namespace {

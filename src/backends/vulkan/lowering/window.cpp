@@ -1,6 +1,6 @@
 // Convolution and pooling.
 #include "backends/vulkan/lowering/product.h"
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 namespace dmlx::vulkan {
 namespace {

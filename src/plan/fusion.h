@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx {
 

@@ -1,13 +1,13 @@
 // Turns a graph into steps: gives every stored value a layout, and copies where a kernel needs
 // another one.
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 
-#include "passes/fusion.h"
-#include "passes/layout.h"
+#include "plan/fusion.h"
+#include "plan/layout.h"
 
 namespace dmlx {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/layout.h"
+#include "plan/layout.h"
 
 #include <algorithm>
 #include <cstdlib>

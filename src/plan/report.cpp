@@ -1,7 +1,7 @@
 // Names, costs and identities of a plan's parts.
 #include <algorithm>
 
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/fusion.h"
+#include "plan/fusion.h"
 
 #include <algorithm>
 

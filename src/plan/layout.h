@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx {
 

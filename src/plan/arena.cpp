@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "memory/planner.h"
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace dmlx {
 namespace {
