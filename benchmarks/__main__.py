@@ -8,8 +8,10 @@ from pathlib import Path
 
 from . import cache, cpu, driver, gpu, startup
 from .case import Settings
+from .jobs import suite as jobs
 
-SUITES = {"cpu": cpu, "gpu": gpu}
+SUITES = {"cpu": cpu, "gpu": gpu, "jobs": jobs}
+ROUNDS = 9
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -21,22 +23,24 @@ def _parse_arguments() -> argparse.Namespace:
     add("--list", action="store_true", help="print the cases' names")
     add("--peers", **peers, help="only these of %(choices)s; with none, dmlx runs alone")
     add("--skip", **peers, default=[], help="not these peers; torch-compile takes minutes")
-    add("--rounds", type=int, default=9, help="turns of each engine (default: %(default)s)")
+    add("--rounds", type=int, help=f"turns of each engine (default: {ROUNDS}; jobs: {jobs.ROUNDS})")
     add("--threads", type=int, default=os.cpu_count(), help="default: %(default)s")
-    add("--device", help="dmlx's device (default: cpu or vulkan, by suite)")
+    add("--device", help="dmlx's device (default: vulkan for the gpu suite, else cpu)")
     add("--torch-device", help="PyTorch's device (default: cpu or cuda, by suite)")
     add("--exporter", choices=cache.EXPORTERS, default=cache.EXPORTERS[0])
     add("--tune", action="store_true", help="compile with tune=True")
     add("--profile", action="store_true", help="print dmlx's time for each step")
     add("--output", type=Path, metavar="STEM", help="write STEM.md, STEM.json and STEM.svg")
     arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = jobs.ROUNDS if arguments.suite == "jobs" else ROUNDS
     if min(arguments.rounds, arguments.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
     return arguments
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
-    on_cpu = arguments.suite == "cpu"
+    on_cpu = arguments.suite != "gpu"
     return Settings(
         device=arguments.device or ("cpu" if on_cpu else "vulkan"),
         torch_device=arguments.torch_device or ("cpu" if on_cpu else "cuda"),
@@ -59,7 +63,7 @@ def main() -> int:
         return [x for x in items if any(text in x.name for text in arguments.filters or [""])]
 
     cases = chosen(suite.cases(settings))
-    probes = chosen(startup.probes(arguments.suite, settings))
+    probes = [] if suite is jobs else chosen(startup.probes(arguments.suite, settings))
     everything = cases + probes
     if not everything:
         sys.exit("no case matches; --list shows their names")
@@ -68,7 +72,10 @@ def main() -> int:
         return 0
 
     cache.fill((item.model for item in everything if item.model), settings.threads)
-    for report in driver.run(suite, cases, probes, settings):
+    reports = (
+        jobs.run(cases, settings) if suite is jobs else driver.run(suite, cases, probes, settings)
+    )
+    for report in reports:
         report.machine["command"] = f"`python -m benchmarks {shlex.join(sys.argv[1:])}`"
         if arguments.output:
             report.save(arguments.output)

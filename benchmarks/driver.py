@@ -48,7 +48,11 @@ class Worker:
         self._pool = None
 
 
-def _describe_machine(settings: Settings) -> dict[str, str]:
+def environment(settings: Settings) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(settings.threads)) | NO_TELEMETRY
+
+
+def describe_machine(settings: Settings) -> dict[str, str]:
     info = engines.dmlx_device(settings).info
     details = [info.name, info.instruction_set, info.driver_version]
     versions = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
@@ -72,10 +76,10 @@ def run(
     suite: ModuleType, cases: list[Case], probes: list[Probe], settings: Settings
 ) -> Iterator[Report]:
     """Yields the report each time it grows."""
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(settings.threads)) | NO_TELEMETRY)
+    os.environ.update(environment(settings))
     report = Report()
     worker = Worker()
-    report.machine = worker.run(_describe_machine, settings)[0] or {}
+    report.machine = worker.run(describe_machine, settings)[0] or {}
     if cases:
         report.peaks = worker.run(_measure_peaks, suite.peaks, settings)[0] or {}
 

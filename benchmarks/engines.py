@@ -50,31 +50,41 @@ def dmlx_onnx(settings: Settings, path: Path, inputs: Arrays, precision: str = "
     return Runner(lambda: model(*arrays), profile=lambda: model.profile(*arrays))
 
 
-def onnxruntime(settings: Settings, model: Path | bytes, inputs: Arrays) -> Runner:
+def onnxruntime_session(settings: Settings, model: Path | bytes, **sizes: int) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = settings.threads
     options.log_severity_level = 3
-    # dmlx compiles for the shapes it is given, so the peers are told them too.
-    for name, size in zip(("batch", "sequence"), next(iter(inputs.values())).shape, strict=False):
+    for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime(settings: Settings, model: Path | bytes, inputs: Arrays) -> Runner:
+    # dmlx compiles for the shapes it is given, so the peers are told them too.
+    sizes = zip(("batch", "sequence"), next(iter(inputs.values())).shape, strict=False)
+    session = onnxruntime_session(settings, model, **dict(sizes))
     return Runner(lambda: session.run(None, inputs)[0])
 
 
-def openvino(settings: Settings, path: Path, inputs: Arrays) -> Runner:
+def openvino_model(settings: Settings, path: Path, inputs: Arrays | None = None) -> Any:
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(path)
-    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    if inputs:
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
     configuration = {
         "INFERENCE_NUM_THREADS": settings.threads,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # it would choose bfloat16 where the CPU has it
     }
-    request = core.compile_model(model, "CPU", configuration).create_infer_request()
+    return core.compile_model(model, "CPU", configuration)
+
+
+def openvino(settings: Settings, path: Path, inputs: Arrays) -> Runner:
+    request = openvino_model(settings, path, inputs).create_infer_request()
     return Runner(lambda: request.infer(inputs, share_inputs=True)[0])
 
 

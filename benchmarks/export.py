@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from . import models
+from .jobs import catalogue, files
 
 SAMPLES = 3  # larger batches repeat them; an odd period shows up a slip by a power of two
 DECODED_TOKENS = 8
@@ -52,20 +53,26 @@ def _write_answers(model: torch.nn.Module, inputs: models.Inputs, folder: Path) 
     (folder / "flops.json").write_text(json.dumps(counter.get_total_flops() // len(output)))
 
 
+def _write(model: models.Model, exporter: str, folder: Path) -> None:
+    if exporter == "checkpoint":
+        inputs = {"input_ids": model.sample(1)["input_ids"][:, :DECODED_TOKENS]}
+        _write_checkpoint(model, folder)
+    else:
+        inputs = model.sample(SAMPLES)
+        _write_onnx(model, inputs, exporter, folder / "model.onnx")
+    _write_answers(model, inputs, folder)
+
+
 @torch.no_grad()
 def export(name: str, exporter: str, folder: Path) -> None:
-    model = models.build(name)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch, "draft")  # the folder appears whole or not at all
         draft.mkdir()
-        if exporter == "checkpoint":
-            inputs = {"input_ids": model.sample(1)["input_ids"][:, :DECODED_TOKENS]}
-            _write_checkpoint(model, draft)
+        if exporter == catalogue.EXPORTER:
+            files.write(name, draft / "model.onnx")
         else:
-            inputs = model.sample(SAMPLES)
-            _write_onnx(model, inputs, exporter, draft / "model.onnx")
-        _write_answers(model, inputs, draft)
+            _write(models.build(name), exporter, draft)
         draft.rename(folder)
 
 

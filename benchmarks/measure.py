@@ -22,7 +22,7 @@ def busy_cores(seconds: float) -> float:
     return (time.process_time() - start) / seconds
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """Thread pools spin for a while after their work, which would slow the next engine down."""
     deadline = time.monotonic() + IDLE_PATIENCE_SECONDS
     while busy_cores(IDLE_POLL_SECONDS) > 0.1 and time.monotonic() < deadline:
@@ -30,7 +30,7 @@ def _wait_for_idle_threads() -> None:
 
 
 def _take_turn(runner: Runner) -> list[float]:
-    _wait_for_idle_threads()
+    wait_for_idle_threads()
     runner.call()  # wakes the threads and refills the caches
     times = []
     now = time.perf_counter()
@@ -63,7 +63,7 @@ def _start(make: Callable[[], Runner], expected: np.ndarray) -> tuple[Runner | N
 
 
 def describe_failure(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
+    return " ".join(line.strip() for line in f"{type(error).__name__}: {error}".splitlines()[:2])
 
 
 def _judge(engines: dict[str, Measurement], workload: Workload) -> None:

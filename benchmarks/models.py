@@ -139,11 +139,11 @@ def build(name: str) -> Model:
     for parameter in model.parameters():
         if parameter.ndim == 1:  # biases of zero and scales of one could be optimized away
             parameter += 0.02 * torch.randn_like(parameter)
-    _calibrate_batch_norms(model)
+    calibrate_batch_norms(model)
     return model.requires_grad_(False)
 
 
-def _calibrate_batch_norms(model: Model) -> None:
+def calibrate_batch_norms(model: Model) -> None:
     """Gives each batch norm the statistics of its input, so activations stay near unit size."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     if not norms:

@@ -10,44 +10,44 @@ from .startup import Startup
 MISSING = "-"
 
 
-def _number(value: float | None, scale: float = 1, unit: str = "") -> str:
+def number(value: float | None, scale: float = 1, unit: str = "") -> str:
     if value is None:
         return MISSING
     value *= scale
     return (f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}") + unit
 
 
-def _time(measurement: Measurement | None) -> str:
+def time_text(measurement: Measurement | None, calls: int = 1) -> str:
     if measurement is None:
         return MISSING
     if measurement.failure:
-        return "failed"
-    return _number(measurement.seconds, 1e3) + ("" if measurement.right else " (wrong)")
+        return "refused" if measurement.failure.startswith("UnsupportedError") else "failed"
+    return number(measurement.seconds, 1e3 / calls) + ("" if measurement.right else " (wrong)")
 
 
-def _error(error: float | None) -> str:
+def error_text(error: float | None) -> str:
     return MISSING if error is None else f"{error:.0e}"
 
 
 def _rate(rate: float | None, peak: str) -> str:
     giga = rate is not None and rate < 1e12
     unit = ("G" if giga else "T") + ("B/s" if peak == "copy" else "FLOP/s")
-    return _number(rate, 1e-9 if giga else 1e-12, f" {unit}")
+    return number(rate, 1e-9 if giga else 1e-12, f" {unit}")
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def progress_line(result: Result) -> str:
     engines = ", ".join(
-        f"{name} {_time(m)} ms (error {_error(m.error)}, first {_number(m.first_seconds)} s)"
+        f"{name} {time_text(m)} ms (error {error_text(m.error)}, first {number(m.first_seconds)} s)"
         if not m.failure
         else f"{name} failed ({m.failure})"
         for name, m in result.engines.items()
     )
-    return f"{result.name}: ratio {_number(result.ratio)}; {engines}"
+    return f"{result.name}: ratio {number(result.ratio)}; {engines}"
 
 
 @dataclass
@@ -87,29 +87,29 @@ class Report:
             rows.append(
                 [
                     result.name,
-                    *(_time(result.engines.get(name)) for name in names),
+                    *(time_text(result.engines.get(name)) for name in names),
                     f"{result.ratio:.2f}" if result.ratio else MISSING,
                     _rate(rate, result.peak),
                     f"{rate / peak:.0%}" if rate and peak else MISSING,
-                    _error(result.engines[DMLX].error),
+                    error_text(result.engines[DMLX].error),
                 ]
             )
-        return _table(["median ms", *names, "ratio", "rate", "of peak", "error"], rows)
+        return table(["median ms", *names, "ratio", "rate", "of peak", "error"], rows)
 
     def _startups(self) -> str:
         header = ["new process", "first answer, s", "new batch size, s", "peak MB"]
         rows = [
             [
                 f"{s.name}, {s.engine}",
-                "failed" if s.failure else _number(s.seconds),
-                _number(s.new_shape_seconds),
-                _number(s.peak_bytes, 1e-6),
+                "failed" if s.failure else number(s.seconds),
+                number(s.new_shape_seconds),
+                number(s.peak_bytes, 1e-6),
                 MISSING if s.idle_cores is None else f"{s.idle_cores:.2f}",
-                _error(s.error),
+                error_text(s.error),
             ]
             for s in self.startups
         ]
-        return _table([*header, "busy cores when idle", "error"], rows)
+        return table([*header, "busy cores when idle", "error"], rows)
 
     def _failures(self) -> list[str]:
         failures = [(r.name, e, m.failure) for r in self.results for e, m in r.engines.items()]

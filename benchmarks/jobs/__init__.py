@@ -1,0 +1,1 @@
+"""Whole jobs in which no size repeats: `python -m benchmarks jobs`."""
