@@ -153,9 +153,9 @@ void check_axis(int64_t columns) {
   Floats sums(columns);
   Floats peaks(columns);
   Floats shares(x.size());
-  table().axis_loop(Op::ReduceSum)(sums.data(), x.data(), kLength, columns, columns, nullptr);
-  table().axis_loop(Op::ReduceMax)(peaks.data(), x.data(), kLength, columns, columns, nullptr);
-  table().axis_loop(Op::Softmax)(shares.data(), x.data(), kLength, columns, columns, nullptr);
+  table().axis_loop(Op::ReduceSum)(sums.data(), x.data(), kLength, columns, columns);
+  table().axis_loop(Op::ReduceMax)(peaks.data(), x.data(), kLength, columns, columns);
+  table().axis_loop(Op::Softmax)(shares.data(), x.data(), kLength, columns, columns);
   for (int64_t j = 0; j < columns; ++j) {
     double sum = 0;
     double total = 0;

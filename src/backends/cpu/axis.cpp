@@ -19,7 +19,6 @@ struct AxisPass {
   int64_t x_bytes;
   int64_t output_bytes;
   int64_t weight = 1;  // the work per element
-  int64_t scratch_offset = 0;
 
   int64_t pieces() const { return ceil_div(length, piece_length); }
 
@@ -29,7 +28,7 @@ struct AxisPass {
         round_up(ceil_div(inner, ceil_div(frame.pool.threads(), outer * down)), 64);
     const int64_t width = std::min({inner, shared, kAxisColumns});
     const int64_t across = ceil_div(inner, width);
-    const auto work = [&](int64_t begin, int64_t end, std::byte* scratch) {
+    const auto work = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
       int64_t part = begin % across;
       int64_t piece = begin / across % down;
       int64_t block = begin / across / down;
@@ -39,8 +38,7 @@ struct AxisPass {
         loop(frame.at(output) +
                  ((block * down + piece) * piece_outputs * inner + column) * output_bytes,
              frame.at(x) + ((block * length + row) * inner + column) * x_bytes,
-             std::min(piece_length, length - row), std::min(width, inner - column), inner,
-             scratch + scratch_offset);
+             std::min(piece_length, length - row), std::min(width, inner - column), inner);
         if (++part < across) continue;
         part = 0;
         if (++piece < down) continue;
@@ -60,19 +58,17 @@ class AlongAxis final : public Task {
     const bool sums_first = is_float32 && step.op == Op::ReduceMean;
     const Op op = sums_first ? Op::ReduceSum : *step.op;
     const AxisLoop vector = is_float32 ? builder.kernels().axis_loop(op) : nullptr;
-    AxisPass pass = {
-        vector != nullptr ? vector : scalar::axis_loop(op, x.dtype, step.attributes.descending),
-        builder.place(x),
-        builder.place(step.output),
-        x.shape[0],
-        x.shape[1],
-        x.shape[2],
-        x.shape[1],
-        step.output.shape[1],
-        item_size(x.dtype),
-        item_size(step.output.dtype)};
-    if (vector == nullptr || op == Op::Softmax) pass.weight = op == Op::ArgSort ? 128 : 6;
-    if (op == Op::ArgSort) pass.scratch_offset = builder.scratch(16 * pass.length);
+    AxisPass pass = {vector != nullptr ? vector : scalar::axis_loop(op, x.dtype),
+                     builder.place(x),
+                     builder.place(step.output),
+                     x.shape[0],
+                     x.shape[1],
+                     x.shape[2],
+                     x.shape[1],
+                     step.output.shape[1],
+                     item_size(x.dtype),
+                     item_size(step.output.dtype)};
+    if (vector == nullptr || op == Op::Softmax) pass.weight = 6;
     if (op >= Op::ReduceSum && op <= Op::ReduceMax) reduce_in_pieces(builder, pass);
     passes_.push_back(pass);
     if (sums_first) {
@@ -148,6 +144,7 @@ class Norm final : public Task {
 }  // namespace
 
 TaskPtr make_along_axis(Builder& builder, const Step& step) {
+  if (step.op == Op::ArgSort) return make_sort(builder, step);
   return std::make_unique<AlongAxis>(builder, step);
 }
 

@@ -31,8 +31,8 @@ using ProductLoop = void (*)(const PlainProduct& product);
 
 // Works down `columns` neighbouring columns of `length` elements each. Rows are `stride` apart,
 // in `x` and, unless it is reduced to one row, in `out`.
-using AxisLoop = void (*)(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-                          void* scratch);
+using AxisLoop = void (*)(void* out, const void* x, int64_t length, int64_t columns,
+                          int64_t stride);
 inline constexpr int64_t kAxisColumns = 1024;  // the most that one call takes
 
 }  // namespace dmlx::cpu

@@ -7,6 +7,7 @@
 #include "backends/cpu/scalar/arithmetic.h"
 #include "backends/cpu/scalar/scalar.h"
 #include "backends/cpu/window.h"
+#include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -26,21 +27,49 @@ class PlainMatMul final : public Task {
     if (product_ == nullptr || shape_.rows < 3) product_ = scalar::product_loop(step.output.dtype);
   }
 
+  // An interrupt waits for the pieces that have begun, so blocks are cut further: into strips of
+  // columns, and into passes over the depth.
   void run(const Frame& frame) const override {
-    blocks_.run(frame, [&](int64_t batch, const Tile& tile, std::byte* /*scratch*/) {
-      const int64_t a = a_.batches.offset(batch) + tile.row * a_.strides.row;
-      const int64_t b = b_.batches.offset(batch) + tile.column * b_.strides.column;
-      const int64_t row_bytes = shape_.columns * item_bytes_;
-      std::byte* c = frame.at(output_) + (batch * shape_.rows + tile.row) * row_bytes +
-                     tile.column * item_bytes_;
-      for (int64_t i = 0; i < tile.rows; ++i)
-        std::memset(c + i * row_bytes, 0, tile.columns * item_bytes_);
-      product_({tile.rows, shape_.depth, tile.columns, frame.at(a_place_) + a * item_bytes_,
-                a_.strides, frame.at(b_place_) + b * item_bytes_, b_.strides, c, shape_.columns});
-    });
+    const int64_t width = std::min(blocks_.most_columns(), kWidestStrip);
+    const int64_t strips = ceil_div(blocks_.most_columns(), width);
+    const int64_t area = blocks_.most_rows() * width;
+    const int64_t pass = round_up(ceil_div(kMostProducts, area), 128);
+    for (int64_t first = 0; first < shape_.depth; first += pass) {
+      const int64_t depth = std::min(pass, shape_.depth - first);
+      const auto multiply_strips = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+        for (int64_t item = begin; item < end; ++item) {
+          Tile tile = blocks_.tile(item / strips);
+          const int64_t skipped = item % strips * width;
+          tile.column += skipped;
+          tile.columns = std::min(width, tile.columns - skipped);
+          if (tile.columns > 0) multiply(frame, blocks_.batch(item / strips), tile, first, depth);
+        }
+      };
+      if (first > 0) check_interrupt();
+      frame.parallel_ranges(blocks_.count() * strips, area * (depth + 16) / 16 + depth * width / 2,
+                            multiply_strips);
+    }
   }
 
  private:
+  static constexpr int64_t kWidestStrip = 1024;
+  static constexpr int64_t kMostProducts = 1 << 26;  // in one piece
+
+  void multiply(const Frame& frame, int64_t batch, const Tile& tile, int64_t first,
+                int64_t depth) const {
+    const int64_t a =
+        a_.batches.offset(batch) + tile.row * a_.strides.row + first * a_.strides.column;
+    const int64_t b =
+        b_.batches.offset(batch) + first * b_.strides.row + tile.column * b_.strides.column;
+    const int64_t row_bytes = shape_.columns * item_bytes_;
+    std::byte* c = frame.at(output_) + (batch * shape_.rows + tile.row) * row_bytes +
+                   tile.column * item_bytes_;
+    for (int64_t i = 0; first == 0 && i < tile.rows; ++i)
+      std::memset(c + i * row_bytes, 0, tile.columns * item_bytes_);
+    product_({tile.rows, depth, tile.columns, frame.at(a_place_) + a * item_bytes_, a_.strides,
+              frame.at(b_place_) + b * item_bytes_, b_.strides, c, shape_.columns});
+  }
+
   GemmShape shape_;
   Stack a_;
   Stack b_;

@@ -157,6 +157,7 @@ TaskPtr make_elementwise(Builder& builder, const Step& step);
 TaskPtr make_gather(Builder& builder, const Step& step);
 TaskPtr make_scatter(Builder& builder, const Step& step);
 TaskPtr make_along_axis(Builder& builder, const Step& step);  // reductions too
+TaskPtr make_sort(Builder& builder, const Step& step);
 TaskPtr make_norm(Builder& builder, const Step& step);
 TaskPtr make_matmul(Builder& builder, const Step& step);
 TaskPtr make_window(Builder& builder, const Step& step);

@@ -56,8 +56,7 @@ DMLX_INLINE auto elements_of(const float* x, int64_t stride) {
 }
 
 template <Combine kCombine, int kNeutralSign>
-void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-            void* /*scratch*/) {
+void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t stride) {
   constexpr float kNeutral = kNeutralSign == 0 ? 0 : kNeutralSign * kInfinity;
   const auto* from = static_cast<const float*>(x);
   auto* to = static_cast<float*>(out);
@@ -105,8 +104,7 @@ void softmax_columns(float* out, const float* x, int64_t length, int64_t columns
   }
 }
 
-void softmax(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-             void* /*scratch*/) {
+void softmax(void* out, const void* x, int64_t length, int64_t columns, int64_t stride) {
   const auto* from = static_cast<const float*>(x);
   if (stride == 1) return softmax_row(static_cast<float*>(out), from, length);
   softmax_columns(static_cast<float*>(out), from, length, columns, stride);

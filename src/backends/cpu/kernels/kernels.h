@@ -113,6 +113,18 @@ struct RunningSoftmax {
   float total;  // of exp(score - peak)
 };
 
+// The keys before `low` and those from `high` on are left to sort, each among themselves.
+struct SortSplit {
+  int64_t low;
+  int64_t high;
+};
+
+// Sorts signed integers in place.
+struct Sorter {
+  void (*sort)(void* keys, int64_t count);
+  SortSplit (*split)(void* keys, int64_t count);  // the first step, for more than 256 keys
+};
+
 struct Kernels {
   const char* name;
   int64_t lanes;  // floats in a vector
@@ -124,6 +136,9 @@ struct Kernels {
   Loop (*cast_loop)(DType from, DType to);
   AxisLoop (*axis_loop)(Op op);  // of float32
   ProductLoop (*product_loop)(DType dtype);
+
+  Sorter sort32;
+  Sorter sort64;
 
   void (*normalize)(float* out, const float* x, int64_t count, float epsilon, bool centres);
   // Replaces each score s by exp(scale * s + mask - peak), after raising the peak to cover them.

@@ -1,4 +1,4 @@
-// Matrix products in float64 and 32-bit integers: the tile of matmul.cpp, without its refinements.
+// Matrix products in float64 and wide integers: the tile of matmul.cpp, without its refinements.
 #include "backends/cpu/kernels/simd.h"
 #include "backends/cpu/kernels/table.h"
 
@@ -76,8 +76,10 @@ void add_product(const PlainProduct& p) {
 
 ProductLoop product_loop(DType dtype) {
   using Doubles = double __attribute__((vector_size(sizeof(Vec))));
+  using Longs = uint64_t __attribute__((vector_size(sizeof(Vec))));
   if (dtype == DType::Float64) return add_product<double, Doubles>;
   if (dtype == DType::Int32 || dtype == DType::UInt32) return add_product<uint32_t, Bits>;
+  if (dtype == DType::Int64 || dtype == DType::UInt64) return add_product<uint64_t, Longs>;
   return nullptr;
 }
 

@@ -1,7 +1,6 @@
-// Reductions, scans, sorting and matrix products.
+// Reductions, scans and matrix products.
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "backends/cpu/scalar/arithmetic.h"
 #include "backends/cpu/scalar/scalar.h"
@@ -35,8 +34,7 @@ void fold(Accumulator<T>* totals, const T* x, int64_t length, int64_t columns, i
 }
 
 template <class T, auto kCombine, bool kMean = false>
-void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-            void* /*scratch*/) {
+void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t stride) {
   std::array<Accumulator<T>, kAxisColumns> totals;
   fold<T, kCombine>(totals.data(), static_cast<const T*>(x), length, columns, stride);
   for (int64_t j = 0; j < columns; ++j) {
@@ -46,8 +44,7 @@ void reduce(void* out, const void* x, int64_t length, int64_t columns, int64_t s
 }
 
 template <class T, auto kCombine>
-void scan(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-          void* /*scratch*/) {
+void scan(void* out, const void* x, int64_t length, int64_t columns, int64_t stride) {
   const auto* from = static_cast<const T*>(x);
   auto* to = static_cast<T*>(out);
   std::array<Accumulator<T>, kAxisColumns> totals;
@@ -62,8 +59,7 @@ void scan(void* out, const void* x, int64_t length, int64_t columns, int64_t str
 }
 
 template <class T, bool kLargest>
-void find_extreme(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-                  void* /*scratch*/) {
+void find_extreme(void* out, const void* x, int64_t length, int64_t columns, int64_t stride) {
   for (int64_t j = 0; j < columns; ++j) {
     const T* column = static_cast<const T*>(x) + j;
     int64_t position = 0;
@@ -78,45 +74,8 @@ void find_extreme(void* out, const void* x, int64_t length, int64_t columns, int
   }
 }
 
-struct SortEntry {
-  uint64_t key;
-  int64_t position;
-  bool operator<(const SortEntry& other) const {
-    return key != other.key ? key < other.key : position < other.position;
-  }
-};
-
-// Unsigned keys in the values' order, so that one sort serves every type.
 template <class T>
-uint64_t sort_key(T value) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  if constexpr (std::floating_point<T>) {
-    if (is_nan(value)) return ~uint64_t{0};
-    const auto magnitude = std::bit_cast<uint64_t>(std::abs(static_cast<double>(value)));
-    return value < 0 ? kSign - magnitude : kSign + magnitude;
-  } else {
-    return static_cast<uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
-  }
-}
-
-template <class T, bool kDescending>
-void sort_positions(void* out, const void* x, int64_t length, int64_t columns, int64_t stride,
-                    void* scratch) {
-  auto* entries = static_cast<SortEntry*>(scratch);
-  for (int64_t j = 0; j < columns; ++j) {
-    for (int64_t i = 0; i < length; ++i) {
-      const uint64_t key = sort_key(static_cast<const T*>(x)[i * stride + j]);
-      entries[i] = {kDescending ? ~key : key, i};
-    }
-    std::sort(entries, entries + length);
-    for (int64_t i = 0; i < length; ++i) {
-      static_cast<int64_t*>(out)[i * stride + j] = entries[i].position;
-    }
-  }
-}
-
-template <class T>
-AxisLoop axis_loop_for(Op op, bool descending) {
+AxisLoop axis_loop_for(Op op) {
   using Total = Accumulator<T>;
   switch (op) {
     case Op::ReduceSum:
@@ -135,8 +94,6 @@ AxisLoop axis_loop_for(Op op, bool descending) {
       return scan<T, add<Total>>;
     case Op::CumProd:
       return scan<T, multiply<Total>>;
-    case Op::ArgSort:
-      return descending ? sort_positions<T, true> : sort_positions<T, false>;
     default:
       if constexpr (std::floating_point<T>) {
         if (op == Op::ReduceMean) return reduce<T, add<Total>, true>;
@@ -167,9 +124,8 @@ void add_product(const PlainProduct& p) {
 
 }  // namespace
 
-AxisLoop axis_loop(Op op, DType operand, bool descending) {
-  const AxisLoop loop =
-      with_type(operand, [&]<class T>(T) { return axis_loop_for<T>(op, descending); });
+AxisLoop axis_loop(Op op, DType operand) {
+  const AxisLoop loop = with_type(operand, [&]<class T>(T) { return axis_loop_for<T>(op); });
   require(loop != nullptr, ErrorKind::Unsupported, "the CPU engine has no {} for {}", op, operand);
   return loop;
 }

@@ -15,8 +15,8 @@ Loop bitcast_loop(DType to);
 // Float64 to float32 such that rounding on to 16 bits gives what rounding once would.
 void narrow_to_odd(void* out, const void* a, const void* b, const void* c, int64_t count);
 
-// For a reduction, or an operator along an axis. ArgSort needs 16 bytes of scratch per row.
-AxisLoop axis_loop(Op op, DType operand, bool descending);
+// For a reduction, or an operator along an axis.
+AxisLoop axis_loop(Op op, DType operand);
 
 ProductLoop product_loop(DType dtype);
 
