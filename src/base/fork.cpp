@@ -1,8 +1,5 @@
 #include "base/fork.h"
 
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 #include <memory>
 
 #ifndef _WIN32
@@ -21,17 +18,6 @@ int generation = 0;
 }  // namespace
 
 int fork_generation() { return generation; }
-
-void skip_exit_handlers_in_children() {
-#ifdef __GLIBC__
-  const auto leave_if_forked = [](int status, void* registered_in) {
-    if (reinterpret_cast<intptr_t>(registered_in) == generation) return;
-    std::fflush(nullptr);
-    std::_Exit(status);
-  };
-  on_exit(leave_if_forked, reinterpret_cast<void*>(intptr_t{generation}));
-#endif
-}
 
 void ForkSafeMutex::lock() {
   for (int seen = generation_; seen != generation; seen = generation_) {

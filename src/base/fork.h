@@ -9,10 +9,6 @@ namespace dmlx {
 // How many forks lie between the process that loaded dmlx and this one.
 int fork_generation();
 
-// From now on a forked child that exits skips the C exit handlers registered so far, as if it had
-// called `_exit`. Python's own shutdown comes before those, and is not affected. Needs glibc.
-void skip_exit_handlers_in_children();
-
 // A mutex that a forked child finds unlocked, as the thread that held it does not exist there.
 class ForkSafeMutex {
  public:

@@ -93,6 +93,58 @@ except KeyboardInterrupt:
 
 
 @on_linux
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(
+    ("function", "operand"),
+    [
+        ("np.argsort", "np.random.default_rng(0).random(30_000_000, np.float32)"),
+        ("lambda a: a @ a.T", "np.ones((256, 400_000), np.int8)"),
+    ],
+)
+def test_ctrl_c_stops_one_long_kernel(device, function, operand):
+    # Python runs a handler again at one instruction only if the call there looks for signals.
+    code = f"""
+operand = {operand}
+program = dmlx.jit({function}, device=dmlx.Device("cpu", threads=1)).specialize(operand)
+places = []
+def interrupt(number, frame):
+    places.append((frame.f_code, frame.f_lasti))
+    if places.count(places[-1]) == 3:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, interrupt)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+try:
+    program(operand)
+except KeyboardInterrupt:
+    print("stopped")
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    assert run_python(code) == "stopped\n"
+
+
+@on_linux
+@pytest.mark.backends("cpu", "vulkan")
+def test_a_limit_on_the_address_space_gives_out_of_memory(device):
+    code = """
+import resource
+program, values, tensors = build(), np.ones(2**23, np.float32), []
+with open("/proc/self/statm") as statm:
+    limit = int(statm.read().split()[0]) * os.sysconf("SC_PAGE_SIZE") + 2**27
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+try:
+    for _ in range(10):
+        tensors.append(device.empty(values.shape))
+        tensors[-1].write(values)
+except dmlx.OutOfMemoryError:
+    print("empty")
+tensors.clear()
+print(program(x).shape)
+"""
+    assert run_on(device, code) == "empty\n(1, 8)\n"
+
+
+@on_linux
 def test_after_a_fork_the_cpu_works_and_a_gpu_says_why_not(device):
     code = """
 import warnings

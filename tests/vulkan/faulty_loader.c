@@ -22,6 +22,10 @@ static void require_owner(void) {
   if (getpid() != owner) abort();
 }
 
+/* Nor do its exit handlers and destructors. */
+__attribute__((constructor)) static void on_load(void) { atexit(require_owner); }
+__attribute__((destructor)) static void on_unload(void) { require_owner(); }
+
 static int is_fault(const char* name) {
   const char* fault = getenv("FAULT");
   return fault && strcmp(fault, name) == 0;

@@ -117,20 +117,20 @@ def test_a_forked_child_lets_go_of_everything_without_calling_the_driver(faulty_
     run_script(script, **faulty_loader)
 
 
-def test_a_forked_child_skips_the_drivers_exit_handlers_but_not_pythons(device):
+def test_a_forked_child_runs_every_exit_handler_but_the_drivers(device, faulty_loader):
     script = """
         import atexit, ctypes
         libc, message = ctypes.CDLL(None), ctypes.create_string_buffer(b"C")
         libc["__cxa_atexit"](libc.puts, message, None)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(message))
         atexit.register(print, "Python", flush=True)
-        dmlx.Device("vulkan")
+        dmlx.jit(np.negative, device="vulkan")(np.ones(8, np.float32))
         if os.fork() == 0:
             raise SystemExit(3)
         print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
     """
-    output = run_python(script, PYTHONWARNINGS="ignore::DeprecationWarning")
-    assert output.split() == ["Python", "3", "Python", "C"]
+    output = run_python(script, PYTHONWARNINGS="ignore::DeprecationWarning", **faulty_loader)
+    assert output.split() == ["Python", "C", "3", "Python", "C"]
 
 
 def test_validation_sees_a_missing_barrier_between_kernels(faulty_loader, request):

@@ -25,7 +25,8 @@ void parallel_for(size_t count, size_t threads, const std::function<void(size_t)
   static const size_t processors = std::thread::hardware_concurrency();
   std::vector<std::future<void>> helpers;  // each waits for its thread as it is destroyed
   for (size_t i = 1; i < std::min({count, threads, processors}); ++i) {
-    helpers.push_back(std::async(std::launch::async, drain, false));
+    // If the process may have no more threads, the helper is deferred and finds nothing left.
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, drain, false));
   }
   drain(true);
   for (auto& helper : helpers) helper.get();

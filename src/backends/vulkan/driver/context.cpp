@@ -2,8 +2,8 @@
 
 #include <chrono>
 
+#include "base/driver_exit.h"
 #include "base/error.h"
-#include "base/fork.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -39,6 +39,7 @@ Features wanted_features(const Adapter& adapter) {
 
 Context::Context(size_t adapter_index, bool validated) {
   const Instance& instance = Instance::get(validated);
+  const DriverLoading loading;
   std::vector<Adapter> adapters = find_adapters(instance);
   require(adapter_index < adapters.size(), ErrorKind::Device, "vulkan:{} is no longer present",
           adapter_index);
@@ -46,9 +47,6 @@ Context::Context(size_t adapter_index, bool validated) {
   apply_disabled_capabilities(adapter_.capabilities);
   has_witness_ = validated && adapter_.has_extension(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   open_device(instance);
-  // Drivers' exit handlers do not expect a fork. Mesa's join threads that the child lacks. NVIDIA's
-  // tear down what it shares with its parent: the child crashes, and the parent later hangs.
-  skip_exit_handlers_in_children();
 
   const VkSemaphoreTypeCreateInfo timeline{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                            .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};

@@ -81,6 +81,9 @@ std::unique_ptr<Heap::Block> Heap::make_block(int64_t bytes) {
     void* host = nullptr;
     context_.check(vk.MapMemory(device, block->memory.get(), 0, VK_WHOLE_SIZE, 0, &host),
                    "vkMapMemory");
+    // Lavapipe reports success even if its own mmap has failed.
+    require(host != nullptr && reinterpret_cast<intptr_t>(host) != -1, ErrorKind::OutOfMemory,
+            "cannot map {} bytes: the process is out of address space", needs.size);
     block->start.host = static_cast<std::byte*>(host);
   }
   return block;

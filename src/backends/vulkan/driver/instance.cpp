@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <string>
 
+#include "base/driver_exit.h"
 #include "base/error.h"
 #include "base/shared_library.h"
 
@@ -93,7 +94,9 @@ const Instance& Instance::get(bool validated) {
   return plain;
 }
 
-Instance::Instance(bool validated) : find_(open_loader()) {
+Instance::Instance(bool validated) {
+  const DriverLoading loading;
+  find_ = open_loader();
   api_ = load(nullptr);
   require(api_.VERSION_1_1 != 0, ErrorKind::Device, "the Vulkan loader is too old: {}", kAdvice);
   create(validated);
