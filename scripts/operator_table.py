@@ -67,7 +67,10 @@ ARGUMENTS = {
     "unfold pixel_unshuffle": "x4, 2",
     "pixel_shuffle": "x4.reshape(4, 2, 2), 2",
     "fold": "x3, 2, (2, 1)",
-    "quantize dequantize": "x2, 0.5",
+    "quantize dequantize quantile percentile": "x2, 0.5",
+    "searchsorted convolve correlate": "x1, x1[::-1]",
+    "interp": "x2, x1, x1",
+    "bincount": "x1, None, 3",
 }
 for _rank, _x in enumerate(["x3", "x4", "x5"], 1):
     ARGUMENTS |= {

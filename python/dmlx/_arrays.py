@@ -56,8 +56,37 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     return sizes
 
 
+def require_plain_values(value: Any) -> None:
+    """Refuses an array whose elements mean something else without its mask or its units."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return
+    if isinstance(value, list | tuple):
+        for item in value if value and not isinstance(value[0], int | float) else ():
+            require_plain_values(item)
+    elif isinstance(value, np.ndarray):
+        # Importing numpy.ma takes time, and no masked array exists until someone has.
+        if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+            raise DTypeError(
+                f"a {kind.__name__} would lose its mask; "
+                "pass .filled(value), or .data and .mask as two arrays"
+            )
+        if kind.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+            raise DTypeError(
+                f"a {kind.__name__} has its own arithmetic, which would be lost; "
+                "pass numpy.asarray of it if that is meant"
+            )
+
+
+def require_plain_operators(value: Any) -> None:
+    """Refuses an array that may serve as data, but whose operators are not those of an array."""
+    if isinstance(value, np.matrix):
+        raise DTypeError("a numpy.matrix has its own * and **; pass numpy.asarray of it, and use @")
+
+
 def read_array(value: Any) -> Array:
     """Any array-like or DLPack producer, copied only if it must be. Raises what NumPy raises."""
+    require_plain_values(value)
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
     torch = sys.modules.get("torch")

@@ -110,6 +110,15 @@ def test_two_sided_fourier_transforms(device, inverse, parts, length, axis):
     assert_allclose(y, np.stack([expected.real, expected.imag], -1), atol=1e-5)
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("length", [1 << 16, 44_100, 10_007])
+def test_a_long_fourier_transform_needs_no_square_table(device, length):
+    x = normal(1, length, 1)
+    [y] = backend.run_node(node_of("DFT", {"onesided": 1}, [x]), [x], device)
+    expected = np.fft.rfft(x[..., 0].astype(float))
+    assert_allclose(y @ np.array([1, 1j]), expected, rtol=0, atol=1e-6 * abs(expected).max())
+
+
 def random_window(rng, op):
     rank = rng.integers(1, 4)
     kernel = rng.integers(1, 4, rank)

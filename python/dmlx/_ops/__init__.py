@@ -3,6 +3,7 @@
 `__all__` is the public list. Other names in these modules are shared within the package only.
 """
 
+from . import complex_numbers as complex_numbers
 from . import indexing as indexing
 from . import numpy_protocol as numpy_protocol
 from .activations import (
@@ -60,6 +61,7 @@ from .arithmetic import (
     subtract,
     trunc,
 )
+from .assembly import diag
 from .attention import rotary_embedding, scaled_dot_product_attention
 from .contraction import einsum
 from .convolution import (
@@ -71,6 +73,7 @@ from .convolution import (
     conv_transpose3d,
 )
 from .indexing import embedding, gather, gather_nd, one_hot, take, take_along_axis
+from .linear_algebra import cholesky, det, inv, solve
 from .logic import (
     bitwise_and,
     bitwise_count,
@@ -129,6 +132,7 @@ from .normalization import (
     normalize,
     rms_norm,
 )
+from .order_statistics import median, percentile, quantile
 from .patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from .pooling_layers import (
     adaptive_avg_pool1d,
@@ -175,7 +179,10 @@ from .reductions import (
 )
 from .resampling import interpolate
 from .sampling import affine_grid, grid_sample
+from .searching import bincount, histogram, interp, searchsorted
+from .series import convolve, correlate
 from .sorting import argsort, sort, topk
+from .statistics import average, corrcoef, cov
 from .transcendental import (
     arccos,
     arccosh,
@@ -280,10 +287,12 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "average",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_count",
@@ -295,6 +304,7 @@ __all__ = [
     "cbrt",
     "ceil",
     "celu",
+    "cholesky",
     "clip",
     "concat",
     "concatenate",
@@ -305,14 +315,20 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "convolve",
     "copysign",
+    "corrcoef",
+    "correlate",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cumprod",
     "cumsum",
     "deg2rad",
     "dequantize",
+    "det",
+    "diag",
     "diagonal",
     "diff",
     "divide",
@@ -351,6 +367,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "heaviside",
+    "histogram",
     "hstack",
     "hypot",
     "index_add",
@@ -358,7 +375,9 @@ __all__ = [
     "index_put",
     "inner",
     "instance_norm",
+    "interp",
     "interpolate",
+    "inv",
     "invert",
     "isclose",
     "isfinite",
@@ -399,6 +418,7 @@ __all__ = [
     "max_unpool3d",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mish",
@@ -413,6 +433,7 @@ __all__ = [
     "ones_like",
     "outer",
     "pad",
+    "percentile",
     "permute_dims",
     "pixel_shuffle",
     "pixel_unshuffle",
@@ -422,6 +443,7 @@ __all__ = [
     "prelu",
     "prod",
     "ptp",
+    "quantile",
     "quantize",
     "rad2deg",
     "ravel",
@@ -443,6 +465,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "scatter_nd",
+    "searchsorted",
     "selu",
     "sigmoid",
     "sign",
@@ -455,6 +478,7 @@ __all__ = [
     "softplus",
     "softshrink",
     "softsign",
+    "solve",
     "sort",
     "split",
     "sqrt",

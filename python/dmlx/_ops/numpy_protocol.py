@@ -2,59 +2,187 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
+import math
+import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 import numpy as np
 
 from .. import _ops
 from .._arrays import as_dtype
-from .._errors import UnsupportedError
+from .._errors import ArgumentError, UnsupportedError
 from .._expression import Expression
-from .building import common_type, promote, tensor, tensors
+from . import (
+    assembly,
+    complex_numbers,
+    fourier,
+    linear_algebra,
+    order_statistics,
+    searching,
+    series,
+    statistics,
+)
+from .building import cast, common_type, operator, promote, tensors
+from .dtypes import BOOL, FLOAT64
+
+# These have operators that are reached only through NumPy's names.
+_MODULES = (
+    assembly,
+    complex_numbers,
+    fourier,
+    linear_algebra,
+    order_statistics,
+    searching,
+    series,
+    statistics,
+)
 
 _REDUCTIONS = {
     "add.reduce": "sum",
     "multiply.reduce": "prod",
     "minimum.reduce": "min",
     "maximum.reduce": "max",
+    "fmin.reduce": "nanmin",
+    "fmax.reduce": "nanmax",
     "logical_and.reduce": "all",
     "logical_or.reduce": "any",
     "logaddexp.reduce": "logsumexp",
     "add.accumulate": "cumsum",
     "multiply.accumulate": "cumprod",
 }
+_ASSOCIATIVE = [
+    "minimum",
+    "maximum",
+    "fmin",
+    "fmax",
+    "logaddexp",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+]
+# The operator that merges a reduction with its `initial`, and the value that changes nothing.
+_MERGES = {
+    "sum": ("add", 0),
+    "prod": ("multiply", 1),
+    "any": ("logical_or", False),
+    "all": ("logical_and", True),
+    "min": ("minimum", None),
+    "max": ("maximum", None),
+}
+_UFUNC_ALIASES = {"expit": "sigmoid", "degrees": "rad2deg", "radians": "deg2rad"}
 
 
 class NoOperatorError(UnsupportedError, TypeError):
     """A TypeError too, which is what NumPy raises for a function that a type does not take."""
 
 
-def _norm(x: Expression, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expression:
+@operator
+def norm(x: Expression, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expression:
     of_matrices = x.ndim > 1 if axis is None else np.size(axis) > 1
-    if of_matrices and ord not in (None, "fro"):
-        raise NoOperatorError(f"numpy.linalg.norm: dmlx has no matrix norm of order {ord}")
-    order = 2 if of_matrices or ord is None else ord
-    return _ops.vector_norm(x, axis=axis, keepdims=keepdims, ord=order)
+    if ord is None or ord == "fro" or not of_matrices:
+        order = 2 if of_matrices or ord is None else ord
+        return _ops.vector_norm(x, axis=axis, keepdims=keepdims, ord=order)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise NoOperatorError(f"dmlx has no matrix norm of order {ord}")
+    axes = (0, 1) if axis is None else axis
+    sums = _ops.vector_norm(x, axis=axes[math.isinf(ord)], keepdims=True, ord=1)
+    return (_ops.max if ord > 0 else _ops.min)(sums, axes, keepdims=keepdims)
 
 
 def _result_type(*values: Any) -> Any:
+    if any(map(complex_numbers.is_complex, values)):
+        return np.result_type(*[v.dtype if isinstance(v, Expression) else v for v in values])
     types = np.dtype | type | str
     return common_type(*[np.empty(0, v) if isinstance(v, types) else v for v in values])
 
 
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if prepend is None and append is None:
+        return _ops.diff(a, n, axis)
+    parts = tensors(*[part for part in (prepend, a, append) if part is not None])
+    edge = list(np.shape(a))
+    edge[axis] = 1
+    parts = [part if part.ndim else _ops.broadcast_to(part, edge) for part in parts]
+    return _ops.diff(_ops.concatenate(parts, axis), n, axis)
+
+
+def _apply_along_axis(func1d: Any, axis: int, arr: Expression, *args: Any, **kwargs: Any) -> Any:
+    rows = _ops.moveaxis(arr, axis, -1)
+    results = _ops.stack([func1d(row, *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])])
+    first, added = axis % arr.ndim, results.ndim - 1
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
+    return _ops.moveaxis(results, range(-added, 0), range(first, first + added))
+
+
+def _each(function: Callable[[Any], Any], numpy: Callable[[Any], Any]) -> Callable[..., Any]:
+    def each(*arrays: Any) -> Any:
+        results = tuple([(function if isinstance(x, Expression) else numpy)(x) for x in arrays])
+        return results[0] if len(results) == 1 else results
+
+    return each
+
+
+@cache
+def _operators() -> dict[str, Callable[..., Any]]:
+    members = [member for module in _MODULES for member in vars(module).items()]
+    more = {name: member for name, member in members if hasattr(member, "__wrapped__")}
+    return (
+        more
+        | {name: getattr(_ops, name) for name in _ops.__all__}
+        | {
+            "float_power": lambda x, y: _ops.power(*promote(x, y, dtype=FLOAT64)),
+            "logit": lambda p: _ops.log(p / (1 - p)),
+            "xlogy": lambda x, y: _ops.where((x == 0) & ~np.isnan(y), 0, x * np.log(y)),
+        }
+    )
+
+
 @cache
 def _functions() -> dict[object, Callable[..., Any]]:
-    table = {getattr(np, name): getattr(_ops, name) for name in _ops.__all__ if hasattr(np, name)}
+    spaces = (np.lib.stride_tricks, np.fft, np.linalg, np)
+    # numpy.linalg has functions with the names of numpy's own, but with other defaults.
+    table = {
+        getattr(space, name): function
+        for name, function in _operators().items()
+        for space in spaces
+        if hasattr(space, name) and (space is np or not callable(getattr(np, name, None)))
+    }
     return table | {
         np.amin: _ops.min,
         np.amax: _ops.max,
+        np.apply_along_axis: _apply_along_axis,
         np.around: _ops.round,
-        np.copy: tensor,
+        np.atleast_1d: _each(assembly.atleast_1d, np.atleast_1d),
+        np.atleast_2d: _each(assembly.atleast_2d, np.atleast_2d),
+        np.atleast_3d: _each(assembly.atleast_3d, np.atleast_3d),
+        np.copy: lambda x: x.astype(x.dtype),
+        np.diff: _diff,
+        np.empty_like: _ops.zeros_like,
+        np.fix: _ops.trunc,
+        np.iscomplexobj: complex_numbers.is_complex,
+        np.isneginf: lambda x: x == -math.inf,
+        np.isposinf: lambda x: x == math.inf,
+        np.isrealobj: lambda x: not complex_numbers.is_complex(x),
+        np.linalg.cross: linear_algebra.cross,
+        np.linalg.diagonal: lambda x, *, offset=0: _ops.diagonal(x, offset, -2, -1),
         np.linalg.matmul: _ops.matmul,
-        np.linalg.norm: _norm,
-        np.linalg.vector_norm: _ops.vector_norm,
+        np.linalg.matrix_norm: lambda x, *, ord=None, keepdims=False: norm(
+            x, ord, (-2, -1), keepdims
+        ),
+        np.linalg.matrix_transpose: _ops.matrix_transpose,
+        np.linalg.norm: norm,
+        np.linalg.outer: _ops.outer,
+        np.linalg.tensordot: _ops.tensordot,
+        np.linalg.trace: lambda x, *, offset=0: _ops.trace(x, offset, -2, -1),
+        np.linalg.vecdot: _ops.vecdot,
         np.ndim: lambda x: x.ndim,
         np.result_type: _result_type,
         np.shape: lambda x: x.shape,
@@ -62,44 +190,113 @@ def _functions() -> dict[object, Callable[..., Any]]:
     }
 
 
+@cache
+def _module_of(ufunc: np.ufunc) -> str:
+    """Most ufuncs do not say where they come from, so this finds the extension that holds one."""
+    if getattr(np, ufunc.__name__, None) is ufunc:
+        return "numpy"
+    for name, module in sys.modules.copy().items():
+        members = getattr(module, "__dict__", {})
+        is_extension = isinstance(members.get("__loader__"), ExtensionFileLoader)
+        if is_extension and members.get(ufunc.__name__) is ufunc:
+            return _public(getattr(ufunc, "__module__", name))
+    return ""
+
+
+def _public(module: str) -> str:
+    first, *others = module.split(".")
+    return ".".join([first, *itertools.takewhile(lambda part: part[0] != "_", others)])
+
+
+def _missing(name: str) -> NoOperatorError:
+    return NoOperatorError(f"{name} does not take an Expression: dmlx has no such operator")
+
+
+def _checked_call(name: str, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    try:
+        return function(*arguments, **options)
+    except TypeError:
+        parameters = inspect.signature(function).parameters
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        if not takes_any and (unknown := [key for key in options if key not in parameters]):
+            raise NoOperatorError(
+                f"{name}: dmlx does not take the argument {unknown[0]!r}"
+            ) from None
+        raise
+
+
+def reduce(
+    name: str, x: Any, *args: Any, where: Any = None, initial: Any = None, **options: Any
+) -> Any:
+    """A reduction, with the `where` and `initial` that NumPy's take."""
+    function = getattr(_ops, name)
+    if where is None and initial is None:
+        return function(x, *args, **options)
+    if name not in _MERGES:
+        given = inspect.signature(function).bind(x, *args, **options).arguments
+        x, chosen = tensors(x, where)
+        x = statistics.as_float(x, given.get("dtype"))
+        over = (x, cast(chosen, BOOL), given.get("axis"), given.get("keepdims", False))
+        if name == "mean":
+            return _ops.astype(statistics.mean_where(*over), x.dtype)
+        variance = statistics.variance_where(*over, given.get("ddof", 0))
+        return _ops.astype(variance if name == "var" else _ops.sqrt(variance), x.dtype)
+    merge, neutral = _MERGES[name]
+    if where is not None:
+        if neutral is None and initial is None:
+            raise ArgumentError(f"{name}: `where` needs `initial`")
+        x = _ops.where(where, x, x.dtype.type(initial if neutral is None else neutral))
+    if x.size == 0 and neutral is None:
+        return _ops.full_like(_ops.sum(x, *args, **options), initial, x.dtype)
+    result = function(x, *args, **options)
+    return result if initial is None else getattr(_ops, merge)(result, result.dtype.type(initial))
+
+
 def _without_out(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("out") is not None or "where" in options:
+    if options.get("out") is not None:
         raise NoOperatorError(
-            f"numpy.{name}: an Expression cannot be written into an array; "
+            f"{name}: an Expression cannot be written into an array; "
             "leave out `out` and `where`, and write `a = a + x` for `a += x`"
         )
     return {key: value for key, value in options.items() if key != "out"}
 
 
-def _missing(name: str) -> NoOperatorError:
-    return NoOperatorError(f"numpy.{name} does not take an Expression: dmlx has no such operator")
+def _call(name: str, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    options = _without_out(name, options)
+    takes_where = function.__name__ in (*_MERGES, "mean", "var", "std")
+    if takes_where and options.keys() & {"where", "initial"}:
+        return reduce(function.__name__, *arguments, **options)
+    return _checked_call(name, function, arguments, options)
 
 
 def call_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    name = f"{_public(function.__module__)}.{function.__name__}"
     if function not in _functions():
         raise _missing(name)
     if function is np.where and len(arguments) == 1:
-        raise _missing("nonzero")
-    return _functions()[function](*arguments, **_without_out(name, options))
+        raise _missing("numpy.nonzero")
+    return _call(name, _functions()[function], arguments, options)
 
 
 def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    name = ufunc.__name__
-    options = _without_out(name, options)
-    if f"{name}.{method}" in _REDUCTIONS:
-        return getattr(_ops, _REDUCTIONS[f"{name}.{method}"])(*inputs, **{"axis": 0, **options})
-    # Matching by name also serves SciPy's ufuncs.
-    name = "sigmoid" if name == "expit" else name
-    if name not in _ops.__all__ or method not in ("__call__", "outer"):
-        raise _missing(name if method == "__call__" else f"{name}.{method}")
+    short, module = ufunc.__name__, _module_of(ufunc)
+    name = f"{module}.{short}" if module else f"the ufunc {short}"
+    name = name if method == "__call__" else f"{name}.{method}"
+    function = _operators().get(_UFUNC_ALIASES.get(short, short))
+    if function is None or module not in ("numpy", "scipy.special"):
+        raise _missing(name)
+    if reduction := _REDUCTIONS.get(f"{short}.{method}"):
+        return _call(name, _operators()[reduction], inputs, {"axis": 0, **options})
+    if method == "accumulate" and short in _ASSOCIATIVE:
+        return _call(name, series.accumulate, (*inputs, function), options)
     if method == "outer":
-        a, b = tensors(*inputs)
+        a, b = [x if isinstance(x, Expression) else np.asarray(x) for x in inputs]
         inputs = (a.reshape(a.shape + (1,) * b.ndim), b)
-    if (dtype := options.pop("dtype", None)) is None:
-        return getattr(_ops, name)(*inputs, **options)
-    predicate = all(loop.endswith(("?", "O")) for loop in ufunc.types)
-    operands = inputs if predicate else promote(*inputs, dtype=as_dtype(dtype))
-    return getattr(_ops, name)(*operands, **options)
+    elif method != "__call__":
+        raise _missing(name)
+    dtype = options.pop("dtype", None)
+    if dtype is not None and not all(loop.endswith(("?", "O")) for loop in ufunc.types):
+        inputs = tuple(promote(*inputs, dtype=as_dtype(dtype)))
+    return _call(name, function, inputs, options)

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with a table, and the mel filter bank."""
+"""Fourier transforms and the mel filter bank."""
 
 from typing import Any
 
@@ -6,20 +6,12 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import ShapeError
-from ..._ops.building import axis_index, widened
+from ..._ops.building import axis_index
+from ..._ops.fourier import transform
 from ..._ops.indexing import positions
 from .._registry import Operand, converts
 from .._translate import Call
 from .._types import dtype_of
-from .common import at
-
-
-def _roots_of_unity(rows: int, columns: int, length: int) -> Any:
-    """exp(-2 pi i row column / length), with exact zeros."""
-    turns = np.arange(length)
-    roots = np.exp(-2j * np.pi * turns / length)
-    roots = np.where(4 * turns % length == 0, roots.round(), roots)
-    return roots[np.outer(np.arange(rows), np.arange(columns)) % length]
 
 
 def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: bool) -> Operand:
@@ -27,22 +19,13 @@ def _transform(call: Call, x: Operand, length: int, *, inverse: bool, onesided: 
 
     The one-sided inverse takes one side of a spectrum, and gives a real signal.
     """
-    parts, bins = x.shape[-1], length // 2 + 1 if onesided else length
-    if parts not in (1, 2) or length < 1:
+    if x.shape[-1] not in (1, 2) or length < 1:
         raise ShapeError(f"cannot transform {x.shape} at length {length}")
-    inputs, outputs = (bins, length) if inverse else (length, bins)
-    x = at(x, x.ndim - 2, slice(inputs))
-    call.reserve_table(max(4 * x.shape[-2] * outputs, length))
-    table = _roots_of_unity(x.shape[-2], outputs, length)
-    if inverse:
-        table = table.conj() / length
-    if is_real := inverse and onesided:
-        table[1 : (length + 1) // 2] *= 2  # these bins stand for their mirror images too
-    by_part = np.stack([table, 1j * table][:parts], 1)
-    matrix = np.stack([by_part.real] if is_real else [by_part.real, by_part.imag], -1)
-    rows = widened(x).reshape((*x.shape[:-2], x.shape[-2] * parts))
-    result = rows @ matrix.reshape(rows.shape[-1], outputs * matrix.shape[-1]).astype(rows.dtype)
-    return result.reshape((*x.shape[:-2], *matrix.shape[-2:])).astype(x.dtype)
+    call.reserve_table(8 * length)
+    parts = x[..., 0], x[..., 1] if x.shape[-1] == 2 else None
+    scale = 1 / length if inverse else 1
+    result = transform(parts, length, x.ndim - 2, inverse=inverse, onesided=onesided, scale=scale)
+    return ops.stack(result[:1] if inverse and onesided else result, -1).astype(x.dtype)
 
 
 @converts("DFT", known=(1, 2))

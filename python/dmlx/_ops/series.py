@@ -1,0 +1,180 @@
+"""Operators on sampled functions: filters, derivatives, integrals and polynomials."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import ArgumentError, ShapeError
+from .._expression import Expression
+from . import reductions
+from .building import (
+    Ints,
+    Operand,
+    along,
+    apply,
+    axis_index,
+    axis_indices,
+    cast,
+    common_type,
+    graph_of,
+    in_working_type,
+    operator,
+    promote,
+    require_choice,
+    require_shape,
+    reshaped,
+    sliced,
+    tensor,
+    tensors,
+    widened,
+)
+from .dtypes import BOOL, INT32, is_float
+from .indexing import positions, take
+from .logic import where
+from .movement import concatenate, pad_or_crop, zeros_like
+from .statistics import as_float
+from .transcendental import sin
+from .views import flip
+
+
+def _signals(a: Operand, v: Operand, mode: str) -> list[Expression]:
+    require_choice(mode, ("full", "same", "valid"), "mode")
+    signals = promote(*tensors(a, v))
+    if any(x.ndim > 1 or x.size == 0 for x in signals):
+        raise ShapeError("takes two vectors, neither of them empty")
+    return [reshaped(x, (x.size,)) for x in signals]
+
+
+def _slide(x: Expression, taps: Expression, mode: str) -> Expression:
+    """The dot products of `taps` with each window of the vector `x`, which is no shorter."""
+    if x.dtype == BOOL:
+        return _slide(cast(x, INT32), cast(taps, INT32), mode) != 0
+    count = taps.size
+    before = {"full": count - 1, "same": count // 2, "valid": 0}[mode]
+    after = 0 if mode == "valid" else count - 1 if mode == "full" else count - 1 - before
+    padded = pad_or_crop(x, [(before, after)])
+    length = padded.size - count + 1
+    if not is_float(x.dtype):
+        return take(padded, positions(x, length)[:, None] + positions(x, count)) @ taps
+    image, kernel = [reshaped(v, (1, 1, 1, v.size)) for v in (padded, taps)]
+    window = {"steps": (1, 1), "dilations": (1, 1), "pad_before": (0, 0), "pad_after": (0, 0)}
+    return reshaped(apply("conv2d", image, kernel, **window), (length,))
+
+
+@operator
+def convolve(a: Operand, v: Operand, mode: str = "full") -> Expression:
+    """The convolution of two vectors. `mode` is "full", "same" or "valid".
+
+    >>> run(dmlx.convolve(constant([1, 2, 3]), [1, -1]))
+    [1, 1, 1, -3]
+    """
+    x, y = _signals(a, v, mode)
+    return _slide(x, flip(y), mode) if x.size >= y.size else _slide(y, flip(x), mode)
+
+
+@operator
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Expression:
+    """The cross-correlation of two vectors, with the modes of `convolve`."""
+    x, y = _signals(a, v, mode)
+    return _slide(x, y, mode) if x.size >= y.size else flip(_slide(y, x, mode))
+
+
+def _derivative(f: Expression, axis: int, spacing: Any, edge_order: int) -> Expression:
+    size = f.shape[axis]
+    if size <= edge_order:
+        raise ShapeError(f"axis {axis} needs at least {edge_order + 1} elements")
+    steps = tensor(spacing, f._graph)
+    if steps.ndim:
+        places = as_float(require_shape(steps, (size,), "the coordinates"))
+        steps = along(cast(reductions.diff(places), f.dtype), axis, f.ndim)
+    else:
+        steps = along(cast(steps, f.dtype).repeat(size - 1), axis, f.ndim)
+    slopes = reductions.diff(f, axis=axis) / steps
+    first, last = sliced(slopes, axis, 0, 1), sliced(slopes, axis, size - 2, 1)
+    (s0, s1), (h0, h1) = [[sliced(v, axis, i, size - 2) for i in (0, 1)] for v in (slopes, steps)]
+    if tensor(spacing, f._graph).ndim:
+        middle = (s0 * h1 + s1 * h0) / (h0 + h1)
+    else:
+        middle = (sliced(f, axis, 2, size - 2) - sliced(f, axis, 0, size - 2)) / (2 * h0)
+    if edge_order == 2:
+        # A parabola's slope is linear, and equals a chord's at the middle of that chord.
+        first = 2 * first - sliced(middle, axis, 0, 1)
+        last = 2 * last - sliced(middle, axis, size - 3, 1)
+    return concatenate([first, middle, last], axis)
+
+
+@operator
+def gradient(f: Operand, *spacings: Operand, axis: Ints | None = None, edge_order: int = 1) -> Any:
+    require_choice(edge_order, (1, 2), "edge_order")
+    f = as_float(tensor(f, graph_of(f, *spacings)))
+    axes = axis_indices(axis, f.ndim)
+    if len(spacings) not in (0, 1, len(axes)):
+        raise ArgumentError(f"got {len(spacings)} spacings for {len(axes)} axes")
+    each = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
+    results = [
+        cast(_derivative(widened(f), a, spacing, edge_order), f.dtype)
+        for a, spacing in zip(axes, each, strict=True)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@operator
+def trapezoid(
+    y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1
+) -> Expression:
+    y = tensor(y, graph_of(y, x, dx))
+    axis = axis_index(axis, y.ndim)
+    if x is not None:
+        x = tensor(x, y._graph)
+        dx = reductions.diff(along(x, axis, y.ndim) if x.ndim == 1 else x, axis=axis - y.ndim)
+    whole = (slice(None),) * axis
+    return reductions.sum((y[*whole, 1:] + y[*whole, :-1]) * dx / 2.0, axis)
+
+
+@operator
+def polyval(p: Operand, x: Operand) -> Expression:
+    coefficients, x = promote(*tensors(p, x))
+    y = zeros_like(x)
+    for coefficient in coefficients:
+        y = y * x + coefficient
+    return y
+
+
+@operator
+def unwrap(
+    p: Operand, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
+) -> Expression:
+    p = tensor(p, dtype=common_type(p, period))
+    axis = axis_index(axis, p.ndim)
+    half = period / 2 if is_float(p.dtype) else period // 2
+    jumps = reductions.diff(p, axis=axis)
+    wrapped = (jumps + half) % period - half
+    if 2 * half == period:
+        wrapped = where((wrapped == -half) & (jumps > 0), half, wrapped)
+    corrections = where(
+        abs(jumps) < (period / 2 if discont is None else discont), 0, wrapped - jumps
+    )
+    totals = reductions.cumsum(corrections, axis, p.dtype)
+    return p + pad_or_crop(
+        totals, [(p.shape[axis] - totals.shape[axis], 0)] + [(0, 0)] * (p.ndim - axis - 1)
+    )
+
+
+@operator
+def sinc(x: Operand) -> Expression:
+    return in_working_type(
+        lambda v: where(v == 0, 1, sin(math.pi * v) / (math.pi * v)), as_float(x)
+    )
+
+
+@operator
+def accumulate(x: Operand, combine: Callable[..., Expression], axis: int = 0) -> Expression:
+    """The scan of an associative `combine`, in a logarithmic number of steps."""
+    x = tensor(x, dtype=combine(x, x).dtype)
+    axis, reach = axis_index(axis, x.ndim), 1
+    while reach < (size := x.shape[axis]):
+        merged = combine(sliced(x, axis, 0, size - reach), sliced(x, axis, reach, size - reach))
+        x, reach = concatenate([sliced(x, axis, 0, reach), merged], axis), 2 * reach
+    return x
