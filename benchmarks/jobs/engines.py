@@ -40,15 +40,16 @@ def _onnxruntime(job: Job, settings: Settings) -> Loaded:
 
 def _openvino(job: Job, settings: Settings) -> Loaded:
     model = engines.openvino_model(settings, job.model.onnx)
-    names = [output.any_name for output in model.outputs]
+    names = [output.names for output in model.outputs]
     # Two requests take turns, so that one can read a cache from the other's outputs uncopied.
     requests = itertools.cycle([model.create_infer_request() for _ in range(2)])
 
     def call(inputs: Arrays) -> Arrays:
         outputs = next(requests).infer(inputs, share_inputs=True, share_outputs=True)
-        return dict(zip(names, outputs.to_tuple(), strict=True))
+        pairs = zip(names, outputs.to_tuple(), strict=True)
+        return {name: value for aliases, value in pairs for name in aliases}
 
-    return Loaded([port.any_name for port in model.inputs], call)
+    return Loaded([name for port in model.inputs for name in port.names], call)
 
 
 LOADERS = {DMLX: _dmlx, ONNXRUNTIME: _onnxruntime, OPENVINO: _openvino}

@@ -52,7 +52,7 @@ def play(job: Job, engine: Loaded) -> Play:
             offered = calls.send(outputs)
         except StopIteration:
             break
-        inputs = {name: offered[name] for name in engine.inputs}
+        inputs = {name: value for name, value in offered.items() if name in engine.inputs}
         start = time.perf_counter()
         outputs = engine.call(inputs)
         result.seconds.append(time.perf_counter() - start)
