@@ -1,6 +1,6 @@
 """Compile tensor graphs and run them on DirectML, Vulkan or the CPU, NumPy in and out."""
 
-from . import _ops
+from . import _ops, random
 from ._binding import BindingTable, Pipeline
 from ._core import TensorDesc
 from ._device import Device, DeviceInfo, Tensor, devices
@@ -48,5 +48,6 @@ __all__ = [
     "devices",
     "from_onnx",
     "jit",
+    "random",
 ]
 __all__ += _ops.__all__
