@@ -107,7 +107,7 @@ def test_a_truncated_file():
 def test_a_missing_file_or_another_object(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.onnx"):
         dmlx.from_onnx(tmp_path / "absent.onnx", device="cpu")
-    with pytest.raises(dmlx.Error, match="a path, bytes or a ModelProto, not GraphProto"):
+    with pytest.raises(dmlx.Error, match="a ModelProto or an ONNXProgram, not GraphProto"):
         dmlx.from_onnx(linear().graph, device="cpu")
 
 
@@ -142,7 +142,7 @@ def test_one_error_lists_every_unsupported_part():
     with pytest.raises(dmlx.UnsupportedError) as caught:
         load(text, opset=19)
     assert str(caught.value).splitlines()[1:] == [
-        "  input 'words': dmlx has no element type string",
+        "  input 'words': dmlx has no element type string: tokenise before the model",
         "  local::Mystery 'mystery': no such operator",
         "  RandomNormalLike 'noise': this operator is not implemented",
         "  Cast 'narrow': dmlx has no element type float8e4m3fn",

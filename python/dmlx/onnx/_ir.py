@@ -93,6 +93,18 @@ class Function:
     defaults: dict[str, Any]
 
 
+class Metadata(NamedTuple):
+    """What a model says of itself."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 @dataclass(slots=True)
 class Source:
     """A whole model."""
@@ -102,3 +114,4 @@ class Source:
     body: Body
     functions: dict[str, Function]
     opsets: dict[str, int]
+    metadata: Metadata

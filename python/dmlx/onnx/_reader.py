@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from onnx import (
@@ -14,11 +14,13 @@ from onnx import (
     ModelProto,
     NodeProto,
     OperatorSetIdProto,
+    TensorProto,
     ValueInfoProto,
 )
 
 from .._errors import ArgumentError, Error, UnsupportedError
-from ._ir import Body, Function, Node, Source, ValueInfo, Weight
+from ._converters.common import one_of
+from ._ir import Body, Function, Metadata, Node, Source, ValueInfo, Weight
 from ._limits import MAX_NESTING, MAX_NODES, LimitError, check_limit
 from ._order import running_order
 from ._registry import CONVERTERS
@@ -27,7 +29,17 @@ from ._tensors import Storage
 from ._types import DTYPES, dtype_of
 from ._wire import MalformedError, parse_without_weights
 
-ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+class OnnxProgram(Protocol):
+    """What `torch.onnx.export` returns."""
+
+    @property
+    def model_proto(self) -> ModelProto: ...
+
+
+ModelLike: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | OnnxProgram
+)
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
@@ -38,9 +50,13 @@ def read_model(model: ModelLike) -> Source:
         return _read(Storage(), model)
     if isinstance(model, bytes | bytearray | memoryview):
         return _read(Storage(io.BytesIO(model)))
+    if isinstance(proto := getattr(model, "model_proto", None), ModelProto):
+        return _read(Storage(), proto)
     if not isinstance(model, str | os.PathLike):
         kind = type(model).__name__
-        raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, not {kind}")
+        raise ArgumentError(
+            f"from_onnx takes a path, bytes, a ModelProto or an ONNXProgram, not {kind}"
+        )
     with open(model, "rb") as file:
         return _read(Storage(file, Path(model).absolute()))
 
@@ -61,13 +77,20 @@ def constant_weight(attributes: Mapping[str, Any]) -> Weight:
     if isinstance(value, Weight):
         return value
     if name.startswith("value_string"):
-        raise UnsupportedError("dmlx has no element type string")
+        dtype_of(TensorProto.STRING)
     return Weight(np.array(value, np.int64 if name.startswith("value_int") else np.float32))
 
 
 def refusal(reasons: Iterable[tuple[str, str]]) -> UnsupportedError:
-    """One error for all the (subject, reason) pairs."""
-    lines = [f"  {subject}: {reason}" for subject, reason in reasons]
+    """One error for all the (subject, reason) pairs. A subject is a kind and then a name."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for subject, reason in reasons:
+        kind, _, name = subject.partition(" ")
+        groups.setdefault((kind, reason), []).append(name)
+    lines = []
+    for (kind, reason), names in groups.items():
+        which = f"({len(names)} in all, the first {names[0]})" if len(names) > 1 else names[0]
+        lines.append(f"  {kind} {which}: {reason}")
     return UnsupportedError("\n".join(["dmlx cannot run these parts of the model:", *lines]))
 
 
@@ -76,6 +99,9 @@ def _read(storage: Storage, model: ModelProto | None = None) -> Source:
     places: dict[str, range] = {}
     try:
         if storage.file is not None:
+            if storage.file.read(8)[4:] == b"ORTM":
+                raise UnsupportedError(f"{subject} is in ONNX Runtime's own format: load the .onnx")
+            storage.file.seek(0)
             model, places = parse_without_weights(storage.file)
         if model is None or not (model.graph.output and model.opset_import):
             raise MalformedError("it has no outputs or no opset")
@@ -143,6 +169,15 @@ class _Reader:
             body,
             self._functions,
             self._opsets,
+            Metadata(
+                model.producer_name,
+                graph.name,
+                graph.doc_string,
+                model.domain,
+                model.doc_string,
+                model.model_version,
+                {entry.key: entry.value for entry in model.metadata_props},
+            ),
         )
 
     def function(self, function: FunctionProto) -> Function:
@@ -247,7 +282,17 @@ def _complete_standard_node(node: Node, proto: NodeProto) -> None:
     if node.op not in CONVERTERS and not standard.has_body:
         raise UnsupportedError("this operator is not implemented")
     if unknown := node.attributes.keys() - standard.attributes:
+        if standard.schema is None:
+            raise UnsupportedError(f"its attribute {min(unknown)!r} is not implemented")
         raise UnsupportedError(f"opset {node.opset} gives it no attribute {min(unknown)!r}")
+    if missing := standard.required - node.attributes.keys() - node.references.keys():
+        raise UnsupportedError(f"it lacks the attribute {min(missing)!r}")
+    for name in standard.choices.keys() & node.attributes.keys():
+        one_of(name, node.attributes[name], standard.choices[name])
+    while len(node.inputs) > standard.most_inputs:
+        if node.inputs[-1]:
+            raise UnsupportedError(f"its input {len(node.inputs) - 1} is not implemented")
+        node.inputs = node.inputs[:-1]
     for name in _TYPE_ATTRIBUTES:
         if code := node.attributes.get(name):
             dtype_of(code)

@@ -1,23 +1,55 @@
-"""What ONNX's own definitions say of an operator: its defaults, and its body if it has one."""
+"""What an operator's definition says of it: its defaults, and its body if it has one."""
 
+import inspect
+import math
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from .._errors import UnsupportedError
+from ._registry import CONVERTERS
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 
+# The operators that their converters define, each with any (operator, opset) of the standard whose
+# attributes it shares.
+RUNTIME_OPERATORS: dict[str, tuple[str, int] | None] = {}
+# ONNX Runtime writes these into models of any opset, with the meaning that this one gave them.
+_ANTICIPATED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+
+_FOR_ONE_MACHINE = (
+    "ONNX Runtime saved this for one kind of machine, which dmlx leaves out: "
+    "load the original model, or one saved at ORT_ENABLE_EXTENDED or below"
+)
+_FOR_TEXT = "dmlx leaves out strings: tokenise before the model"
+# Why whole domains, and operators that begin with these words, will not be implemented.
+_LEFT_OUT = {
+    ("ai.onnx.ml::",): "dmlx runs tensor graphs, and leaves out the classical models of ai.onnx.ml",
+    ("String", "RegexFullMatch", "TfIdfVectorizer", "com.microsoft::Tokenizer"): _FOR_TEXT,
+    (
+        "com.microsoft.nchwc::",
+        "com.ms.internal.nhwc::",
+        "com.microsoft::EPContext",
+        "com.microsoft::NhwcFusedConv",
+        "com.microsoft::NhwcMaxPool",
+        "com.microsoft::QOrdered",
+    ): _FOR_ONE_MACHINE,
+}
+
 
 class Definition(NamedTuple):
-    """One version of a standard operator."""
+    """One version of an operator."""
 
-    schema: defs.OpSchema
+    schema: defs.OpSchema | None
     attributes: frozenset[str]
     defaults: dict[str, Any]
-    has_body: bool
+    has_body: bool = False
+    required: frozenset[str] = frozenset()
+    choices: Mapping[str, tuple[Any, ...]] = {}  # the only values that dmlx honours
+    most_inputs: float = math.inf
 
 
 def qualified_name(domain: str, op_type: str, overload: str = "") -> str:
@@ -34,6 +66,27 @@ def plain_value(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _from_converter(op: str) -> Definition:
+    parameters = inspect.signature(CONVERTERS[op].function).parameters.values()
+    own = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+    like = RUNTIME_OPERATORS[op]
+    shared = definition(*like) if like else Definition(None, frozenset(), {})
+    kinds = [p.kind for p in parameters][1:]
+    is_variadic = inspect.Parameter.VAR_POSITIONAL in kinds
+    return Definition(
+        None,
+        shared.attributes | {p.name for p in own},
+        shared.defaults,
+        required=frozenset(p.name for p in own if p.default is p.empty),
+        choices={
+            p.name: get_args(p.annotation) for p in own if get_origin(p.annotation) is Literal
+        },
+        most_inputs=math.inf
+        if is_variadic
+        else kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD),
+    )
+
+
 @lru_cache(maxsize=1024)
 def definition(op: str, opset: int) -> Definition:
     """The version of `op` that is current in `opset`."""
@@ -41,8 +94,17 @@ def definition(op: str, opset: int) -> Definition:
     newest = min(NEWEST_OPSET, defs.onnx_opset_version())
     if not domain and opset > newest:
         raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest known")
+    for beginnings, reason in _LEFT_OUT.items():
+        if op.startswith(beginnings):
+            raise UnsupportedError(reason)
+    opset = max(opset, _ANTICIPATED.get(op, 0))
     if not defs.has(name, opset, domain):
-        raise UnsupportedError("no such operator")
+        if op in RUNTIME_OPERATORS:
+            return _from_converter(op)
+        is_known = domain == "com.microsoft"
+        raise UnsupportedError(
+            "this operator is not implemented" if is_known else "no such operator"
+        )
     schema = defs.get_schema(name, opset, domain)
     superseded = not domain and opset < OLDEST_OPSET
     if superseded and defs.get_schema(name, OLDEST_OPSET).since_version > opset:

@@ -255,7 +255,7 @@ class Call:
         """Only dequantizing gives the same result from a widened type as from the stored one."""
         for value in inputs:
             narrow = value and value.weight and value.weight.stored_as
-            if narrow and self.node.op != "DequantizeLinear":
+            if narrow and not self.node.op.endswith(("DequantizeLinear", "::GatherBlockQuantized")):
                 raise UnsupportedError(f"only DequantizeLinear can read {narrow} weights")
 
     def _operands(

@@ -30,6 +30,8 @@ def _require_decoder(name: str) -> None:
 
 def dtype_of(code: int) -> np.dtype[Any]:
     """The dtype of an ONNX element type."""
+    if code == TensorProto.STRING:
+        raise UnsupportedError("dmlx has no element type string: tokenise before the model")
     if code not in DTYPES:
         raise UnsupportedError(f"dmlx has no element type {type_name(code)}")
     if code == TensorProto.BFLOAT16:

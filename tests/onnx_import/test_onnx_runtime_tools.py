@@ -1,0 +1,131 @@
+"""Small models from ONNX Runtime's optimisers, quantiser and GenAI builder agree with it."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from against_runtime import assert_agree, session
+from onnx_text import normal, parse
+from onnxruntime import quantization
+
+import dmlx
+
+pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0")
+
+MODELS = Path(__file__).with_name("models")
+CACHE = {f"past_key_values.0.{part}": f"present.0.{part}" for part in ("key", "value")}
+
+
+def operators(path):
+    return {node.op_type for node in onnx.load(path).graph.node}
+
+
+def sentences(batch, length):
+    ids = np.random.default_rng(length).integers(0, 32, (batch, length))
+    mask = np.arange(length) < length - np.arange(batch)[:, None]
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": ids % 2}
+
+
+def check_sentences(device, path, tolerance=2e-5):
+    model, reference = dmlx.from_onnx(path, device), session(path)
+    for feed in (sentences(2, 7), sentences(3, 12), sentences(4, 9)):
+        assert_agree(model.run(feed), reference.run(None, feed), tolerance)
+    return model
+
+
+def test_the_transformer_optimiser(device):
+    path = MODELS / "bert-optimized.onnx"
+    assert {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"} < operators(path)
+    check_sentences(device, path)
+
+
+@pytest.mark.backends("cpu")
+def test_a_model_saved_at_the_extended_level(device, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = path = str(tmp_path / "saved.onnx")
+    onnxruntime.InferenceSession(MODELS / "bert.onnx", options, ["CPUExecutionProvider"])
+    assert "LayerNormalization" in operators(path)  # in a model of opset 14
+    check_sentences(device, path)
+
+
+@pytest.mark.backends("cpu", "directml:0")
+def test_dynamic_quantisation(device, tmp_path):
+    path = tmp_path / "quantized.onnx"
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    source = MODELS / "bert-optimized.onnx"
+    quantization.quantize_dynamic(source, path, reduce_range=True, extra_options=options)
+    assert "QAttention" in operators(path)
+    check_sentences(device, path)
+
+
+def test_static_quantisation_into_operators(device, tmp_path):
+    network = parse(
+        """g (float[1, 4, 8, 8] x) => (float[1, 5] y) {
+            a = Conv <pads = [1, 1, 1, 1]> (x, filters)
+            b = Add(a, x)
+            c = Relu(b)
+            d = GlobalAveragePool(c)
+            e = Flatten(d)
+            y = Gemm(e, weights, bias)
+        }""",
+        filters=normal(4, 4, 3, 3) / 4,
+        weights=normal(4, 5),
+        bias=normal(5),
+    )
+    del network.opset_import[1]
+    path, feeds = tmp_path / "quantized.onnx", [{"x": normal(1, 4, 8, 8, seed=i)} for i in range(4)]
+    samples = iter(feeds)
+    quantization.quantize_static(
+        network,
+        path,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        quantization.QuantFormat.QOperator,
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=True,
+    )
+    assert {"QLinearConv", "QLinearAdd", "QLinearGlobalAveragePool", "QGemm"} < operators(path)
+    model, reference = dmlx.from_onnx(path, device), session(path)
+    for feed in feeds:
+        assert_agree(model.run(feed), reference.run(None, feed))
+
+
+def with_float_activations(path):
+    """At accuracy_level 4, ONNX Runtime may round the activations to 8 bits, and dmlx does not."""
+    model = onnx.load(path)
+    for attribute in (item for node in model.graph.node for item in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    return model
+
+
+def conversation(path):
+    """The inputs of each step, and ONNX Runtime's outputs."""
+    reference, start = session(with_float_activations(path)), 0
+    past = dict.fromkeys(CACHE, np.zeros((1, 1, 0, 16), np.float32))
+    for end in (5, 6, 7, 8, 9):
+        feed = {"input_ids": np.arange(start, end)[None], "attention_mask": np.ones((1, end), int)}
+        outputs = reference.run(None, feed | past)
+        yield feed, past, outputs
+        past, start = dict(zip(CACHE, outputs[1:], strict=True)), end
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+def test_the_genai_builder(device, precision):
+    path = MODELS / f"llama-{precision}.onnx"
+    model = dmlx.from_onnx(path, device)
+    for feed, past, expected in conversation(path):
+        assert_agree(model.run(feed | past), expected)
+
+
+def test_a_cache_of_fixed_capacity_is_updated_in_place(device):
+    path = MODELS / "llama-fp32.onnx"
+    model = dmlx.from_onnx(path, device)
+    cache = {name: device.tensor(np.zeros((1, 1, 12, 16), np.float32)) for name in CACHE}
+    for feed, _, (logits, keys, _) in conversation(path):
+        results = model.run(feed | cache, out={CACHE[name]: cache[name] for name in cache})
+        filled = cache["past_key_values.0.key"].numpy()[:, :, : keys.shape[2]]
+        assert_agree([results[0].numpy(), filled], [logits, keys])
