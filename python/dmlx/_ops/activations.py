@@ -56,8 +56,7 @@ def hardtanh(x: Operand, min_val: float = -1.0, max_val: float = 1.0) -> Express
 @operator
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Expression:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    x = floating(x)
-    return where(x < 0, x * real(negative_slope, "negative_slope"), x)
+    return in_working_type(lambda v: where(v < 0, v * real(negative_slope, "negative_slope"), v), x)
 
 
 @operator
@@ -120,8 +119,7 @@ def hardsigmoid(x: Operand) -> Expression:
 @operator
 def silu(x: Operand) -> Expression:
     """`x * sigmoid(x)`, also known as swish."""
-    x = floating(x)
-    return x * sigmoid(x)
+    return in_working_type(lambda v: v * sigmoid(v), x)
 
 
 @operator
@@ -191,8 +189,7 @@ def tanhshrink(x: Operand) -> Expression:
 @operator
 def glu(x: Operand, dim: int = -1) -> Expression:
     """The first half of `x` along `dim`, times the sigmoid of the second."""
-    values, gates = split(floating(x), 2, dim)
-    return values * sigmoid(gates)
+    return in_working_type(lambda values, gates: values * sigmoid(gates), *split(x, 2, dim))
 
 
 @operator

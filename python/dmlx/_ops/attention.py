@@ -21,7 +21,7 @@ from .building import (
     reshaped,
     tensor,
 )
-from .dtypes import BOOL, is_float
+from .dtypes import BOOL, is_float, working_type
 from .logic import where
 from .movement import concatenate, repeat, stack
 from .views import flatten
@@ -114,7 +114,7 @@ def rotary_embedding(
     [-2.0, 1.0, 7.0]
     """
     x = require_float(tensor(x))
-    cos, sin = tensor(cos, x._graph, x.dtype), tensor(sin, x._graph, x.dtype)
+    cos, sin = [tensor(table, x._graph, working_type(x.dtype)) for table in (cos, sin)]
     require_rank(x, 1)
     require_rank(cos, 1, "cos")
     pairs = cos.shape[-1]
@@ -125,7 +125,7 @@ def rotary_embedding(
         a, b = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
     else:
         a, b = x[..., :pairs], x[..., pairs : 2 * pairs]
-    parts = [a * cos - b * sin, b * cos + a * sin]
+    parts = [cast(part, x.dtype) for part in (a * cos - b * sin, b * cos + a * sin)]
     if interleaved:
         parts = [flatten(stack(parts, -1), -2)]
     return concatenate(parts if 2 * pairs == x.shape[-1] else [*parts, x[..., 2 * pairs :]], -1)

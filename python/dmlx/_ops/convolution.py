@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from .._errors import ArgumentError, ShapeError
+from .._errors import ArgumentError, ShapeError, UnsupportedError
 from .._expression import Expression
 from .building import (
     Ints,
@@ -25,9 +25,12 @@ from .building import (
     tensor,
 )
 from .indexing import take
-from .movement import pad_or_crop
-from .views import flatten, flip, moveaxis, swapaxes
+from .movement import concatenate, full_like, pad_or_crop, repeat
+from .views import expand_dims, flatten, flip, moveaxis, swapaxes
 from .windows import Padding, Window, batched, per_axis, window_of
+
+# Each takes a convolution of its own.
+_MOST_DILATED_PHASES = 64
 
 _Convolution: TypeAlias = Callable[
     [Expression, Expression, Operand | None, Window, int], Expression
@@ -50,29 +53,31 @@ def check_filters(
         )
 
 
-def _with_bias(y: Expression, bias: Operand | None) -> Expression:
+def _checked_bias(bias: Operand | None, w: Expression) -> Expression | None:
     if bias is None:
-        return y
-    vector = require_shape(tensor(bias, y._graph, y.dtype), y.shape[1:2], "bias")
-    return y + along(vector, 1, y.ndim)
+        return None
+    return require_shape(tensor(bias, w._graph, w.dtype), w.shape[:1], "bias")
 
 
-def _correlate(x: Expression, w: Expression, window: Window, groups: int) -> Expression:
+def _correlate(
+    x: Expression, w: Expression, bias: Expression | None, window: Window, groups: int
+) -> Expression:
+    """The bias directly follows the primitive, where backends add it to the unrounded sums."""
     output = window.output_shape(x.shape[2:])
     if min(min(pair) for pair in window.pads) < 0:
         x, window = pad_or_crop(x, window.pads), window._replace(pads=((0, 0),) * window.rank)
     if window.rank == 2:
-        return apply("conv2d", x, w, groups=groups, **window.attributes())
+        y = apply("conv2d", x, w, groups=groups, **window.attributes())
+        return y if bias is None else y + along(bias, 1, 4)
     if window.rank == 1:
         rows = [reshaped(v, (*v.shape[:2], 1, v.shape[2])) for v in (x, w)]
-        return flatten(_correlate(rows[0], rows[1], window.planar(), groups), 2)
+        return flatten(_correlate(rows[0], rows[1], bias, window.planar(), groups), 2)
     # The taps along the first axis become channels, and its outputs join the batch:
     # [N, C, D, ...] is read as [N * D', C * K, ...].
-    [taps] = window.axes(slice(1)).taps(x.shape[2:3])
     padded = pad_or_crop(x, [window.pads[0], *[(0, 0)] * (window.rank - 1)])
-    planes = swapaxes(take(padded, taps + window.pads[0][0], 2), 1, 2)
+    planes = swapaxes(take(padded, window.taps(x, 0).T + window.pads[0][0], 2), 1, 2)
     planes = flatten(flatten(planes, 2, 3), 0, 1)
-    y = _correlate(planes, flatten(w, 1, 2), window.axes(slice(1, None)), groups)
+    y = _correlate(planes, flatten(w, 1, 2), bias, window.axes(slice(1, None)), groups)
     return swapaxes(reshaped(y, (x.shape[0], output[0], *y.shape[1:])), 1, 2)
 
 
@@ -82,19 +87,7 @@ def convolve(
     """Cross-correlates x [N, C, ...] with w [O, C / groups, ...]."""
     x, w = promote(x, w)
     check_filters(require_float(x), w, window, groups, transposed=False)
-    return _with_bias(_correlate(x, w, window, groups), bias)
-
-
-def _split_phases(w: Expression, axis: int, stride: int, dilation: int) -> Expression:
-    """Makes `stride` kernels of each one in w [O, ...]: kernel p holds taps p, p + stride, ..."""
-    later = [(0, 0)] * (w.ndim - axis - 1)
-    size = w.shape[axis]
-    spaced = reshaped(w, replaced(w.shape, axis, size, 1))
-    spaced = flatten(pad_or_crop(spaced, [(0, dilation - 1), *later]), axis, axis + 1)
-    taps = (size - 1) * dilation // stride + 1
-    spaced = pad_or_crop(spaced, [(0, taps * stride - size * dilation), *later])
-    phases = reshaped(spaced, replaced(w.shape, axis, taps, stride))
-    return flatten(moveaxis(phases, axis + 1, 1), 0, 1)
+    return _correlate(x, w, _checked_bias(bias, w), window, groups)
 
 
 def interleave_channels(y: Expression, factors: tuple[int, ...]) -> Expression:
@@ -106,13 +99,80 @@ def interleave_channels(y: Expression, factors: tuple[int, ...]) -> Expression:
     return reshaped(y, (batch, channels, *[n * f for n, f in zip(spatial, factors, strict=True)]))
 
 
+class _Phases(NamedTuple):
+    """`width` neighbouring phases from `first`. They start at neighbouring taps from `tap`."""
+
+    first: int
+    width: int
+    tap: int
+    taps: int  # of each
+
+
+def _phases(size: int, stride: int, dilation: int) -> list[_Phases]:
+    """Tap k serves phase `k * dilation % stride`. A phase that no tap serves is left out."""
+    period = stride // math.gcd(stride, dilation)
+    taps, longer = divmod(size, period)
+    if dilation == 1:
+        runs = [_Phases(0, longer, 0, taps + 1), _Phases(longer, stride - longer, longer, taps)]
+        return [run for run in runs if run.width and run.taps]
+    if min(size, period) > _MOST_DILATED_PHASES:
+        raise UnsupportedError(
+            f"with dilation, the stride or the kernel can be at most {_MOST_DILATED_PHASES}"
+        )
+    starts = range(min(size, period))
+    return sorted(_Phases(k * dilation % stride, 1, k, taps + (k < longer)) for k in starts)
+
+
+def _by_phases(
+    x: Expression,
+    w: Expression,
+    bias: Expression | None,
+    window: Window,
+    groups: int,
+    steps: Window,
+    axis: int = 0,
+) -> Expression:
+    """[N, O, phases of each axis, steps of each axis], for w [O, phases so far, C, kernel].
+
+    `steps` is the window of the ordinary convolution, settled for the axes before `axis`.
+    """
+    rank = window.rank
+    if axis == rank:
+        kernels = flip(flatten(w, 0, rank), range(2, rank + 2))
+        biases = None if bias is None else repeat(bias, math.prod(w.shape[1 : rank + 1]))
+        y = _correlate(x, kernels, biases, steps._replace(size=kernels.shape[2:]), groups)
+        return reshaped(y, (y.shape[0], *w.shape[: rank + 1], *y.shape[2:]))
+    size, stride, dilation = window.size[axis], window.strides[axis], window.dilations[axis]
+    place, period = w.ndim - rank + axis, stride // math.gcd(stride, dilation)
+    parts, end = [], 0
+    unserved = 0 if bias is None else along(bias, 1, 2 * rank + 2)
+    for run in _phases(size, stride, dilation):
+        if run.width == 1:
+            taps = expand_dims(sliced(w, place, run.tap, run.taps, period), place + 1)
+        else:
+            taps = pad_or_crop(w, [(0, -size % stride), *[(0, 0)] * (rank - axis - 1)])
+            taps = reshaped(taps, replaced(w.shape, place, -(-size // stride), stride))
+            taps = sliced(sliced(taps, place, 0, run.taps), place + 1, run.tap, run.width)
+        before, after = steps.pads[axis]
+        delay = run.tap * dilation // stride
+        pads = list(steps.pads)
+        pads[axis] = (before + (run.taps - 1) * steps.dilations[axis] + delay, after - delay)
+        kernels = moveaxis(taps, place + 1, axis + 1)
+        y = _by_phases(x, kernels, bias, window, groups, steps._replace(pads=pads), axis + 1)
+        parts += [full_like(y, unserved, shape=replaced(y.shape, axis + 2, run.first - end)), y]
+        end = run.first + run.width
+    parts.append(full_like(y, unserved, shape=replaced(y.shape, axis + 2, stride - end)))
+    return concatenate([part for part in parts if part.shape[axis + 2]], axis + 2)
+
+
 def convolve_transposed(
     x: Operand, w: Operand, bias: Operand | None, window: Window, groups: int
 ) -> Expression:
     """The transpose of `convolve`, for w [C, O / groups, ...]. The pads crop the output.
 
     Output q * stride + p is the sum over t of x[q - t] * w[t * stride + p]. So each phase p is an
-    ordinary convolution with its own share of the taps, and no zero is inserted into the input.
+    ordinary convolution with its own share of the taps, and no zero is inserted into the input or
+    the kernel. Phases whose shares have one shape are the channels of one convolution.
     """
     x, w = promote(x, w)
     check_filters(require_float(x), w, window, groups, transposed=True)
@@ -120,22 +180,19 @@ def convolve_transposed(
     w = flatten(swapaxes(grouped, 1, 2), 0, 1)
     lengths = window.input_shape(x.shape[2:])
     dilations, pads, kept = [], [], []
-    for axis, (_, stride, dilation, (before, _)) in enumerate(zip(*window, strict=True)):
+    for axis, (_, stride, dilation, (before, after)) in enumerate(zip(*window, strict=True)):
         size, length = x.shape[axis + 2], lengths[axis]
         if length < 1 or size < 1:
             raise ShapeError(f"axis {axis + 2} of the output would have size {length}")
-        if stride > 1:
-            w, dilation = _split_phases(w, axis + 2, stride, dilation), 1
-        first, end = before // stride, -(-(before + length) // stride)
-        dilations.append(dilation)
-        pads.append(((w.shape[axis + 2] - 1) * dilation - first, end - size))
+        dilations.append(dilation // math.gcd(stride, dilation))
+        pads.append((-(before // stride), (window.extent(axis) - after - 1) // stride))
         kept.append((before % stride, length))
-    phases = Window(w.shape[2:], (1,) * window.rank, dilations, pads)
-    y = _correlate(x, flip(w, range(2, w.ndim)), phases, groups)
-    y = interleave_channels(y, tuple(window.strides))
+    steps = Window((), (1,) * window.rank, dilations, pads)
+    y = _by_phases(x, w, _checked_bias(bias, w), window, groups, steps)
+    y = interleave_channels(flatten(y, 1, window.rank + 1), tuple(window.strides))
     for axis, (start, length) in enumerate(kept, 2):
         y = sliced(y, axis, start, length)
-    return _with_bias(y, bias)
+    return y
 
 
 def _layer(

@@ -11,6 +11,7 @@ from .building import (
     Ints,
     Operand,
     Shape,
+    along,
     apply,
     at_least,
     cast,
@@ -49,11 +50,12 @@ def _affine(
 
 
 def _over_last_axes(op: str, x: Expression, shape: Shape, eps: float) -> Expression:
+    """In at least 32 bits, as a bias may cancel the leading digits."""
     leading = x.ndim - len(shape)
     if not shape or x.shape[max(leading, 0) :] != shape:
         raise ShapeError(f"normalized_shape {shape} is not the end of {x.shape}")
     rows = reshaped(require_float(x), (*x.shape[:leading], math.prod(shape)))
-    return reshaped(apply(op, rows, epsilon=real(eps, "eps")), x.shape)
+    return reshaped(apply(op, widened(rows), epsilon=real(eps, "eps")), x.shape)
 
 
 def _normalized_shape(x: Expression, normalized_shape: Ints | None) -> Shape:
@@ -81,7 +83,8 @@ def layer_norm(
     """
     x = tensor(x)
     shape = _normalized_shape(x, normalized_shape)
-    return _affine(_over_last_axes("layer_norm", x, shape, eps), weight, bias, shape)
+    normalized = _over_last_axes("layer_norm", x, shape, eps)
+    return cast(_affine(normalized, weight, bias, shape), x.dtype)
 
 
 @operator
@@ -99,7 +102,8 @@ def rms_norm(
     shape = _normalized_shape(x, normalized_shape)
     if eps is None:
         eps = 2.0**-52 if x.dtype.itemsize == 8 else 2.0**-23
-    return _affine(_over_last_axes("rms_norm", x, shape, eps), weight, None, shape)
+    normalized = _over_last_axes("rms_norm", x, shape, eps)
+    return cast(_affine(normalized, weight, None, shape), x.dtype)
 
 
 @operator
@@ -123,10 +127,9 @@ def batch_norm(
     wide, channels = widened(x), x.shape[1:2]
     deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + real(eps, "eps"))
     scale = (1 if weight is None else _parameter(wide, weight, channels, "weight")) / deviation
-    shift = -_parameter(wide, running_mean, channels, "running_mean") * scale
-    if bias is not None:
-        shift = shift + _parameter(wide, bias, channels, "bias")
-    return _affine(x, scale, shift, channels, x.ndim - 2)
+    mean = _parameter(wide, running_mean, channels, "running_mean")
+    centred = wide - along(mean, 1, x.ndim)
+    return cast(_affine(centred, scale, bias, channels, x.ndim - 2), x.dtype)
 
 
 @operator
@@ -142,8 +145,8 @@ def group_norm(
     if x.shape[1] % groups:
         raise ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
     rows = reshaped(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    normalized = reshaped(apply("layer_norm", rows, epsilon=real(eps, "eps")), x.shape)
-    return _affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2)
+    normalized = reshaped(apply("layer_norm", widened(rows), epsilon=real(eps, "eps")), x.shape)
+    return cast(_affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2), x.dtype)
 
 
 @operator

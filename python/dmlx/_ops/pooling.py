@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from . import reductions
+from .arithmetic import clip, maximum
 from .building import (
     Operand,
     Shape,
+    along,
     apply,
     cast,
     require_float,
@@ -25,20 +24,17 @@ from .building import (
 from .dtypes import INT64, index_type
 from .indexing import take, take_along_axis
 from .movement import zeros_like
-from .resampling import area_means, covering_taps
+from .taps import area_means, covering_taps
 from .updates import scatter
 from .views import flatten
 from .windows import Window
-
-# For each spatial axis, the coordinates [output, element] that each output reads.
-Taps = Sequence[NDArray[np.int64]]
 
 
 def _fitted(x: Expression, window: Window, ceil_mode: bool) -> Window:
     window.check(x)
     if min(min(pair) for pair in window.pads) < 0:
         raise ArgumentError(f"padding cannot be negative, as in {window.pads}")
-    return window.rounded_up(x.shape[2:]) if ceil_mode else window
+    return window.rounded_up() if ceil_mode else window
 
 
 def _pool(op: str, x: Expression, window: Window) -> Expression:
@@ -58,25 +54,35 @@ def max_pool(x: Expression, window: Window, ceil_mode: bool = False) -> Expressi
     return _pool("max_pool2d", x, _fitted(x, window, ceil_mode))
 
 
+def _reads_beyond(window: Window, axis: int, size: int, before: int, after: int) -> bool:
+    """Whether a window has a tap outside the input and this much of its padding."""
+    if tuple(window.pads[axis]) == (before, after):
+        return False
+    one = window.axes(slice(axis, axis + 1))
+    [covered] = one.input_shape(one.output_shape((size,)))
+    return window.pads[axis][0] > before or covered + window.pads[axis][1] > size + after
+
+
 def average_pool(
     x: Expression, window: Window, ceil_mode: bool = False, count_include_pad: bool = True
 ) -> Expression:
     """The padding that `ceil_mode` adds is never counted."""
-    fitted, spatial = _fitted(x, window, ceil_mode), x.shape[2:]
-    means = _pool("average_pool2d", require_float(x), fitted)
-    for axis, (size, pads) in enumerate(zip(spatial, window.pads, strict=True)):
+    fitted, wide, factors = _fitted(x, window, ceil_mode), widened(require_float(x)), []
+    for axis, (size, pads) in enumerate(zip(x.shape[2:], window.pads, strict=True)):
         before, after = pads if count_include_pad else (0, 0)
-        if (before, after) != tuple(fitted.pads[axis]):
-            [taps] = fitted.axes(slice(axis, axis + 1)).taps((size,))
-            counts = ((taps >= -before) & (taps < size + after)).sum(axis=1).clip(min=1)
-            factors = (window.size[axis] / counts).reshape(-1, *[1] * (window.rank - 1 - axis))
-            means = means * factors.astype(x.dtype)
-    return means
+        if _reads_beyond(fitted, axis, size, before, after):
+            taps = fitted.taps(x, axis)
+            counts = reductions.sum((taps >= -before) & (taps < size + after), 0, wide.dtype)
+            factors.append(along(window.size[axis] / maximum(counts, 1), axis + 2, x.ndim))
+    means = _pool("average_pool2d", wide if factors or window.rank > 2 else x, fitted)
+    return cast(math.prod(factors, start=means), x.dtype)
 
 
-def sum_pool(x: Expression, window: Window, ceil_mode: bool = False) -> Expression:
-    means = _pool("average_pool2d", require_float(x), _fitted(x, window, ceil_mode))
-    return means * math.prod(window.size)
+def sum_pool(
+    x: Expression, window: Window, ceil_mode: bool = False, divisor: int = 1
+) -> Expression:
+    means = _pool("average_pool2d", widened(require_float(x)), _fitted(x, window, ceil_mode))
+    return cast(means * (math.prod(window.size) / divisor), x.dtype)
 
 
 def lp_pool(x: Expression, p: float, window: Window, ceil_mode: bool = False) -> Expression:
@@ -88,13 +94,14 @@ def lp_pool(x: Expression, p: float, window: Window, ceil_mode: bool = False) ->
     return cast(sum_pool(powers, window, ceil_mode) ** (1 / float(p)), x.dtype)
 
 
-def _index_of_maximum(x: Expression, taps: Taps) -> Expression:
+def _index_of_maximum(x: Expression, taps: Sequence[Expression]) -> Expression:
+    """`taps` has, for each spatial axis, the coordinates [element, output] that an output reads."""
     rank, dtype = len(taps), index_type(math.prod(x.shape[2:]))
     places = tensor(0, x._graph, dtype)
     for axis, table in enumerate(taps):
         shape = [1] * (2 * rank)
-        shape[axis], shape[rank + axis] = table.shape
-        places = places * x.shape[axis + 2] + table.reshape(shape).astype(dtype)
+        shape[rank + axis], shape[axis] = table.shape
+        places = places * x.shape[axis + 2] + reshaped(cast(table, dtype).T, shape)
     places = flatten(places, rank)
     best = reductions.argmax(take(flatten(x, 2), places, 2), -1, keepdims=True)
     return cast(take_along_axis(places[None, None], best, -1)[..., 0], INT64)
@@ -102,12 +109,12 @@ def _index_of_maximum(x: Expression, taps: Taps) -> Expression:
 
 def max_pool_indices(x: Expression, window: Window, ceil_mode: bool = False) -> Expression:
     """Where each window's first maximum lies in its channel's flattened plane."""
-    spatial, inside = x.shape[2:], []
-    tables = _fitted(x, window, ceil_mode).taps(spatial)
-    for table, size, step in zip(tables, spatial, window.dilations, strict=True):
+    fitted, inside = _fitted(x, window, ceil_mode), []
+    for axis, (size, step) in enumerate(zip(x.shape[2:], window.dilations, strict=True)):
         # A tap in the padding repeats the nearest one inside, so that padding never wins a tie.
-        phase = table[:, :1] % step
-        inside.append(table.clip(phase, size - 1 - (size - 1 - phase) % step).clip(0, size - 1))
+        table = fitted.taps(x, axis)
+        phase = table[0] % step
+        inside.append(clip(clip(table, phase, size - 1 - (size - 1 - phase) % step), 0, size - 1))
     return _index_of_maximum(x, inside)
 
 
@@ -145,10 +152,9 @@ def adaptive_max_pool(x: Expression, output: Shape) -> Expression:
     if window is not None:
         return max_pool(x, window)
     for axis, count in enumerate(output, 2):
-        x = reductions.max(take(x, covering_taps(x.shape[axis], count)[0], axis), axis + 1)
+        x = reductions.max(take(x, covering_taps(x, axis, count), axis), axis)
     return x
 
 
 def adaptive_max_pool_indices(x: Expression, output: Shape) -> Expression:
-    sizes = zip(x.shape[2:], output, strict=True)
-    return _index_of_maximum(x, [covering_taps(size, count)[0] for size, count in sizes])
+    return _index_of_maximum(x, [covering_taps(x, *each) for each in enumerate(output, 2)])

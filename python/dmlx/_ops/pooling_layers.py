@@ -37,7 +37,7 @@ def _means(
     def pool(v: Expression) -> Expression:
         if divisor is None:
             return pooling.average_pool(v, window, ceil_mode, count_include_pad)
-        return pooling.sum_pool(v, window, ceil_mode) / at_least(1, divisor, "divisor_override")
+        return pooling.sum_pool(v, window, ceil_mode, at_least(1, divisor, "divisor_override"))
 
     return batched(tensor(x), window.rank, pool)
 

@@ -1,18 +1,22 @@
-"""Resizing: each axis in turn is a weighted sum of taps that are worked out while building."""
+"""Resizing, one axis at a time.
+
+Which element is nearest depends on how a coordinate is rounded. So coordinates are worked out as
+ONNX Runtime and PyTorch work them out: in float32, and in each one's own order of operations.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from . import reductions
-from .arithmetic import clip, rint
+from .arithmetic import ceil, clip, floor, maximum, minimum, rint
 from .building import (
     Ints,
     Operand,
@@ -20,37 +24,47 @@ from .building import (
     cast,
     operator,
     require_choice,
-    require_float,
     require_rank,
     require_table,
     tensor,
     widened,
 )
-from .dtypes import FLOAT32, FLOAT64, is_float, is_integer
-from .indexing import take
+from .dtypes import FLOAT32, FLOAT64, DType, index_type, is_float, is_integer
+from .indexing import positions, take
 from .logic import where
 from .movement import repeat
+from .taps import area_means, check_resizable, weighted_sum
 from .windows import each_axis, per_axis
 
-# More taps than this are summed by a reduction, so that the graph stays small.
-_MOST_UNROLLED_TAPS = 8
-# The tables of taps are held on the host, so a resized axis has a limit of its own.
-MAX_RESIZED_AXIS = 2**24
-
-_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
-    "round_prefer_floor": lambda v: np.ceil(v - 0.5),
-    "round_prefer_ceil": lambda v: np.floor(v + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+# ONNX Runtime takes a coordinate this close to a half for a tie.
+_TIE = 1e-6
+_ROUNDINGS: dict[str, Callable[[Expression], Expression]] = {
+    "round_prefer_floor": lambda v: where(v - floor(v) - 0.5 <= _TIE, floor(v), ceil(v)),
+    "round_prefer_ceil": lambda v: where(v - floor(v) - 0.5 >= -_TIE, ceil(v), floor(v)),
+    "floor": floor,
+    "ceil": ceil,
+}
+# Each transformation, with the roundings under which a whole scale only repeats the elements.
+_COORDINATES = {
+    "half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
+    "half_pixel_symmetric": ("round_prefer_floor", "round_prefer_ceil"),
+    "pytorch_half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
+    "tf_half_pixel_for_nn": ("floor",),
+    "asymmetric": ("floor",),
+    "align_corners": (),
+    "tf_crop_and_resize": (),
 }
 _RANKS_OF_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
 class Axis(NamedTuple):
-    """What one axis is resized to. `scale` is output over input; `roi` is a share of the input."""
+    """What one axis is resized to.
+
+    `scale` is output over input, or None for the ratio of the sizes. `roi` is a share of the input.
+    """
 
     size: int
-    scale: float
+    scale: float | None = None
     roi: tuple[float, float] = (0.0, 1.0)
 
 
@@ -64,95 +78,112 @@ class Filter(NamedTuple):
     exclude_outside: bool = False
     antialias: bool = False
     extrapolation: float = 0.0
+    as_pytorch: bool = False  # which multiplies by input over output, where ONNX divides
 
 
-def weighted_sum(
-    x: Expression, axis: int, taps: NDArray[np.int64], weights: NDArray[np.float64]
-) -> Expression:
-    """Output i along `axis` is the sum over j of `x[taps[i, j]] * weights[i, j]`."""
-    if taps.shape[1] > _MOST_UNROLLED_TAPS:
-        factors = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1)).astype(x.dtype)
-        return reductions.sum(take(x, taps, axis) * factors, axis + 1)
-    first, *others = [
-        take(x, column, axis) * along(tensor(factors, x._graph, x.dtype), axis, x.ndim)
-        for column, factors in zip(taps.T, weights.T, strict=True)
-    ]
-    return sum(others, first)
+def scaled_size(size: int, scale: float, precision: type[np.floating[Any]]) -> int:
+    """`floor(size * scale)`, with the product rounded to `precision`: 10 * 0.7 gives 7."""
+    if not 0 < scale < math.inf:
+        raise ArgumentError(f"a scale must be positive and finite, not {scale}")
+    return math.floor(precision(size) * precision(scale))
 
 
-def _sources(size: int, target: Axis, coordinates: str) -> NDArray[np.float64]:
+def _sources(x: Expression, size: int, target: Axis, how: Filter, dtype: DType) -> Expression:
     """The input coordinate of each output element."""
-    outputs = np.arange(target.size, dtype=np.float64)
-    centres = (outputs + 0.5) / target.scale - 0.5
-    shares = outputs / max(target.size - 1, 1)
-    low, high = target.roi
-    choices: dict[str, Callable[[], NDArray[np.float64]]] = {
-        "half_pixel": lambda: centres,
-        "half_pixel_symmetric": lambda: centres + (size - target.size / target.scale) / 2,
-        "pytorch_half_pixel": lambda: centres * (target.size > 1),
-        "tf_half_pixel_for_nn": lambda: centres + 0.5,
-        "align_corners": lambda: shares * (size - 1),
-        "asymmetric": lambda: outputs / target.scale,
-        "tf_crop_and_resize": lambda: (
-            (low + (shares + (target.size == 1) / 2) * (high - low)) * (size - 1)
-        ),
-    }
-    require_choice(coordinates, choices, "the coordinate transformation")
-    sources = choices[coordinates]()
-    # Rounding errors must not move a coordinate off the whole or half number that it stands for.
-    return np.round(sources, 10) if size < 2**16 else sources
+    outputs = cast(positions(x, target.size), dtype)
+    old, new = (tensor(n, x._graph, dtype) for n in (size, target.size))
+    gaps = maximum(new - 1, 1)
+    if how.coordinates == "align_corners":
+        if not how.as_pytorch:
+            return outputs * (old - 1) / gaps
+        step = where(new > 1, (old - 1) / gaps, 0)
+        return (outputs + 0.5) * step - 0.5 if how.antialias else outputs * step
+    if how.coordinates == "tf_crop_and_resize":
+        low, high = (tensor(share, x._graph, dtype) for share in target.roi)
+        spread = low * (old - 1) + outputs * (high - low) * (old - 1) / gaps
+        return where(new > 1, spread, 0.5 * (low + high) * (old - 1))
+    if how.coordinates != "asymmetric":
+        outputs = outputs + 0.5
+    scale = new / old if target.scale is None else target.scale
+    if how.as_pytorch:
+        sources = outputs * (old / new if target.scale is None else 1 / target.scale)
+    else:
+        sources = outputs / scale
+    if how.coordinates in ("asymmetric", "tf_half_pixel_for_nn"):
+        return sources
+    if how.coordinates == "half_pixel_symmetric":
+        return old / 2 * (1 - new / (scale * old)) + (sources - 0.5)
+    if how.coordinates == "pytorch_half_pixel":
+        return where(new > 1, sources - 0.5, 0)
+    return sources - 0.5
 
 
-def cubic_near(distance: Any, a: float) -> Any:
+def cubic_near(distance: Expression, a: float) -> Expression:
     """Keys's cubic kernel, for a distance of up to 1."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
 
 
-def cubic_far(distance: Any, a: float) -> Any:
+def cubic_far(distance: Expression, a: float) -> Expression:
     """Keys's cubic kernel, for a distance from 1 to 2."""
     return a * (distance - 1) * (distance - 2) * (distance - 2)
 
 
+def _stretch(size: int, target: Axis, how: Filter) -> tuple[int, int]:
+    """Input over output, as a fraction: antialiasing widens the kernel by it."""
+    if how.as_pytorch and how.coordinates == "align_corners":
+        return (size - 1, target.size - 1) if target.size > 1 else (1, 1)
+    if target.scale is None:
+        return size, target.size
+    return Fraction(1 / target.scale).limit_denominator(2**20).as_integer_ratio()
+
+
 def _filtered(
-    x: Expression, axis: int, sources: NDArray[np.float64], scale: float, how: Filter
+    x: Expression, axis: int, sources: Expression, target: Axis, how: Filter
 ) -> Expression:
-    size = x.shape[axis]
-    narrowing = min(max(scale, 0.5 / size), 1.0) if how.antialias else 1.0
-    radius = math.ceil((1 if how.mode == "linear" else 2) / narrowing)
-    require_table(2 * radius * len(sources))
-    taps = np.floor(sources).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
-    distance = np.abs(taps - sources[:, None]) * narrowing
+    size, radius = x.shape[axis], 1 if how.mode == "linear" else 2
+    stretch = tensor(1, x._graph, x.dtype)
+    if how.antialias:
+        old, new = _stretch(size, target, how)
+        radius = max((radius * old + new - 1) // new, radius)
+        stretch = maximum(stretch * old / new, 1)
+    require_table(2 * radius * target.size)
+    places = floor(sources) + along(cast(positions(x, 2 * radius) + (1 - radius), x.dtype), 0, 2)
+    distance = abs(places - sources) / stretch
     if how.mode == "linear":
-        weights = np.maximum(1 - distance, 0)
+        weights = maximum(1 - distance, 0)
     else:
-        far = cubic_far(np.minimum(distance, 2), how.cubic_a)
-        weights = np.where(distance <= 1, cubic_near(distance, how.cubic_a), far)
+        far = cubic_far(minimum(distance, 2), how.cubic_a)
+        weights = where(distance <= 1, cubic_near(distance, how.cubic_a), far)
     if how.exclude_outside:
-        weights = weights * ((taps >= 0) & (taps < size))
-    totals = weights.sum(axis=1, keepdims=True)
-    return weighted_sum(x, axis, taps.clip(0, size - 1), weights / np.where(totals, totals, 1))
+        weights = where((places >= 0) & (places < size), weights, 0)
+    if how.exclude_outside or how.antialias:
+        totals = reductions.sum(weights, 0)
+        weights = weights / where(totals == 0, 1, totals)
+    return weighted_sum(x, axis, _inside(places, size), weights, _inside(rint(sources), size))
 
 
-def _picked(x: Expression, axis: int, places: NDArray[Any]) -> Expression:
-    """`take`, or a broadcast where every element is repeated equally."""
-    places = places.astype(np.int64).clip(0, x.shape[axis] - 1)
-    times, rest = divmod(len(places), x.shape[axis])
-    if times and not rest and (places == np.arange(len(places)) // times).all():
-        return repeat(x, times, axis)
-    return take(x, places, axis)
+def _inside(places: Expression, size: int) -> Expression:
+    """Whole coordinates as indices."""
+    return cast(clip(places, 0, size - 1), index_type(size))
 
 
-def _check_size(old: int, new: int) -> None:
-    if not (old and 0 < new <= MAX_RESIZED_AXIS):
-        raise ShapeError(
-            f"cannot resize an axis from {old} to {new}; "
-            f"both must be positive, and the result at most {MAX_RESIZED_AXIS}"
-        )
+def _whole_scale(size: int, target: Axis) -> int | None:
+    if target.scale is not None:
+        return int(target.scale) if target.scale % 1 == 0 else None
+    return target.size // size if size and target.size % size == 0 else None
 
 
-def _check_sizes(x: Expression, targets: Mapping[int, Axis]) -> None:
-    for axis, target in targets.items():
-        _check_size(x.shape[axis], target.size)
+def _repeats(size: int, target: Axis, how: Filter) -> int | None:
+    """How often each element is repeated, if the resizing does nothing else."""
+    times = _whole_scale(size, target)
+    if how.as_pytorch and how.mode == "linear" and target.scale and target.size == size:
+        return 1  # whatever the scale
+    if times == 1 and target.roi == (0, 1):
+        return 1
+    if not times or how.mode != "nearest" or how.rounding not in _COORDINATES[how.coordinates]:
+        return None
+    # 41 times float32's 1 / 41 is less than 1.
+    return None if how.as_pytorch and float(np.float32(1 / times)) < 1 / times else times
 
 
 def _as_type_of(result: Expression, x: Expression) -> Expression:
@@ -165,25 +196,29 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
     """Resizes the axes in `targets`. Interpolated integers are rounded and saturate."""
     require_choice(how.mode, ("nearest", "linear", "cubic"), "mode")
     require_choice(how.rounding, _ROUNDINGS, "the rounding")
-    _check_sizes(x, {a: t for a, t in targets.items() if t.size or x.shape[a]})
-    result, outside = x, []
+    require_choice(how.coordinates, _COORDINATES, "the coordinate transformation")
+    result, outside, dtype = x, [], FLOAT32
     if how.mode != "nearest":
         exact = FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64
         result = widened(x) if is_float(x.dtype) else cast(x, exact)
+        dtype = result.dtype
     # Axes that shrink go first, and inner ones before outer ones, which then copy whole rows.
-    for axis, target in sorted(targets.items(), key=lambda item: (item[1].scale > 1, -item[0])):
-        size = x.shape[axis]
-        sources = _sources(size, target, how.coordinates)
-        if np.array_equal(sources, np.arange(size)):
+    for axis in sorted(targets, key=lambda a: (targets[a].size > x.shape[a], -a)):
+        size, target = x.shape[axis], targets[axis]
+        times = _repeats(size, target, how)
+        if times == 1 or size == target.size == 0:
             continue
+        check_resizable(size, target.size)
+        if times:
+            result = repeat(result, times, axis)
+            continue
+        sources = _sources(x, size, target, how, dtype)
         if how.mode == "nearest":
-            result = _picked(result, axis, _ROUNDINGS[how.rounding](sources))
+            result = take(result, _inside(_ROUNDINGS[how.rounding](sources), size), axis)
         else:
-            result = _filtered(result, axis, sources, target.scale, how)
+            result = _filtered(result, axis, sources, target, how)
         if how.coordinates == "tf_crop_and_resize":
-            outside.append(
-                along(tensor((sources < 0) | (sources > size - 1), x._graph), axis, x.ndim)
-            )
+            outside.append(along((sources < 0) | (sources > size - 1), axis, x.ndim))
     for mask in outside:
         result = where(mask, tensor(how.extrapolation, x._graph, result.dtype), result)
     return _as_type_of(result, x)
@@ -195,16 +230,13 @@ def _targets(
     spatial = x.shape[2:]
     if (size is None) == (factor is None):
         raise ArgumentError("give either size or scale_factor")
-    if size is None:
-        factors = [float(f) for f in each_axis(factor, len(spatial), "scale_factor")]
-        if not all(0 < f < math.inf for f in factors):
-            raise ArgumentError(f"scale_factor must be positive and finite, not {factor}")
-        axes = [Axis(math.floor(n * f), f) for n, f in zip(spatial, factors, strict=True)]
-        if not recompute:
-            return dict(enumerate(axes, 2))
-        size = [axis.size for axis in axes]
-    sizes = zip(per_axis(size, len(spatial), "size"), spatial, strict=True)
-    return dict(enumerate([Axis(new, new / max(old, 1)) for new, old in sizes], 2))
+    if size is not None:
+        return dict(enumerate(map(Axis, per_axis(size, len(spatial), "size")), 2))
+    factors = [float(f) for f in each_axis(factor, len(spatial), "scale_factor")]
+    return {
+        axis: Axis(scaled_size(x.shape[axis], f, np.float64), None if recompute else f)
+        for axis, f in enumerate(factors, 2)
+    }
 
 
 @operator
@@ -228,51 +260,23 @@ def interpolate(
     require_rank(x, 3)
     require_choice(mode, ("nearest", "nearest-exact", "area", *_RANKS_OF_MODES), "mode")
     targets = _targets(x, size, scale_factor, bool(recompute_scale_factor))
-    _check_sizes(x, targets)
+    for axis, target in targets.items():
+        check_resizable(x.shape[axis], target.size)
     if mode in _RANKS_OF_MODES:
         if x.ndim != _RANKS_OF_MODES[mode] + 2:
             raise ShapeError(f"mode {mode!r} needs {_RANKS_OF_MODES[mode]} spatial axes")
-        return _interpolated(x, targets, mode == "bicubic", bool(align_corners), antialias)
+        how = Filter(
+            mode="cubic" if mode == "bicubic" else "linear",
+            coordinates="align_corners" if align_corners else "half_pixel",
+            cubic_a=-0.5 if antialias else -0.75,
+            exclude_outside=antialias,
+            antialias=antialias,
+            as_pytorch=True,
+        )
+        return resize(x, targets, how)
     if align_corners is not None or antialias:
         raise ArgumentError(f"align_corners and antialias do not apply to mode {mode!r}")
     if mode == "area":
         return area_means(x, tuple([target.size for target in targets.values()]))
-    for axis, target in targets.items():
-        # PyTorch finds the nearest element in float32, which decides the ties.
-        outputs = np.arange(target.size, dtype=FLOAT32) + (0.5 if mode == "nearest-exact" else 0)
-        x = _picked(x, axis, np.floor(outputs * np.float32(1 / target.scale)))
-    return x
-
-
-def _interpolated(
-    x: Expression, targets: dict[int, Axis], cubic: bool, align_corners: bool, antialias: bool
-) -> Expression:
-    how = Filter(
-        mode="cubic" if cubic else "linear",
-        coordinates="align_corners" if align_corners else "half_pixel",
-        cubic_a=-0.5 if antialias else -0.75,
-        exclude_outside=antialias,
-        antialias=antialias,
-    )
-    if align_corners:
-        spans = {a: max(t.size - 1, 1) / max(x.shape[a] - 1, 1) for a, t in targets.items()}
-        targets = {axis: Axis(target.size, spans[axis]) for axis, target in targets.items()}
-    return resize(x, targets, how)
-
-
-def covering_taps(size: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The taps of `count` windows that cover `size`, and their lengths. Short ones repeat a tap."""
-    _check_size(size, count)
-    require_table(size + 2 * count)
-    outputs = np.arange(count)[:, None]
-    starts, ends = outputs * size // count, -(-(outputs + 1) * size // count)
-    return np.minimum(starts + np.arange((ends - starts).max()), ends - 1), ends - starts
-
-
-def area_means(x: Expression, output: tuple[int, ...]) -> Expression:
-    """The mean of the input elements that each output element overlaps."""
-    result = widened(require_float(x))
-    for axis, count in enumerate(output, 2):
-        taps, lengths = covering_taps(x.shape[axis], count)
-        result = weighted_sum(result, axis, taps, (np.arange(taps.shape[1]) < lengths) / lengths)
-    return cast(result, x.dtype)
+    coordinates = "asymmetric" if mode == "nearest" else "tf_half_pixel_for_nn"
+    return resize(x, targets, Filter("nearest", coordinates, "floor", as_pytorch=True))

@@ -70,6 +70,12 @@ def _taps(place: Expression, edges: _Edges, mode: str) -> list[tuple[Expression,
     return [(edges.folded(left + step), weight) for step, weight in enumerate(weights, -1)]
 
 
+def weighted(pixels: Expression, weight: Expression, counted: Operand = True) -> Expression:
+    """pixels [..., C] times weight [...]. Even an infinity adds 0 if it has no weight."""
+    read = ((weight != 0) & counted)[..., None]
+    return where(read, pixels, 0) * cast(weight, pixels.dtype)[..., None]
+
+
 @operator
 def grid_sample(
     x: Operand,
@@ -106,11 +112,11 @@ def grid_sample(
         for size, (place, _) in zip(spatial, corner, strict=True):
             row = row * size + cast(clip(place, 0, size - 1), dtype)
             inside = inside & (place >= 0) & (place < size)
-        term = where(inside[..., None], take(rows, row, 0), rows.dtype.type(0))
         weight = math.prod([weight for _, weight in corner])
-        terms.append(
-            term * cast(weight, term.dtype)[..., None] if isinstance(weight, Expression) else term
-        )
+        if isinstance(weight, Expression):
+            terms.append(weighted(take(rows, row, 0), weight, inside))
+        else:
+            terms.append(where(inside[..., None], take(rows, row, 0), rows.dtype.type(0)))
     return cast(moveaxis(sum(terms[1:], terms[0]), -1, 1), x.dtype)
 
 

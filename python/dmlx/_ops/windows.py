@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._errors import ShapeError
 from .._expression import Expression
-from .building import Ints, Shape, at_least, is_sequence, require_choice, require_table, reshaped
+from .building import (
+    Ints,
+    Shape,
+    along,
+    at_least,
+    cast,
+    is_sequence,
+    require_choice,
+    require_table,
+    reshaped,
+)
+from .dtypes import index_type
+from .indexing import positions
 
 # One amount, an amount or a (before, after) pair for each axis, "valid" or "same".
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
@@ -63,23 +72,22 @@ class Window(NamedTuple):
             for axis, count in enumerate(output)
         )
 
-    def rounded_up(self, spatial: Shape) -> Window:
+    def rounded_up(self) -> Window:
         """With the padding for one more, partial window, if that starts before the input's end."""
-        pads = []
-        for axis, (size, (before, after)) in enumerate(zip(spatial, self.pads, strict=True)):
-            stride, room = self.strides[axis], size + before + after - self.extent(axis)
-            extra = -room % stride
-            pads.append((before, after + extra if room + extra < size + before else after))
+        pads = [
+            (before, max(after, min(after + self.strides[axis] - 1, self.extent(axis) - 1)))
+            for axis, (before, after) in enumerate(self.pads)
+        ]
         return self._replace(pads=pads)
 
-    def taps(self, spatial: Shape) -> list[NDArray[np.int64]]:
-        """For each axis, the coordinates [window, element] read; outside the input is padding."""
-        output = self.output_shape(spatial)
-        require_table(sum(count * size for count, size in zip(output, self.size, strict=True)))
-        return [
-            np.arange(count)[:, None] * stride + np.arange(size) * dilation - before
-            for count, size, stride, dilation, (before, _) in zip(output, *self, strict=True)
-        ]
+    def taps(self, x: Expression, axis: int) -> Expression:
+        """The coordinates [element, window] along a spatial axis of `x`; outside is padding."""
+        count, size = self.output_shape(x.shape[2:])[axis], self.size[axis]
+        require_table(count * size)
+        stride, dilation, (before, _) = self.strides[axis], self.dilations[axis], self.pads[axis]
+        dtype = index_type(count * stride + size * dilation + before)
+        steps = along(cast(positions(x, size), dtype) * dilation, 0, 2)
+        return steps + (cast(positions(x, count), dtype) * stride - before)
 
     def attributes(self) -> dict[str, Any]:
         before, after = zip(*self.pads, strict=True)

@@ -187,8 +187,8 @@ def rotary_embedding(x, cos, sin, interleaved=False):
     result, pairs = x.copy(), cos.shape[-1]
     for i in range(pairs):
         a, b = (2 * i, 2 * i + 1) if interleaved else (i, i + pairs)
-        turned = (x[..., a] + 1j * x[..., b]) * (cos[..., i] + 1j * sin[..., i])
-        result[..., a], result[..., b] = turned.real, turned.imag
+        result[..., a] = x[..., a] * cos[..., i] - x[..., b] * sin[..., i]
+        result[..., b] = x[..., a] * sin[..., i] + x[..., b] * cos[..., i]
     return result
 
 

@@ -32,6 +32,10 @@ def gather_nd(x, indices, batch_dims=0):
     return picked.reshape(indices.shape[:-1] + picked.shape[1:])
 
 
+def bitcast(x, dtype):
+    return x.view(dtype)
+
+
 def embedding(indices, weight):
     return weight[indices]
 

@@ -15,18 +15,18 @@ def _kernel(distance, cubic, a=-0.75):
     return np.polyval([a + 2, -a - 3, 0, 1] if d <= 1 else [a, -5 * a, 8 * a, -4 * a], d) * (d < 2)
 
 
-def _resize_row(i, old, new, step, mode, align_corners, antialias):
-    row = np.zeros(old)
+def _resize_taps(i, old, new, step, mode, align_corners, antialias):
+    """The (place, weight) of each element that output `i` reads."""
     if mode.startswith("nearest"):
-        row[min(int(np.float32(i + 0.5 * (mode != "nearest")) * np.float32(step)), old - 1)] = 1
-        return row
+        return [
+            (min(int(np.float32(i + 0.5 * (mode != "nearest")) * np.float32(step)), old - 1), 1)
+        ]
     centre = i * (old - 1) / max(new - 1, 1) if align_corners else (i + 0.5) * step - 0.5
     if antialias:
-        row[:] = [_kernel((j - centre) / max(step, 1), mode == "bicubic", -0.5) for j in range(old)]
-        return row / row.sum()
-    for j in range(-3, old + 3):
-        row[min(max(j, 0), old - 1)] += _kernel(j - centre, mode == "bicubic")
-    return row
+        row = [_kernel((j - centre) / max(step, 1), mode == "bicubic", -0.5) for j in range(old)]
+        return [(j, weight / sum(row)) for j, weight in enumerate(row)]
+    near = range(math.floor(centre) - 1, math.floor(centre) + 3)
+    return [(min(max(j, 0), old - 1), _kernel(j - centre, mode == "bicubic")) for j in near]
 
 
 def interpolate(
@@ -37,8 +37,9 @@ def interpolate(
     given = np.broadcast_to(size or scale_factor, x.ndim - 2).tolist()
     for axis, (old, value) in enumerate(zip(x.shape[2:], given, strict=True), 2):
         new, step = (value, old / value) if size else (int(old * value), 1 / value)
-        rows = [_resize_row(i, old, new, step, mode, align_corners, antialias) for i in range(new)]
-        x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(rows, x.dtype).T, -1, axis)
+        rows = [_resize_taps(i, old, new, step, mode, align_corners, antialias) for i in range(new)]
+        lines = [sum(x.take(j, axis) * float(w) for j, w in taps if w) for taps in rows]
+        x = np.stack(lines, axis).astype(x.dtype)
     return x
 
 
@@ -68,7 +69,7 @@ def grid_sample(x, grid, mode="bilinear", padding_mode="zeros", align_corners=Fa
         axes = [_grid_taps(value, size, mode, padding_mode, align_corners) for value, size in point]
         for taps in itertools.product(*axes):
             place, weights = zip(*taps, strict=True)
-            if all(0 <= i < size for i, size in zip(place, spatial, strict=True)):
+            if all(weights) and all(0 <= i < size for i, size in zip(place, spatial, strict=True)):
                 y[n, :, *output] += x[n, :, *place] * math.prod(weights)
     return y
 

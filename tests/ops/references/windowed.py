@@ -69,6 +69,8 @@ def _conv_transpose(x, w, bias=None, stride=1, padding=0, output_padding=0, grou
     geometry = _geometry(w.shape[2:], stride, padding, dilation)
     sizes = zip(x.shape[2:], geometry, _each(output_padding, x.ndim - 2), strict=True)
     spatial = [(n - 1) * s + (k - 1) * d + 1 - a - b + more for n, (k, s, d, a, b), more in sizes]
+    if min(spatial) < 1:
+        raise ValueError("the padding leaves no output")
     axes = [
         windows[:n] for windows, n in zip(_windows(spatial, geometry), x.shape[2:], strict=True)
     ]

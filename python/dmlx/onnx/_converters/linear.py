@@ -5,6 +5,7 @@ import numpy as np
 from ... import _ops as ops
 from ..._errors import ShapeError
 from ..._ops.building import widened
+from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from .._limits import MAX_ITERATIONS, check_limit
 from .._registry import Operand, converts
@@ -30,12 +31,15 @@ def _gemm(
 ) -> Operand:
     if b.ndim != 2:
         raise ShapeError(f"B must be a matrix, but has the shape {b.shape}")
+    dtype = a.dtype
+    if is_float(dtype) and (alpha != 1 or beta not in (0, 1)):  # more than a bias would round twice
+        a, c = widened(a), c if c is None else widened(c)
     y = ops.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         y = y * alpha
     if c is not None and beta != 0:
         y = y + ops.broadcast_to(c if beta == 1 else c * beta, y.shape)
-    return y.astype(a.dtype)
+    return y.astype(dtype)
 
 
 @converts("Einsum")

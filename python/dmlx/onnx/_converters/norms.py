@@ -72,9 +72,8 @@ def _layer_normalization(
     stash_type: int,
 ) -> tuple[Operand, ...]:
     axis = axis_index(axis, x.ndim)
-    y = ops.layer_norm(x, x.shape[axis:], eps=epsilon) * scale
-    if bias is not None:
-        y = y + bias
+    y = ops.layer_norm(widened(x), x.shape[axis:], eps=epsilon) * scale
+    y = (y if bias is None else y + bias).astype(x.dtype)
     if not any(call.node.outputs[1:]):
         return (y,)
     stashed, axes = x.astype(dtype_of(stash_type)), range(axis, x.ndim)

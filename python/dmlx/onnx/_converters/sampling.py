@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from ... import _ops as ops
 from ..._errors import UnsupportedError
 from ..._ops.building import along, axis_indices, widened
 from ..._ops.indexing import positions
-from ..._ops.resampling import Axis, Filter, resize
+from ..._ops.resampling import Axis, Filter, resize, scaled_size
+from ..._ops.sampling import weighted
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import at, ints, one_of
@@ -22,29 +23,35 @@ _Taps = list[tuple[Operand, Operand]]
 
 
 def _scaled(sizes: Sequence[int], scales: Any) -> list[Axis]:
-    scales = np.asarray(scales, np.float32)
-    # Rounding the product to float32, as other runtimes do, makes 10 * 0.7 give 7.
-    counts = ints(np.floor(scales * np.array(sizes, np.float32)))
-    return list(itertools.starmap(Axis, zip(counts, scales.tolist(), strict=True)))
+    pairs = zip(sizes, np.asarray(scales, np.float32).tolist(), strict=True)
+    return [Axis(scaled_size(size, scale, np.float32), scale) for size, scale in pairs]
 
 
 def _sized(sizes: Sequence[int], counts: Sequence[int], policy: str) -> list[Axis]:
     one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
-    scales = [count / size if size else 1 for count, size in zip(counts, sizes, strict=True)]
     if policy == "stretch":
-        return list(itertools.starmap(Axis, zip(counts, scales, strict=True)))
+        return [Axis(count) for count in counts]
+    pairs = zip(counts, sizes, strict=True)
+    scales = [np.float32(count / size if size else 1) for count, size in pairs]
     scale = min(scales) if policy == "not_larger" else max(scales)
-    return [Axis(int(scale * size + 0.5), scale) for size in sizes]
+    return [Axis(int(float(scale * size) + 0.5), float(scale)) for size in sizes]
+
+
+def _keeps_shape(sizes: Sequence[int], targets: Iterable[Axis]) -> bool:
+    """ONNX Runtime then copies, even for a scale such as 1.02."""
+    return all(target.size == size for size, target in zip(sizes, targets, strict=True))
 
 
 @converts("Upsample", known=(1,))
 def _upsample(call: Call, x: Operand, scales: Any, *, mode: str) -> Operand:
     targets = dict(enumerate(_scaled(x.shape, scales)))
+    if _keeps_shape(x.shape, targets.values()):
+        return x
     if mode != "nearest":
         return resize(x, targets, Filter("linear" if mode == "bilinear" else mode, "asymmetric"))
     # Opset 10 leaves the rounding open. ONNX Runtime rounds up along an axis that shrinks.
     for axis, target in targets.items():
-        rounding = "ceil" if target.scale < 1 else "floor"
+        rounding = "ceil" if scales[axis] < 1 else "floor"
         x = resize(x, {axis: target}, Filter(mode, "asymmetric", rounding))
     return x
 
@@ -77,6 +84,8 @@ def _resize(
     sizes = [x.shape[axis] for axis in axes]
     if counts is None or counts.size == 0:
         targets = _scaled(sizes, scales)
+        if how.coordinates != "tf_crop_and_resize" and _keeps_shape(sizes, targets):
+            return x
     else:
         targets = _sized(sizes, ints(counts), keep_aspect_ratio_policy)
     if how.coordinates == "tf_crop_and_resize" and roi is not None and roi.size:
@@ -115,8 +124,8 @@ def _corners(x: Operand, samples: Operand, axes: Sequence[_Taps]) -> list[Operan
     pixels = ops.moveaxis(widened(x), 1, -1)
     corners = (zip(*corner, strict=True) for corner in itertools.product(*axes))
     return [
-        pixels[samples, *indices] * ops.expand_dims(math.prod(weights), -1)
-        for indices, weights in corners
+        weighted(pixels[samples, *indices], math.prod(others, start=first))
+        for indices, (first, *others) in corners
     ]
 
 
@@ -179,9 +188,9 @@ def _deform_conv(
         axes.append(_neighbours(regular.astype(offsets.dtype) + at(offsets, rank + 1, axis), size))
     images = x.reshape((len(offsets), channels // offset_group, *spatial))
     first, *others = _corners(images, along(positions(x, len(images)), 0, 2 * rank + 1), axes)
-    columns = ops.moveaxis(sum(others, first), -1, 1).astype(x.dtype)
+    columns = ops.moveaxis(sum(others, first), -1, 1)
     if mask is not None:
         columns = columns * mask.reshape((len(images), 1, *window.size, *output))
     columns = columns.reshape((batch, group, w.shape[1] * taps, math.prod(output)))
     y = (w.reshape((group, -1, w.shape[1] * taps)) @ columns).reshape((batch, w.shape[0], *output))
-    return y if bias is None else y + along(bias, 1, y.ndim)
+    return (y if bias is None else y + along(bias, 1, y.ndim)).astype(x.dtype)

@@ -53,21 +53,11 @@ def filter_window(x: Operand, w: Operand, geometry: dict[str, Any]) -> Window:
     return window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
 
 
-def _reserve_taps(call: Call, window: Window, spatial: Sequence[int]) -> None:
-    """Call before an operator lists the coordinates that each window reads."""
-    for axis, (size, pads) in enumerate(zip(spatial, window.pads, strict=True)):
-        count = (size + sum(pads) - window.extent(axis)) // window.strides[axis] + 2
-        call.reserve_table(count * window.size[axis])
-
-
 @converts("Conv")
 def _conv(
     call: Call, x: Operand, w: Operand, bias: Operand = None, *, group: int, **geometry: Any
 ) -> Operand:
-    window = filter_window(x, w, geometry)
-    if window.rank > 2:
-        _reserve_taps(call, window, x.shape[2:])
-    return convolve(x, w, bias, window, group)
+    return convolve(x, w, bias, filter_window(x, w, geometry), group)
 
 
 @converts("ConvTranspose")
@@ -106,7 +96,6 @@ def _max_pool(
     maxima = pooling.max_pool(x, window, bool(ceil_mode))
     if not call.wants(1):
         return (maxima,)
-    _reserve_taps(call, window, spatial)
     places = pooling.max_pool_indices(x, window, bool(ceil_mode))
     plane = math.prod(spatial)
     if storage_order:
@@ -121,7 +110,6 @@ def _average_pool(
     call: Call, x: Operand, *, count_include_pad: int, ceil_mode: int = 0, **geometry: Any
 ) -> Operand:
     window = window_over(x.shape[2:], **geometry)
-    _reserve_taps(call, window, x.shape[2:])
     return pooling.average_pool(x, window, bool(ceil_mode), bool(count_include_pad))
 
 
