@@ -40,7 +40,7 @@ def test_resnet_matches_pytorch(device):
     logits = classify.compute_logits(pixels, device, "float32")
     error = np.linalg.norm(logits - expected) / np.linalg.norm(expected)
     print(f"relative error {error:.1e}")
-    assert error < 1e-3
+    assert error < 1e-5
     assert "cat" in labels[int(logits.argmax())]
 
 

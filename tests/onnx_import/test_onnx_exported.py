@@ -11,6 +11,8 @@ import dmlx
 
 pytestmark = [pytest.mark.models, pytest.mark.backends("cpu", "vulkan")]
 
+# Measured errors reach 2.1e-6, which is the rounding of float32 sums.
+MOST_ERROR = 1e-5
 # The steps that each of the 12 layers must have, whichever way it was exported.
 LAYER = {"attention": 1, "layer_norm": 2}
 MODELS = {
@@ -65,7 +67,7 @@ def test_exported_models(device, name, exporter):
     model = dmlx.from_onnx(exported.onnx, device=device)
     error = relative_error(model.run(inputs)[0], reference(exported.onnx, inputs))
     print(f"relative error {error:.1e}")
-    assert error < 1e-3
+    assert error < MOST_ERROR
     if device.info.backend == "cpu":
         steps = [op for step in model.profile(**inputs).steps for op in step.name.split("+")]
         assert all(steps.count(op) >= 12 * count for op, count in MODELS[name].items())
@@ -77,7 +79,7 @@ def test_minilm_at_several_shapes(device):
     for shape in [(1, 1), (1, 19), (3, 8), (2, 40)]:
         error = relative_error(model(**tokens(*shape)), reference(path, tokens(*shape)))
         print(f"{shape}: relative error {error:.1e}")
-        assert error < 1e-3
+        assert error < MOST_ERROR
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -97,4 +99,4 @@ def test_quantized_minilm(device):
     expected = reference(path, inputs).ravel()
     cosine = result @ expected / np.linalg.norm(result) / np.linalg.norm(expected)
     print(f"cosine {cosine:.5f}")
-    assert cosine > 0.99
+    assert cosine > 0.9999

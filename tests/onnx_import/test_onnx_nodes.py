@@ -1,5 +1,9 @@
-"""ONNX's own node tests: all on cpu, and a fixed sample elsewhere. node_suite.py runs any set."""
+"""ONNX's own node tests: all on cpu, and elsewhere a fixed sample, or all with DMLX_TEST_ALL=1.
 
+Those that a backend must refuse are listed in refused/. node_suite.py runs any set.
+"""
+
+import os
 import re
 import zlib
 from pathlib import Path
@@ -7,29 +11,34 @@ from pathlib import Path
 import onnx
 import pytest
 
+import refusals
 from dmlx.onnx._registry import CONVERTERS
 from dmlx.onnx._schemas import NEWEST_OPSET, definition
 from onnx_import import node_suite
 
 # Each stand-in adapter takes a different share.
 ONE_IN = {"cpu": 1, "vulkan": 48, "directml": 24}
-LEAST_SHARE_RIGHT = {"cpu": 1901 / 1958, "vulkan": 1550 / 1902, "directml": 1300 / 1902}
 
 
-def test_node_tests_are_right_refused_or_known_to_differ(device):
+def test_node_tests_are_right_unless_declared_otherwise(device):
     backend = device.info.backend
+    declared = dict.fromkeys(refusals.declared(__file__, backend), "refused")
+    declared |= dict.fromkeys(node_suite.KNOWN_DIFFERENCES, "differs")
+    cases = node_suite.all_cases()
+    assert declared.keys() <= {case.name for case in cases}
+    share = 1 if os.environ.get("DMLX_TEST_ALL") == "1" else ONE_IN[backend]
     outcomes = [
         node_suite.run_case(case, device)
-        for case in node_suite.all_cases()
-        if zlib.crc32(f"{case.name} {device.info.id}".encode()) % ONE_IN[backend] == 0
+        for case in cases
+        if zlib.crc32(f"{case.name} {device.info.id}".encode()) % share == 0
     ]
-    wrong = [f"{name}: {detail}" for name, _, verdict, detail in outcomes if verdict == "wrong"]
-    if wrong:
-        pytest.fail("\n".join(wrong), pytrace=False)
-    differing = {outcome.name for outcome in outcomes if outcome.verdict == "differs"}
-    assert differing == node_suite.KNOWN_DIFFERENCES.keys() & {outcome.name for outcome in outcomes}
-    verdicts = [outcome.verdict for outcome in outcomes if outcome.counted]
-    assert verdicts.count("right") / len(verdicts) >= LEAST_SHARE_RIGHT[backend]
+    surprises = [
+        f"{name} is {verdict}, not {expected}. {detail}"
+        for name, _, verdict, detail in outcomes
+        if verdict != (expected := declared.get(name, "right"))
+    ]
+    if surprises:
+        pytest.fail("\n".join(surprises), pytrace=False)
 
 
 def test_the_manual_lists_the_missing_operators():

@@ -2,7 +2,8 @@
 
 In that line `np` is NumPy, whose functions take both. `nn` is dmlx for the expressions, and the
 naive float64 code of references/ for the arrays. Set DMLX_TEST_ALL=1 to run on every backend
-the cases that are otherwise kept to the CPU engine for their number.
+the cases that are otherwise kept to the CPU engine for their number. A case that a backend must
+refuse is listed in refused/.
 """
 
 import dataclasses
@@ -14,10 +15,10 @@ import numpy as np
 import pytest
 
 import dmlx
+import refusals
 
 from . import references
 from .comparison import assert_matches, is_float
-from .support import is_known_refusal
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 SIGNED = ["int8", "int16", "int32", "int64"]
@@ -155,24 +156,21 @@ def expected_results(case, arrays):
 
 
 def run(case, arrays, device):
-    """The results, or None if the backend is known to lack one of the types."""
     graph = dmlx.Graph()
     fed = {name: x for name, x in arrays.items() if name not in case.fixed}
     inputs = {name: graph.input(name, x.shape, x.dtype) for name, x in fed.items()}
     outputs = case.evaluate(dmlx, arrays | inputs)
-    try:
-        results = graph.compile(outputs, device=device).run(fed)
-    except dmlx.UnsupportedError as error:
-        if not is_known_refusal(device, error):
-            raise
-        return None
+    results = graph.compile(outputs, device=device).run(fed)
     assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in outputs]
     return results
 
 
 def check(case, device):
     arrays = case.arrays()
+    if str(case) in refusals.declared(__file__, device.info.backend):
+        with pytest.raises(dmlx.UnsupportedError, match="float64"):
+            run(case, arrays, device)
+        return
     results = run(case, arrays, device)
-    if results is not None:
-        for actual, expected in zip(results, expected_results(case, arrays), strict=True):
-            assert_matches(actual, expected, case.ulps, case.floor, f"{case}", arrays.values())
+    for actual, expected in zip(results, expected_results(case, arrays), strict=True):
+        assert_matches(actual, expected, case.ulps, case.floor, f"{case}", arrays.values())
