@@ -26,6 +26,17 @@ ZERO_WEIGHTS = [
     ),
 ]
 
+OPERANDS = floats(1, 2, -3, 0, -0.0, INF, -INF, NAN)
+CONSTANTS = [
+    case(source, OPERANDS, ulps=8, floor=1)
+    for source in (
+        "x / 0.0, x / -0.0, x / np.inf, x / np.nan",
+        "0.0 / x, np.inf / x",
+        "np.logaddexp(x, np.inf), np.logaddexp(x, -np.inf)",
+        "x * 0.5 * (1 + nn.erf(x / 2**0.5)), nn.gelu(x)",
+    )
+]
+
 CHANNELS = f16(6)
 PLANES = f16(2, 6, 5, 7)
 
@@ -39,6 +50,8 @@ HALVES = [
     rounded_once("nn.batch_norm(x, y, z)", PLANES, CHANNELS, CHANNELS.within(0.5, 2)),
     rounded_once("nn.layer_norm(x, (5, 7), y, z)", PLANES, f16(5, 7), f16(5, 7)),
     rounded_once("nn.group_norm(x, 2, y, z)", PLANES, CHANNELS, CHANNELS),
+    rounded_once("nn.linear(x, y, z)", PLANES, f16(6, 7), CHANNELS),
+    rounded_once("nn.conv_transpose2d(x, y, z, 2)", PLANES, f16(6, 6, 2, 2), CHANNELS),
     rounded_once("nn.rotary_embedding(x, y, z)", PLANES, f16(5, 3), f16(5, 3)),
     rounded_once("nn.avg_pool3d(x, 2, 1)", PLANES, everywhere=False),
 ]
@@ -46,6 +59,11 @@ HALVES = [
 
 @each(ZERO_WEIGHTS)
 def test_an_element_without_weight_is_not_read(case, device):
+    check(case, device)
+
+
+@each(CONSTANTS)
+def test_special_constants(case, device):
     check(case, device)
 
 

@@ -59,8 +59,22 @@ bool needs_change(const Graph& graph, const Node& node) {
          (needs_widening(graph, node) || std::ranges::any_of(node.operands, foreign));
 }
 
+bool is_narrow_product(const Node& node) {
+  return (node.op == Op::MatMul || node.op == Op::Conv2d) && is_narrow_float(node.dtype);
+}
+
+// A bias may cancel a product's leading digits, so it is added before the rounding.
+std::optional<NodeId> add_to_product(const Rewrite& offer) {
+  const Node& node = offer.node();
+  if (!is_narrow_product(offer.source[node.operands[0]])) return std::nullopt;
+  Graph& graph = offer.target;
+  const NodeId sums = graph[offer.operand(0)].operands[0];
+  return graph.cast(graph.add(Op::Add, {sums, widen(graph, offer.operand(1))}), node.dtype);
+}
+
 std::optional<NodeId> adapt_operands(const Rewrite& offer) {
   const Node& node = offer.node();
+  if (node.op == Op::Add) return add_to_product(offer);
   if (!needs_change(offer.source, node)) return std::nullopt;
   Graph& graph = offer.target;
   std::vector<NodeId> operands = offer.operands();

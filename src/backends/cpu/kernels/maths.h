@@ -176,7 +176,8 @@ DMLX_INLINE Vec normal_tail(Vec t) {
 
 DMLX_INLINE Vec gelu(Vec x) {
   const Vec t = at_most(abs(x), splat(kLargestDeviation));
-  return at_least(x, Vec{}) - t * normal_tail(t);
+  // The first term is max(x, 0), except that -infinity gives NaN, as x times its share of 0 does.
+  return (x - at_most(x, Vec{})) - t * normal_tail(t);
 }
 
 DMLX_INLINE Vec erf(Vec x) {

@@ -156,7 +156,7 @@ Loop loop_for_kind(Op op) {
     case Op::Gelu:
       return loop_of<T>([](T a) {
         const T share = std::erfc(-a / std::numbers::sqrt2_v<T>) / 2;
-        return share == 0 ? -share : a * share;
+        return a * share;
       });
     case Op::Divide:
       return loop_of<T>([](T a, T b) { return a / b; });

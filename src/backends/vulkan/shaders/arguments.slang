@@ -26,6 +26,14 @@ typealias Value4 = vector<Value, 4>;
 // does not where it cannot see the zero.
 uint hidden_zero() { return uint(arguments.count) >> 31; }
 
+// A formula's constant, from the specialisation constant that holds its bits. Drivers fold 0, the
+// infinities and NaN by their own rules (lavapipe's x / 0 is garbage), so those are hidden.
+E.Value scalar<E : IElement>(uint64_t bits) {
+  let exponent = bits & E.EXPONENT;
+  let is_special = E.EXPONENT != 0 && (exponent == 0 || exponent == E.EXPONENT);
+  return E.decode(__intCast<E.Stored>(is_special ? bits + hidden_zero() : bits));
+}
+
 int group_index(uint3 group) { return arguments.first_group + int(group.x); }
 
 // SUBGROUP is the size of every subgroup, or 1 where the device cannot promise one.

@@ -6,6 +6,7 @@ public interface IElement {
   associatedtype Stored : __BuiltinIntegerType;  // the bits
   associatedtype Value : __BuiltinArithmeticType;
   static const int BYTES;
+  static const uint64_t EXPONENT;  // the bits of a float's exponent
   static Value decode(Stored bits);
   static Stored encode(Value value);
 }
@@ -14,6 +15,7 @@ public struct Bool : IElement {
   public typealias Stored = uint8_t;
   public typealias Value = uint;
   public static const int BYTES = 1;
+  public static const uint64_t EXPONENT = 0;
   public static uint decode(uint8_t bits) { return uint(uint(bits) != 0); }
   public static uint8_t encode(uint value) { return uint8_t(uint(value != 0)); }
 }
@@ -24,6 +26,7 @@ public struct Integer<S : __BuiltinIntegerType, Narrow : __BuiltinIntegerType,
   public typealias Stored = S;
   public typealias Value = V;
   public static const int BYTES = SIZE;
+  public static const uint64_t EXPONENT = 0;
   public static V decode(S bits) { return __intCast<V>(bit_cast<Narrow>(bits)); }
   public static S encode(V value) { return __intCast<S>(value); }
 }
@@ -42,6 +45,7 @@ public struct Float16 : IElement {
   public typealias Stored = uint16_t;
   public typealias Value = float;
   public static const int BYTES = 2;
+  public static const uint64_t EXPONENT = 0x7c00;
   public static float decode(uint16_t bits) { return float(bit_cast<half>(bits)); }
   public static uint16_t encode(float value) { return bit_cast<uint16_t>(half(value)); }
 }
@@ -51,6 +55,7 @@ public struct PortableFloat16 : IElement {
   public typealias Stored = uint16_t;
   public typealias Value = float;
   public static const int BYTES = 2;
+  public static const uint64_t EXPONENT = 0x7c00;
 
   public static float decode(uint16_t bits) {
     let size = uint(bits) & 0x7fff;
@@ -72,6 +77,7 @@ public struct BFloat16 : IElement {
   public typealias Stored = uint16_t;
   public typealias Value = float;
   public static const int BYTES = 2;
+  public static const uint64_t EXPONENT = 0x7f80;
   public static float decode(uint16_t bits) { return asfloat(uint(bits) << 16); }
   public static uint16_t encode(float value) {
     let bits = asuint(value);
@@ -85,6 +91,7 @@ public struct Float<S : __BuiltinIntegerType, V : __BuiltinFloatingPointType, le
   public typealias Stored = S;
   public typealias Value = V;
   public static const int BYTES = SIZE;
+  public static const uint64_t EXPONENT = SIZE == 4 ? 0x7f800000ull : 0x7ffull << 52;
   public static V decode(S bits) { return bit_cast<V>(bits); }
   public static S encode(V value) { return bit_cast<S>(value); }
 }
@@ -164,6 +171,3 @@ public int clamp_index(int64_t index, int size) {
 // Dividing by a constant is cheaper without a sign.
 public int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 public int modulo(int a, int b) { return int(uint(a) % uint(b)); }
-
-// A formula's constant, from the specialisation constant that holds its bits.
-public E.Value scalar<E : IElement>(uint64_t bits) { return E.decode(__intCast<E.Stored>(bits)); }
