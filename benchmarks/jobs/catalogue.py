@@ -1,6 +1,6 @@
 """The jobs: which file each one loads, and the calls it makes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -82,6 +82,34 @@ def _sequences(batch: int = 4) -> Calls:
         yield {"frames": frames, "lengths": lengths}
 
 
+def _phonemes(count: int) -> Iterator[np.ndarray]:
+    generator = np.random.default_rng(0)
+    for length in _sizes(generator, count, 12, 48):
+        yield generator.integers(43, 69, length)
+
+
+def _piper() -> Calls:
+    """Without noise, so that the engines' answers can be compared. It is still drawn."""
+    for phonemes in _phonemes(12):
+        ids = np.stack([phonemes - 29, phonemes * 0], 1).ravel()  # each is followed by a blank
+        ids = np.concatenate([[1, 0], ids, [2]])
+        scales = np.array([0, 1, 0], np.float32)
+        yield {"input": ids[None], "input_lengths": np.array([ids.size]), "scales": scales}
+
+
+def _kokoro() -> Calls:
+    style = 0.1 * np.random.default_rng(0).standard_normal((1, 256), np.float32)
+    for phonemes in _phonemes(8):
+        ids = np.pad(phonemes, 1)[None]
+        yield {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
+
+
+def spectrogram(outputs: Arrays, size: int = 1024) -> np.ndarray:
+    """The magnitudes of a waveform's short-time spectra, which leave out its phase."""
+    frames = np.lib.stride_tricks.sliding_window_view(_first(outputs).ravel(), size)[:: size // 4]
+    return abs(np.fft.rfft(frames * np.hanning(size)))
+
+
 def _file(name: str) -> Exported:
     return Exported(name, EXPORTER)
 
@@ -94,6 +122,10 @@ ON_CPU = [
     Job("images", _file("resnet50"), _photos),
     Job("detection", _file("detector"), partial(_images, 14, 256, 704, 32), _detections),
     Job("lstm", _file("bilstm"), _sequences),
+    Job("sentences-optimized", _file("minilm-optimized"), _sentences),
+    Job("chat-genai", _file("smollm2-genai"), _chat),
+    Job("speech-piper", _file("piper"), _piper),
+    Job("speech-kokoro", _file("kokoro"), _kokoro, spectrogram),
 ]
 
 # These download nothing.
