@@ -93,6 +93,18 @@ def test_static_quantisation_into_operators(device, tmp_path):
         assert_agree(model.run(feed), reference.run(None, feed))
 
 
+@pytest.mark.backends("cpu")
+def test_an_exported_angle_is_pi_at_a_negative_mean(device):
+    """PyTorch's export of `angle` asks whether the imaginary part is above 0."""
+    text = """g (float[1, 40, 1] x) => (bool[1, 5, 11, 2] above) {
+        spectra = STFT(x, step, "", length)
+        above = Greater(spectra, zero)
+    }"""
+    model = parse(text, step=5, length=20, zero=np.float32(0))
+    feed = {"x": np.full((1, 40, 1), -0.03, np.float32)}
+    assert dmlx.from_onnx(model, device).run(feed)[0][0, :, 0].tolist() == [[False, True]] * 5
+
+
 def with_float_activations(path):
     """At accuracy_level 4, ONNX Runtime may round the activations to 8 bits, and dmlx does not."""
     model = onnx.load(path)

@@ -53,7 +53,12 @@ def _stft(
     frames = ops.take(x, starts[:, None] + positions(x, size), 1)
     if window is not None:
         frames = frames * window[:, None]
-    return _transform(call, frames, size, inverse=False, onesided=bool(onesided))
+    spectra = _transform(call, frames, size, inverse=False, onesided=bool(onesided))
+    # PyTorch exports `angle` in a form that gives -pi for a negative real number, not its own pi.
+    # ONNX Runtime's rounding error hides that at frequency 0, and speech models depend on it.
+    nudge = np.zeros(spectra.shape[-2:], spectra.dtype)
+    nudge[0, 1] = np.finfo(np.float32).smallest_normal
+    return spectra + nudge if x.shape[-1] == 1 else spectra
 
 
 @converts("MelWeightMatrix", known=(0, 1, 2, 3, 4))
