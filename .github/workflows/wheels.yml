@@ -4,7 +4,12 @@ on:
   push:
     tags: ["v*"]
   pull_request:
-    paths: [.github/workflows/wheels.yml, cibuildwheel.toml, pyproject.toml, "**/CMakeLists.txt"]
+    paths:
+      - .github/workflows/wheels.yml
+      - cibuildwheel.toml
+      - pyproject.toml
+      - "**/CMakeLists.txt"
+      - "**.cmake"
   workflow_dispatch:
 
 permissions:
@@ -31,6 +36,27 @@ jobs:
         with:
           name: wheels-${{ matrix.os }}
           path: wheelhouse/*.whl
+
+  # WARP is Windows' software adapter: the real DirectML and Direct3D 12, with no GPU.
+  suite-on-warp:
+    needs: wheels
+    if: ${{ !cancelled() }} # even if another platform's wheel failed
+    runs-on: windows-2025
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - uses: actions/download-artifact@v7
+        with:
+          name: wheels-windows-2025
+          path: wheelhouse
+      - run: python -m pip install --group test wheelhouse/*-cp313-win_amd64.whl
+        shell: bash
+      - run: python -m pytest --real-directml --no-validation --device cpu --device directml:warp
 
   sdist:
     runs-on: ubuntu-24.04

@@ -14,7 +14,19 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} -c
           "import importlib.util as u; print(u.find_spec('slangpy').submodule_search_locations[0])"
   OUTPUT_VARIABLE slangpy OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-cmake_path(SET slang_headers NORMALIZE "${slangpy}/include")
+cmake_path(SET slangpy NORMALIZE "${slangpy}")
+set(slang_headers "${slangpy}/include")
+
+# Of slangpy's 290 MB, dmlx runs only this library.
+if(SKBUILD)
+  file(GLOB slang_library "${slangpy}/*slang-compiler*")
+  file(GLOB slang_licence "${slangpy}-*.dist-info/licenses/LICENSE")
+  if(NOT slang_library OR NOT slang_licence)
+    message(FATAL_ERROR "${slangpy} lacks the Slang compiler's library or its licence")
+  endif()
+  install(FILES "${slang_library}" DESTINATION dmlx)
+  install(FILES "${slang_licence}" DESTINATION dmlx RENAME Slang-LICENSE.txt)
+endif()
 
 file(GLOB shaders CONFIGURE_DEPENDS shaders/*.slang)
 add_custom_command(

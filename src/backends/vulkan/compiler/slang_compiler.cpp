@@ -44,8 +44,8 @@ Reference<Interface> obtain(Call call) {
 Reference<slang::IGlobalSession> start_slang() {
   const std::string& path = install_paths().slang_library;
   require(!path.empty(), ErrorKind::Device,
-          "the Vulkan backend needs the Slang shader compiler: install slangpy (the extra "
-          "[vulkan]), or set DMLX_SLANG_LIBRARY to the compiler's library");
+          "the Vulkan backend needs the Slang shader compiler, which this build of dmlx lacks: "
+          "install slangpy, or set DMLX_SLANG_LIBRARY to the compiler's library");
   const auto create = SharedLibrary(path).function<decltype(&slang_createGlobalSession)>(
       "slang_createGlobalSession");
   return obtain<slang::IGlobalSession>(
