@@ -1,20 +1,81 @@
-/* Stands in front of the real Vulkan loader, and misbehaves as the variable FAULT says. */
+/* Stands in front of the real Vulkan loader, and misbehaves as the words of the variable FAULT say.
+ * The structures are the leading fields of Vulkan's, so that no header is needed. */
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { kOutOfDeviceMemory = -2, kDeviceLost = -4 };
+enum { kLocal = 1, kVisible = 2, kCoherent = 4, kCached = 8 };
 
-static int (*real_submit)(void*, uint32_t, void*, void*);
-static int (*real_allocate)(void*, void*, void*, void*);
-static void (*real_barrier)(void*, uint32_t, uint32_t, uint32_t, uint32_t, void*, uint32_t, void*,
-                            uint32_t, void*);
+typedef struct {
+  uint32_t api, driver, vendor, device, type;
+} Properties;
 
-static void (*real_free_commands)(void*, void*, uint32_t, void*);
-static void (*real_free_memory)(void*, void*, void*);
-static void (*real_destroy_device)(void*, void*);
+typedef struct Header {
+  uint32_t type;
+  struct Header* next;
+} Header;
+
+typedef struct {
+  Header header;
+  uint32_t driver;
+  char name[256], version[256];
+  uint32_t conformance, denormal_independence, rounding_independence;
+  uint32_t keeps_special[3], keeps_denormals[3];
+} Properties12;
+
+typedef struct {
+  Header header;
+  uint32_t least_subgroup, largest_subgroup, most_subgroups, subgroup_stages;
+  uint32_t inline_uniforms[6], dot_8_bits[3], dot_packed[3];
+} Properties13;
+
+typedef struct {
+  uint32_t type_count;
+  struct MemoryType {
+    uint32_t properties, heap;
+  } types[32];
+  uint32_t heap_count;
+  struct MemoryHeap {
+    uint64_t size;
+    uint32_t flags;
+  } heaps[16];
+} MemoryProperties;
+
+typedef struct {
+  Header header;
+  uint64_t size;
+  uint32_t type;
+} AllocateInfo;
+
+typedef struct {
+  Header header;
+  void* memory;
+  uint64_t offset, size;
+} MemoryRange;
+
+typedef struct {
+  uint64_t size, alignment;
+  uint32_t types;
+} Requirements;
+
+typedef struct {
+  Header header;
+  uint32_t flags;
+  size_t size;
+  const uint32_t* code;
+} ModuleInfo;
+
+typedef struct {
+  Header header;
+  uint32_t flags;
+  Header stage;
+  uint32_t stage_flags;
+} PipelineInfo;
+
 static pid_t owner;
 
 /* A real driver's threads and mappings do not survive a fork. */
@@ -22,46 +83,182 @@ static void require_owner(void) {
   if (getpid() != owner) abort();
 }
 
-/* Nor do its exit handlers and destructors. */
-__attribute__((constructor)) static void on_load(void) { atexit(require_owner); }
-__attribute__((destructor)) static void on_unload(void) { require_owner(); }
-
 static int is_fault(const char* name) {
   const char* fault = getenv("FAULT");
-  return fault && strcmp(fault, name) == 0;
+  return fault && strstr(fault, name);
 }
 
-static int submit(void* queue, uint32_t count, void* submissions, void* fence) {
+/* Defines the replacement of a function, which can call `real_NAME`. */
+#define REPLACE(result, name, ...)           \
+  static result (*real_##name)(__VA_ARGS__); \
+  static result name(__VA_ARGS__)
+
+/* Losing the device */
+
+static int submissions;
+int count_submissions(void) { return submissions; }
+
+REPLACE(int, QueueSubmit, void* queue, uint32_t count, void* work, void* fence) {
   require_owner();
-  return is_fault("lost") ? kDeviceLost : real_submit(queue, count, submissions, fence);
+  ++submissions;
+  if (is_fault("reset")) return 0;
+  return is_fault("lost") ? kDeviceLost : real_QueueSubmit(queue, count, work, fence);
 }
 
-static int allocate(void* device, void* info, void* callbacks, void* memory) {
-  require_owner();
-  return is_fault("memory") ? kOutOfDeviceMemory : real_allocate(device, info, callbacks, memory);
+REPLACE(int, WaitSemaphores, void* device, void* info, uint64_t timeout) {
+  return is_fault("reset") ? 0 : real_WaitSemaphores(device, info, timeout);
 }
 
-static void barrier(void* commands, uint32_t before, uint32_t after, uint32_t flags, uint32_t count,
-                    void* barriers, uint32_t buffer_count, void* buffers, uint32_t image_count,
-                    void* images) {
+REPLACE(int, GetSemaphoreCounterValue, void* device, void* semaphore, uint64_t* value) {
+  const int result = real_GetSemaphoreCounterValue(device, semaphore, value);
+  if (is_fault("counter_ends")) *value = UINT64_MAX;
+  return result;
+}
+
+REPLACE(void, CmdPipelineBarrier, void* commands, uint32_t before, uint32_t after, uint32_t flags,
+        uint32_t count, void* barriers, uint32_t buffer_count, void* buffers, uint32_t image_count,
+        void* images) {
   if (is_fault("barriers")) return;
-  real_barrier(commands, before, after, flags, count, barriers, buffer_count, buffers, image_count,
-               images);
+  real_CmdPipelineBarrier(commands, before, after, flags, count, barriers, buffer_count, buffers,
+                          image_count, images);
 }
 
-static void free_commands(void* device, void* pool, uint32_t count, void* commands) {
+REPLACE(void, FreeCommandBuffers, void* device, void* pool, uint32_t count, void* commands) {
   require_owner();
-  real_free_commands(device, pool, count, commands);
+  real_FreeCommandBuffers(device, pool, count, commands);
 }
 
-static void free_memory(void* device, void* memory, void* callbacks) {
+REPLACE(void, FreeMemory, void* device, void* memory, void* callbacks) {
   require_owner();
-  real_free_memory(device, memory, callbacks);
+  real_FreeMemory(device, memory, callbacks);
 }
 
-static void destroy_device(void* device, void* callbacks) {
+REPLACE(void, DestroyDevice, void* device, void* callbacks) {
   require_owner();
-  real_destroy_device(device, callbacks);
+  real_DestroyDevice(device, callbacks);
+}
+
+/* Posing as other hardware */
+
+REPLACE(void, GetPhysicalDeviceProperties, void* adapter, Properties* properties) {
+  real_GetPhysicalDeviceProperties(adapter, properties);
+  if (is_fault("intel")) properties->vendor = 0x8086;
+  if (is_fault("integrated")) properties->type = 1;
+  if (is_fault("discrete")) properties->type = 2;
+}
+
+REPLACE(void, GetPhysicalDeviceProperties2, void* adapter, Header* properties) {
+  real_GetPhysicalDeviceProperties2(adapter, properties);
+  for (Header* part = properties->next; part; part = part->next) {
+    if (part->type == 52) {
+      Properties12* v12 = (Properties12*)part;
+      if (is_fault("amd")) v12->driver = 1;
+      if (is_fault("updated")) strcpy(v12->version, "an updated driver");
+      if (is_fault("denormals")) v12->keeps_denormals[0] = v12->keeps_denormals[1] = 1;
+      if (is_fault("tied")) v12->denormal_independence = v12->keeps_denormals[2] = 0;
+    } else if (part->type == 54) {
+      Properties13* v13 = (Properties13*)part;
+      if (is_fault("rdna3")) v13->dot_packed[2] = 1;
+      if (is_fault("one_subgroup_size")) v13->subgroup_stages = 0;
+    }
+  }
+}
+
+REPLACE(int, GetPhysicalDeviceCooperativeMatrixPropertiesKHR, void* adapter, uint32_t* count,
+        void* shapes) {
+  if (is_fault("shapes_crash")) abort();
+  return real_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(adapter, count, shapes);
+}
+
+REPLACE(int, CreateComputePipelines, void* device, void* cache, uint32_t count, PipelineInfo* info,
+        void* callbacks, void* pipelines) {
+  if (is_fault("one_subgroup_size") && info->stage.next) abort();
+  return real_CreateComputePipelines(device, cache, count, info, callbacks, pipelines);
+}
+
+/* Memory. Every type is really the driver's first. "carve_out" is AMD's APUs, with a small local
+ * heap that is full. "incoherent" is Intel's, where the host sees a stale copy of cached memory. */
+
+static int has_fake_types(void) { return is_fault("carve_out") || is_fault("incoherent"); }
+
+static struct {
+  void* memory;
+  uint64_t size;
+  char *fresh, *stale;
+} cached;
+
+REPLACE(void, GetPhysicalDeviceMemoryProperties, void* adapter, MemoryProperties* memory) {
+  real_GetPhysicalDeviceMemoryProperties(adapter, memory);
+  if (!has_fake_types()) return;
+  memory->type_count = 2;
+  if (is_fault("carve_out")) {
+    memory->heap_count = 2;
+    memory->heaps[0] = (struct MemoryHeap){64 << 20, kLocal};
+    memory->heaps[1] = (struct MemoryHeap){1 << 30, 0};
+    memory->types[0] = (struct MemoryType){kLocal, 0};
+    memory->types[1] = (struct MemoryType){kVisible | kCoherent | kCached, 1};
+  } else {
+    memory->types[0] = (struct MemoryType){kLocal | kVisible | kCoherent, 0};
+    memory->types[1] = (struct MemoryType){kLocal | kVisible | kCached, 0};
+  }
+}
+
+REPLACE(void, GetBufferMemoryRequirements, void* device, void* buffer, Requirements* needs) {
+  real_GetBufferMemoryRequirements(device, buffer, needs);
+  if (has_fake_types()) needs->types = 3;
+}
+
+REPLACE(int, AllocateMemory, void* device, const AllocateInfo* info, void* callbacks,
+        void** memory) {
+  require_owner();
+  if (is_fault("memory") || (is_fault("carve_out") && info->type == 0)) return kOutOfDeviceMemory;
+  AllocateInfo real = *info;
+  if (has_fake_types()) real.type = 0;
+  const int result = real_AllocateMemory(device, &real, callbacks, memory);
+  if (is_fault("incoherent") && info->type == 1) cached.memory = *memory, cached.size = info->size;
+  return result;
+}
+
+REPLACE(int, MapMemory, void* device, void* memory, uint64_t offset, uint64_t size, uint32_t flags,
+        char** host) {
+  const int result = real_MapMemory(device, memory, offset, size, flags, host);
+  if (memory == cached.memory) {
+    cached.fresh = *host;
+    *host = cached.stale = calloc(cached.size, 1);
+  }
+  return result;
+}
+
+static int invalidations;
+int count_invalidations(void) { return invalidations; }
+
+REPLACE(int, InvalidateMappedMemoryRanges, void* device, uint32_t count, MemoryRange* range) {
+  if (range->memory != cached.memory || (range->offset | range->size) % 256 != 0) abort();
+  ++invalidations;
+  memcpy(cached.stale + range->offset, cached.fresh + range->offset, range->size);
+  return real_InvalidateMappedMemoryRanges(device, count, range);
+}
+
+/* Shaders. "wrong_shuffles" turns each shuffle into another kind, and "wrong_sums" each
+ * float addition into a subtraction. With SPIRV_FILE set, the latest module is written there. */
+
+REPLACE(int, CreateShaderModule, void* device, const ModuleInfo* info, void* callbacks,
+        void* module) {
+  enum { kAdd = 129, kSubtract = 131, kShuffle = 345, kShuffleXor = 346 };
+  uint32_t* code = memcpy(malloc(info->size), info->code, info->size);
+  for (size_t at = 5; at < info->size / 4; at += code[at] >> 16) {
+    const uint32_t opcode = code[at] & 0xffff;
+    if (opcode == kShuffle && is_fault("wrong_shuffles")) code[at] += kShuffleXor - kShuffle;
+    if (opcode == kAdd && is_fault("wrong_sums")) code[at] += kSubtract - kAdd;
+  }
+  const char* path = getenv("SPIRV_FILE");
+  FILE* file = path ? fopen(path, "wb") : NULL;
+  if (file) fwrite(code, 1, info->size, file), fclose(file);
+  ModuleInfo changed = *info;
+  changed.code = code;
+  const int result = real_CreateShaderModule(device, &changed, callbacks, module);
+  free(code);
+  return result;
 }
 
 void* vkGetInstanceProcAddr(void* instance, const char* name) {
@@ -69,13 +266,24 @@ void* vkGetInstanceProcAddr(void* instance, const char* name) {
   require_owner();
   void* (*find)(void*, const char*) = dlsym(dlopen(REAL_LOADER, RTLD_NOW), "vkGetInstanceProcAddr");
   void* real = find(instance, name);
-  if (real && strcmp(name, "vkQueueSubmit") == 0) return real_submit = real, submit;
-  if (real && strcmp(name, "vkAllocateMemory") == 0) return real_allocate = real, allocate;
-  if (real && strcmp(name, "vkCmdPipelineBarrier") == 0) return real_barrier = real, barrier;
-  if (real && strcmp(name, "vkFreeMemory") == 0) return real_free_memory = real, free_memory;
-  if (real && strcmp(name, "vkFreeCommandBuffers") == 0)
-    return real_free_commands = real, free_commands;
-  if (real && strcmp(name, "vkDestroyDevice") == 0)
-    return real_destroy_device = real, destroy_device;
+#define OFFER(function) \
+  if (real && strcmp(name, "vk" #function) == 0) return real_##function = real, function
+  OFFER(QueueSubmit);
+  OFFER(WaitSemaphores);
+  OFFER(GetSemaphoreCounterValue);
+  OFFER(CmdPipelineBarrier);
+  OFFER(FreeCommandBuffers);
+  OFFER(FreeMemory);
+  OFFER(DestroyDevice);
+  OFFER(GetPhysicalDeviceProperties);
+  OFFER(GetPhysicalDeviceProperties2);
+  OFFER(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+  OFFER(CreateComputePipelines);
+  OFFER(GetPhysicalDeviceMemoryProperties);
+  OFFER(GetBufferMemoryRequirements);
+  OFFER(AllocateMemory);
+  OFFER(MapMemory);
+  OFFER(InvalidateMappedMemoryRanges);
+  OFFER(CreateShaderModule);
   return real;
 }

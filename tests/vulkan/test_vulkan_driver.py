@@ -1,54 +1,18 @@
 """The backend's surroundings, each in a new process: the loader, Slang and the disk cache."""
 
 import os
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import pytest
+from vulkan_processes import faulty_loader, finish, run_script, start
 
 import dmlx
 from fresh_process import run_python
 
+__all__ = ["faulty_loader"]
+
 pytestmark = pytest.mark.backends("vulkan")
 
-PRELUDE = """
-import os, numpy as np, pytest, dmlx
-x = np.arange(8, dtype=np.float32)
-def double(device="vulkan"):
-    assert (dmlx.jit(device=device)(lambda x: x + x)(x) == 2 * x).all()
-"""
 NO_SLANG = {"DMLX_SLANG_LIBRARY": "missing-slang-compiler"}
-
-
-def start(script, **variables):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
-
-
-def finish(process):
-    errors = process.communicate(timeout=300)[1]
-    assert process.returncode == 0, errors
-    return errors
-
-
-def run_script(script, **variables):
-    return finish(start(script, **variables))
-
-
-@pytest.fixture
-def faulty_loader(device, tmp_path):
-    if sys.platform != "linux":
-        pytest.skip("the faulty loader is found through LD_LIBRARY_PATH")
-    mapped = Path("/proc/self/maps").read_text().split()
-    real = next(path for path in mapped if "/libvulkan.so" in path)
-    source = Path(__file__).with_name("faulty_loader.c")
-    command = ["cc", "-shared", "-fPIC", f'-DREAL_LOADER="{real}"', source, "-ldl"]
-    subprocess.run([*command, "-o", tmp_path / "libvulkan.so.1"], check=True)
-    folders = [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 
 def test_without_a_driver_the_error_says_what_to_install():
@@ -94,6 +58,17 @@ def test_out_of_memory_and_device_loss_are_recoverable(faulty_loader):
         double(dmlx.Device("vulkan"))
     """
     assert run_script(script, **faulty_loader) == ""
+
+
+@pytest.mark.parametrize("fault", ["reset", "reset counter_ends"])
+def test_a_wait_that_succeeds_after_a_reset_gives_no_result(faulty_loader, fault):
+    script = f"""
+        device = dmlx.Device("vulkan")
+        os.environ["FAULT"] = "{fault}"
+        with pytest.raises(dmlx.DeviceLostError):
+            double(device)
+    """
+    run_script(script, **faulty_loader)
 
 
 def test_a_forked_child_lets_go_of_everything_without_calling_the_driver(faulty_loader):

@@ -44,10 +44,9 @@ void HostRun::choose_copies() {
   }
 }
 
-void HostRun::place(Port& port) {
+void HostRun::place(Port& port, MemoryKind on_host) {
   const bool is_unified = device_.context.capabilities().unified_memory;
-  port.host =
-      device_.memory.allocate(is_unified ? MemoryKind::Device : MemoryKind::Host, port.bytes);
+  port.host = device_.memory.allocate(is_unified ? MemoryKind::Device : on_host, port.bytes);
   port.device =
       port.is_copied ? device_.memory.allocate(MemoryKind::Device, port.bytes) : port.host;
 }
@@ -71,9 +70,9 @@ Ports HostRun::ports() const {
 }
 
 void HostRun::prepare() {
-  for (Port& port : outputs_) place(port);
+  for (Port& port : outputs_) place(port, MemoryKind::Readback);
   for (Port& port : inputs_) {
-    place(port);
+    place(port, MemoryKind::Host);
     record_uploads(port);
   }
   Recorder recorder(device_.context);
@@ -105,7 +104,7 @@ void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs
   submitter.add(*recording_);
   submitter.finish();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    copy_on_host(outputs[i], outputs_[i].host->host, outputs_[i].bytes);
+    device_.memory.read(outputs[i], *outputs_[i].host, outputs_[i].bytes);
   }
 }
 

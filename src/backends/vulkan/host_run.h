@@ -36,7 +36,7 @@ class HostRun {
 
   void choose_copies();
   void prepare();
-  void place(Port& port);
+  void place(Port& port, MemoryKind on_host);
   void record_uploads(Port& port);
   Ports ports() const;
 

@@ -109,7 +109,7 @@ Owned<VkPipeline> Pipelines::link(const Shader& shader, VkShaderModule module,
                 .pSpecializationInfo = &values},
       .layout = layout()};
   if (shader.subgroup() > 1) {
-    info.stage.pNext = &subgroup;
+    if (context_.adapter().can_require_subgroup_size()) info.stage.pNext = &subgroup;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
   const Api& vk = context_.vk();

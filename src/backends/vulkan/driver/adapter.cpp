@@ -1,46 +1,37 @@
 #include "backends/vulkan/driver/adapter.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <span>
 #include <utility>
 
+#include "backends/vulkan/driver/quirks.h"
 #include "base/error.h"
 
 namespace dmlx::vulkan {
 namespace {
 
-struct Properties {
-  VkPhysicalDeviceVulkan11Properties v11{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
-  VkPhysicalDeviceVulkan12Properties v12{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
-  VkPhysicalDeviceVulkan13Properties v13{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
-  std::optional<int64_t> cores;
-};
+// `part` is a structure that extends the properties.
+template <class Part>
+Part read_properties(const Api& vk, const Adapter& adapter, Part part) {
+  VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                  .pNext = &part};
+  vk.GetPhysicalDeviceProperties2(adapter.handle, &all);
+  return part;
+}
 
-Properties read_properties(const Api& vk, const Adapter& adapter) {
-  const auto read = [&](auto part) {
-    VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                    .pNext = &part};
-    vk.GetPhysicalDeviceProperties2(adapter.handle, &all);
-    return part;
-  };
-  Properties properties;
-  properties.v11 = read(properties.v11);
-  properties.v12 = read(properties.v12);
-  properties.v13 = read(properties.v13);
+std::optional<int64_t> count_cores(const Api& vk, const Adapter& adapter) {
   if (adapter.has_extension(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
-    const auto nvidia = read(VkPhysicalDeviceShaderSMBuiltinsPropertiesNV{
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV});
-    properties.cores = nvidia.shaderSMCount;
-  } else if (adapter.has_extension(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) {
-    const auto amd = read(VkPhysicalDeviceShaderCorePropertiesAMD{
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD});
-    properties.cores = int64_t{amd.shaderEngineCount} * amd.shaderArraysPerEngineCount *
-                       amd.computeUnitsPerShaderArray;
+    const VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    return read_properties(vk, adapter, nvidia).shaderSMCount;
   }
-  return properties;
+  if (!adapter.has_extension(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) return std::nullopt;
+  const auto amd =
+      read_properties(vk, adapter,
+                      VkPhysicalDeviceShaderCorePropertiesAMD{
+                          .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD});
+  return int64_t{amd.shaderEngineCount} * amd.shaderArraysPerEngineCount *
+         amd.computeUnitsPerShaderArray;
 }
 
 // The first thing that dmlx needs and the adapter lacks.
@@ -92,17 +83,20 @@ bool has_unified_memory(const Adapter& adapter) {
                      [&](const auto& type) { return (~type.propertyFlags & wanted) == 0; });
 }
 
-int64_t fixed_subgroup_size(const Adapter& adapter, const Properties& properties) {
-  const bool can_fix =
-      adapter.features.v13.subgroupSizeControl && adapter.features.v13.computeFullSubgroups &&
-      (properties.v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
-      (properties.v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
-  if (!can_fix) return 1;
+int64_t fixed_subgroup_size(const Adapter& adapter) {
+  const VkPhysicalDeviceVulkan13Properties& v13 = adapter.v13;
+  if (!adapter.features.v13.subgroupSizeControl || !adapter.features.v13.computeFullSubgroups ||
+      (adapter.v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) == 0) {
+    return 1;
+  }
+  // AMD's cards before RDNA have one size, and so no way to ask for it.
+  if (!adapter.can_require_subgroup_size()) {
+    return v13.minSubgroupSize == v13.maxSubgroupSize ? v13.minSubgroupSize : 1;
+  }
   // AMD's matrix units are fastest at 32, and Intel's run at 16 only.
-  const uint32_t preferred = adapter.properties.vendorID == 0x8086 ? 16 : 32;
-  const int64_t size =
-      std::clamp(preferred, properties.v13.minSubgroupSize, properties.v13.maxSubgroupSize);
-  return size * properties.v13.maxComputeWorkgroupSubgroups >= kThreads ? size : 1;
+  const uint32_t preferred = adapter.properties.vendorID == kIntel ? 16 : 32;
+  const int64_t size = std::clamp(preferred, v13.minSubgroupSize, v13.maxSubgroupSize);
+  return size * v13.maxComputeWorkgroupSubgroups >= kThreads ? size : 1;
 }
 
 std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter) {
@@ -135,46 +129,54 @@ int64_t typical_cores(DeviceType type) {
 }
 
 Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
-                               const Properties& properties) {
+                               std::optional<int64_t> cores) {
   const DeviceType type = device_type(adapter.properties.deviceType);
-  const int64_t subgroup = fixed_subgroup_size(adapter, properties);
-  return {.type = type,
-          .cores = properties.cores.value_or(typical_cores(type)),
-          .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
-          .subgroup = subgroup,
-          .fragment = subgroup > 1 ? find_fragment(vk, adapter) : std::nullopt,
-          .native_float16 = adapter.features.v12.shaderFloat16 &&
-                            properties.v12.shaderRoundingModeRTEFloat16 &&
-                            properties.v12.shaderDenormPreserveFloat16,
-          .float64 = adapter.features.v10.features.shaderFloat64 != VK_FALSE,
-          .atomics64 = adapter.features.v12.shaderBufferInt64Atomics != VK_FALSE,
-          .unified_memory = has_unified_memory(adapter)};
+  const int64_t subgroup = fixed_subgroup_size(adapter);
+  const std::string faulty = disabled_by_quirks(adapter);
+  // Even asking for the shapes can crash a driver.
+  const bool wants_matrices = subgroup > 1 && !disables_matrices(faulty + disabled_by_user());
+  Capabilities capabilities{.type = type,
+                            .cores = cores.value_or(typical_cores(type)),
+                            .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
+                            .subgroup = subgroup,
+                            .fragment = wants_matrices ? find_fragment(vk, adapter) : std::nullopt,
+                            .native_float16 = adapter.features.v12.shaderFloat16 &&
+                                              adapter.has_mode(FloatMode::RoundToEven, 16) &&
+                                              adapter.has_mode(FloatMode::KeepDenormals, 16),
+                            .float64 = adapter.features.v10.features.shaderFloat64 != VK_FALSE,
+                            .atomics64 = adapter.features.v12.shaderBufferInt64Atomics != VK_FALSE,
+                            .unified_memory = has_unified_memory(adapter)};
+  disable(capabilities, faulty);
+  return capabilities;
 }
 
-int64_t device_memory(const VkPhysicalDeviceMemoryProperties& memory) {
+// An integrated GPU's local heap may be a small part of the memory that it can use.
+int64_t device_memory(const Adapter& adapter) {
+  const bool is_discrete = adapter.capabilities.type == DeviceType::Discrete;
   VkDeviceSize largest = 0;
-  for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
-    const VkMemoryHeap& heap = memory.memoryHeaps[i];
-    if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) largest = std::max(largest, heap.size);
+  for (const VkMemoryHeap& heap :
+       std::span(adapter.memory.memoryHeaps, adapter.memory.memoryHeapCount)) {
+    const bool is_local = (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0;
+    if (is_local || !is_discrete) largest = std::max(largest, heap.size);
   }
   return static_cast<int64_t>(largest);
 }
 
-DeviceInfo describe(const Adapter& adapter, const Properties& properties) {
+DeviceInfo describe(const Adapter& adapter, std::optional<int64_t> cores) {
   const auto& limits = adapter.properties.limits;
   const auto three = [](const uint32_t* sizes) {
     return std::array<int64_t, 3>{sizes[0], sizes[1], sizes[2]};
   };
-  const int64_t memory = device_memory(adapter.memory);
+  const int64_t memory = device_memory(adapter);
   return {.backend = "vulkan",
           .name = adapter.properties.deviceName,
           .type = adapter.capabilities.type,
           .vendor = vendor_name(adapter.properties.vendorID),
-          .driver_version = properties.v12.driverInfo,
-          .cores = properties.cores,
+          .driver_version = adapter.v12.driverInfo,
+          .cores = cores,
           .total_memory = memory,
           .max_allocation = static_cast<int64_t>(
-              std::min({properties.v11.maxMemoryAllocationSize, properties.v13.maxBufferSize,
+              std::min({adapter.v11.maxMemoryAllocationSize, adapter.v13.maxBufferSize,
                         static_cast<VkDeviceSize>(memory)})),
           .max_work_group_size = limits.maxComputeWorkGroupInvocations,
           .max_work_group_shape = three(limits.maxComputeWorkGroupSize),
@@ -183,13 +185,13 @@ DeviceInfo describe(const Adapter& adapter, const Properties& properties) {
           .max_image_2d =
               std::array<int64_t, 2>{limits.maxImageDimension2D, limits.maxImageDimension2D},
           .unified_memory = adapter.capabilities.type != DeviceType::Discrete,
-          .subgroup_size = properties.v11.subgroupSize,
+          .subgroup_size = adapter.v11.subgroupSize,
           .supports_float16 = adapter.features.v12.shaderFloat16 != VK_FALSE,
-          .supports_float16_denormals = properties.v12.shaderDenormPreserveFloat16 != VK_FALSE,
+          .supports_float16_denormals = adapter.v12.shaderDenormPreserveFloat16 != VK_FALSE,
           .supports_subgroups =
-              (properties.v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0,
+              (adapter.v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0,
           .supports_int8_dot_product =
-              properties.v13.integerDotProduct4x8BitPackedSignedAccelerated != VK_FALSE,
+              adapter.v13.integerDotProduct4x8BitPackedSignedAccelerated != VK_FALSE,
           .supports_matrix_units = adapter.capabilities.fragment.has_value()};
 }
 
@@ -206,33 +208,12 @@ void inspect(const Instance& instance, Adapter& adapter) {
   if (const auto name = missing_feature(adapter)) fail(ErrorKind::Device, "it lacks {}", *name);
   choose_queue(vk, adapter);
   vk.GetPhysicalDeviceMemoryProperties(adapter.handle, &adapter.memory);
-  const Properties properties = read_properties(vk, adapter);
-  adapter.float_controls = properties.v12;
-  adapter.capabilities = read_capabilities(vk, adapter, properties);
-  adapter.info = describe(adapter, properties);
-}
-
-void disable(Capabilities& capabilities, std::string_view name) {
-  if (name == "cooperative_matrix") {
-    capabilities.fragment.reset();
-  } else if (name == "subgroups") {
-    capabilities.subgroup = 1;
-    capabilities.fragment.reset();
-  } else if (name == "float16") {
-    capabilities.native_float16 = false;
-    capabilities.fragment.reset();
-  } else if (name == "float64") {
-    capabilities.float64 = false;
-  } else if (name == "atomics64") {
-    capabilities.atomics64 = false;
-  } else if (name == "unified_memory") {
-    capabilities.unified_memory = false;
-  } else {
-    fail(ErrorKind::Value,
-         "DMLX_VULKAN_DISABLE names '{}'; it takes cooperative_matrix, subgroups, float16, "
-         "float64, atomics64 and unified_memory, separated by commas",
-         name);
-  }
+  adapter.v11 = read_properties(vk, adapter, adapter.v11);
+  adapter.v12 = read_properties(vk, adapter, adapter.v12);
+  adapter.v13 = read_properties(vk, adapter, adapter.v13);
+  const std::optional<int64_t> cores = count_cores(vk, adapter);
+  adapter.capabilities = read_capabilities(vk, adapter, cores);
+  adapter.info = describe(adapter, cores);
 }
 
 }  // namespace
@@ -248,6 +229,32 @@ VkPhysicalDeviceFeatures2* Features::chain(bool with_matrix) {
 bool Adapter::has_extension(std::string_view name) const {
   return std::ranges::any_of(extensions,
                              [&](const auto& one) { return one.extensionName == name; });
+}
+
+bool Adapter::can_require_subgroup_size() const {
+  return (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+}
+
+bool Adapter::has_mode(FloatMode mode, uint32_t width) const {
+  // Widths that are not independent must all have the mode.
+  const auto offers = [&](VkShaderFloatControlsIndependence independence, VkBool32 of16,
+                          VkBool32 of32, VkBool32 of64) {
+    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) return of16 && of32 && of64;
+    if (width == 32) return of32 != VK_FALSE;
+    if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) return of16 && of64;
+    return (width == 16 ? of16 : of64) != VK_FALSE;
+  };
+  if (mode == FloatMode::KeepDenormals) {
+    return offers(v12.denormBehaviorIndependence, v12.shaderDenormPreserveFloat16,
+                  v12.shaderDenormPreserveFloat32, v12.shaderDenormPreserveFloat64);
+  }
+  if (mode == FloatMode::RoundToEven) {
+    return offers(v12.roundingModeIndependence, v12.shaderRoundingModeRTEFloat16,
+                  v12.shaderRoundingModeRTEFloat32, v12.shaderRoundingModeRTEFloat64);
+  }
+  return offers(
+      VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL, v12.shaderSignedZeroInfNanPreserveFloat16,
+      v12.shaderSignedZeroInfNanPreserveFloat32, v12.shaderSignedZeroInfNanPreserveFloat64);
 }
 
 std::vector<Adapter> find_adapters(const Instance& instance) {
@@ -273,16 +280,6 @@ std::vector<Adapter> find_adapters(const Instance& instance) {
   });
   for (size_t i = 0; i < adapters.size(); ++i) adapters[i].info.id = text("vulkan:{}", i);
   return adapters;
-}
-
-void apply_disabled_capabilities(Capabilities& capabilities) {
-  const char* setting = std::getenv("DMLX_VULKAN_DISABLE");
-  const std::string_view names = setting ? setting : "";
-  for (size_t start = names.find_first_not_of(", "); start < names.size();) {
-    const size_t end = names.find_first_of(", ", start);
-    disable(capabilities, names.substr(start, end - start));
-    start = names.find_first_not_of(", ", end);
-  }
 }
 
 }  // namespace dmlx::vulkan

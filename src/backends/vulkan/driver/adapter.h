@@ -9,6 +9,10 @@
 
 namespace dmlx::vulkan {
 
+inline constexpr uint32_t kIntel = 0x8086;
+
+enum class FloatMode : uint8_t { KeepDenormals, KeepSpecialValues, RoundToEven };
+
 struct Features {
   VkPhysicalDeviceFeatures2 v10{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
   VkPhysicalDeviceVulkan11Features v11{.sType =
@@ -31,18 +35,23 @@ struct Adapter {
   Features features;
   std::vector<VkExtensionProperties> extensions;
   VkPhysicalDeviceProperties properties = {};
-  VkPhysicalDeviceVulkan12Properties float_controls = {};
+  VkPhysicalDeviceVulkan11Properties v11{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties v12{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceVulkan13Properties v13{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
   VkPhysicalDeviceMemoryProperties memory = {};
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
 
   bool has_extension(std::string_view name) const;
+  bool can_require_subgroup_size() const;
+  // Whether a shader can ask for this mode for floats of 16, 32 or 64 bits.
+  bool has_mode(FloatMode mode, uint32_t width) const;
 };
 
 // The usable adapters, best first. Throws ErrorKind::Device, with the cause, when there is none.
 std::vector<Adapter> find_adapters(const Instance& instance);
-
-// Takes away the capabilities that DMLX_VULKAN_DISABLE names.
-void apply_disabled_capabilities(Capabilities& capabilities);
 
 }  // namespace dmlx::vulkan

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "backends/vulkan/driver/quirks.h"
 #include "base/driver_exit.h"
 #include "base/error.h"
 
@@ -37,14 +38,15 @@ Features wanted_features(const Adapter& adapter) {
 
 }  // namespace
 
-Context::Context(size_t adapter_index, bool validated) {
+Context::Context(size_t adapter_index, bool validated, std::string_view disabled) {
   const Instance& instance = Instance::get(validated);
   const DriverLoading loading;
   std::vector<Adapter> adapters = find_adapters(instance);
   require(adapter_index < adapters.size(), ErrorKind::Device, "vulkan:{} is no longer present",
           adapter_index);
   adapter_ = std::move(adapters[adapter_index]);
-  apply_disabled_capabilities(adapter_.capabilities);
+  disable(adapter_.capabilities, disabled_by_user());
+  disable(adapter_.capabilities, disabled);
   has_witness_ = validated && adapter_.has_extension(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   open_device(instance);
 
@@ -114,25 +116,31 @@ uint64_t Context::submit(std::span<const VkCommandBuffer> commands) {
   return last_ticket_ = ticket;
 }
 
+bool Context::has_reached(uint64_t ticket) {
+  uint64_t reached = 0;
+  check(vk_.GetSemaphoreCounterValue(device(), timeline_.get(), &reached),
+        "vkGetSemaphoreCounterValue");
+  // Some drivers report a lost device as a counter that has run to its end.
+  if (reached == UINT64_MAX) check(VK_ERROR_DEVICE_LOST, "vkGetSemaphoreCounterValue");
+  return reached >= ticket;
+}
+
 void Context::wait(uint64_t ticket) {
-  VkSemaphore timeline = timeline_.get();
   // A software device needs the processor that polling would burn.
   if (capabilities().type != DeviceType::Software) {
     const auto deadline = std::chrono::steady_clock::now() + kPollingTime;
     do {
-      uint64_t reached = 0;
-      check(vk_.GetSemaphoreCounterValue(device(), timeline, &reached),
-            "vkGetSemaphoreCounterValue");
-      // Some drivers report a lost device as a counter that has run to its end.
-      if (reached == UINT64_MAX) check(VK_ERROR_DEVICE_LOST, "vkGetSemaphoreCounterValue");
-      if (reached >= ticket) return;
+      if (has_reached(ticket)) return;
     } while (std::chrono::steady_clock::now() < deadline);
   }
+  VkSemaphore timeline = timeline_.get();
   const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                  .semaphoreCount = 1,
                                  .pSemaphores = &timeline,
                                  .pValues = &ticket};
   check(vk_.WaitSemaphores(device(), &info, UINT64_MAX), "vkWaitSemaphores");
+  // Vulkan lets the wait succeed on a lost device, whose work never finished.
+  if (!has_reached(ticket)) check(VK_ERROR_DEVICE_LOST, "vkWaitSemaphores");
 }
 
 }  // namespace dmlx::vulkan

@@ -23,7 +23,8 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle>>;
 
 class Context {
  public:
-  Context(size_t adapter_index, bool validated);
+  // `disabled` names capabilities to leave off, as DMLX_VULKAN_DISABLE does.
+  Context(size_t adapter_index, bool validated, std::string_view disabled = {});
 
   const Adapter& adapter() const { return adapter_; }
   const Capabilities& capabilities() const { return adapter_.capabilities; }
@@ -62,6 +63,7 @@ class Context {
   };
 
   void open_device(const Instance& instance);
+  bool has_reached(uint64_t ticket);
 
   Adapter adapter_;
   bool has_witness_ = false;

@@ -1,6 +1,8 @@
 #include "backends/vulkan/driver/heap.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -12,9 +14,24 @@ namespace {
 constexpr int64_t kBlockBytes = int64_t{32} << 20;  // a larger request gets a block of its own
 
 constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-constexpr VkMemoryPropertyFlags kMapped =
-    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-constexpr VkMemoryPropertyFlags kCached = kMapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+constexpr VkMemoryPropertyFlags kCoherent = kVisible | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+constexpr VkMemoryPropertyFlags kCached = kVisible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+// Any other property needs a feature that dmlx leaves off.
+constexpr VkMemoryPropertyFlags kOrdinary = kLocal | kCoherent | kCached;
+
+bool has(const VkMemoryType& type, VkMemoryPropertyFlags wanted) {
+  return (~type.propertyFlags & wanted) == 0 && (type.propertyFlags & ~kOrdinary) == 0;
+}
+
+// Best first. A discrete GPU does not spill into the host's memory, where it would crawl.
+std::vector<VkMemoryPropertyFlags> wanted_properties(MemoryKind kind, const Capabilities& device) {
+  if (kind == MemoryKind::Readback) return {kCached, kCoherent};
+  if (kind == MemoryKind::Host) return {kCached | kCoherent, kCoherent};
+  if (device.unified_memory) return {kLocal | kCached | kCoherent, kCached | kCoherent, kCoherent};
+  if (device.type == DeviceType::Discrete) return {kLocal};
+  return {kLocal, 0};
+}
 
 }  // namespace
 
@@ -25,28 +42,52 @@ struct Heap::Block {
   Location start;
 };
 
+bool has_coherent_cache(const Adapter& adapter) {
+  return std::ranges::any_of(
+      std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount),
+      [](const VkMemoryType& type) { return has(type, kCached | kCoherent); });
+}
+
 Heap::Heap(Context& context, MemoryKind kind) : context_(context), kind_(kind) {}
 Heap::~Heap() = default;
 
 bool Heap::is_mapped() const {
-  return kind_ == MemoryKind::Host || context_.capabilities().unified_memory;
+  return kind_ != MemoryKind::Device || context_.capabilities().unified_memory;
 }
 
-// Drivers list the types with the fewest extra properties first. Vulkan promises a coherent type
-// and a local one for every buffer, so the second choice always exists.
-uint32_t Heap::memory_type(uint32_t allowed_types) const {
+// The best type of each of the driver's heaps. Drivers list the plainest types first.
+std::vector<uint32_t> Heap::memory_types(const VkMemoryRequirements& needs) const {
   const auto& memory = context_.adapter().memory;
-  const auto first_with = [&](VkMemoryPropertyFlags wanted) {
-    uint32_t i = 0;
-    while (i < memory.memoryTypeCount && ((allowed_types >> i & 1) == 0 ||
-                                          (~memory.memoryTypes[i].propertyFlags & wanted) != 0)) {
-      ++i;
+  std::vector<uint32_t> types;
+  std::set<uint32_t> heaps;
+  for (const VkMemoryPropertyFlags wanted : wanted_properties(kind_, context_.capabilities())) {
+    for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+      const VkMemoryType& type = memory.memoryTypes[i];
+      const bool fits = (needs.memoryTypeBits >> i & 1) != 0 &&
+                        needs.size <= memory.memoryHeaps[type.heapIndex].size;
+      if (fits && has(type, wanted) && heaps.insert(type.heapIndex).second) types.push_back(i);
     }
-    return i;
-  };
-  if (!is_mapped()) return first_with(kLocal);
-  const uint32_t best = first_with(kind_ == MemoryKind::Host ? kCached : kCached | kLocal);
-  return best < memory.memoryTypeCount ? best : first_with(kMapped);
+  }
+  return types;
+}
+
+void Heap::allocate_memory(Block& block, const VkMemoryRequirements& needs) {
+  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkMemoryAllocateInfo info{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                            .pNext = &flags,
+                            .allocationSize = needs.size};
+  VkDeviceMemory memory = nullptr;
+  VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  for (const uint32_t type : memory_types(needs)) {
+    info.memoryTypeIndex = type;
+    result = context_.vk().AllocateMemory(context_.device(), &info, nullptr, &memory);
+    if (result != VK_ERROR_OUT_OF_DEVICE_MEMORY) break;
+  }
+  context_.check(result, text("vkAllocateMemory of {} bytes", needs.size));
+  block.memory = {memory, {context_.device(), context_.vk().FreeMemory}};
+  const VkMemoryType& type = context_.adapter().memory.memoryTypes[info.memoryTypeIndex];
+  if (is_mapped() && !has(type, kCoherent)) block.start.incoherent = memory;
 }
 
 std::unique_ptr<Heap::Block> Heap::make_block(int64_t bytes) {
@@ -63,14 +104,7 @@ std::unique_ptr<Heap::Block> Heap::make_block(int64_t bytes) {
 
   VkMemoryRequirements needs = {};
   vk.GetBufferMemoryRequirements(device, block->start.buffer, &needs);
-  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-  const VkMemoryAllocateInfo memory{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                    .pNext = &flags,
-                                    .allocationSize = needs.size,
-                                    .memoryTypeIndex = memory_type(needs.memoryTypeBits)};
-  block->memory = context_.create(text("vkAllocateMemory of {} bytes", needs.size),
-                                  vk.AllocateMemory, memory, vk.FreeMemory);
+  allocate_memory(*block, needs);
   context_.check(vk.BindBufferMemory(device, block->start.buffer, block->memory.get(), 0),
                  "vkBindBufferMemory");
 

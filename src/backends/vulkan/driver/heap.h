@@ -14,17 +14,22 @@ struct Location {
   VkBuffer buffer = nullptr;
   int64_t offset = 0;
   VkDeviceAddress address = 0;
-  std::byte* host = nullptr;  // null where the host cannot see it
+  std::byte* host = nullptr;            // null where the host cannot see it
+  VkDeviceMemory incoherent = nullptr;  // its memory, if the host's caches may hold stale bytes
 
   Location operator+(int64_t bytes) const {
-    return {buffer, offset + bytes, address + bytes, host ? host + bytes : nullptr};
+    return {buffer, offset + bytes, address + bytes, host ? host + bytes : nullptr, incoherent};
   }
 };
 
 // Gives its range back when the last copy goes, which must be before the heap does.
 using Allocation = std::shared_ptr<const Location>;
 
-enum class MemoryKind : uint8_t { Device, Host };
+// The host only ever reads Readback memory, and does so with Memory::read.
+enum class MemoryKind : uint8_t { Device, Host, Readback };
+
+// Whether the host has memory that is both cached and coherent.
+bool has_coherent_cache(const Adapter& adapter);
 
 class Heap {
  public:
@@ -39,7 +44,8 @@ class Heap {
 
   std::unique_ptr<Block> make_block(int64_t bytes);
   bool is_mapped() const;
-  uint32_t memory_type(uint32_t allowed_types) const;
+  std::vector<uint32_t> memory_types(const VkMemoryRequirements& needs) const;
+  void allocate_memory(Block& block, const VkMemoryRequirements& needs);
   void release(Block* block, int64_t offset);
 
   Context& context_;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 #include "base/driver_exit.h"
@@ -12,13 +13,23 @@ namespace dmlx::vulkan {
 namespace {
 
 #if defined(_WIN32)
-constexpr const char* kLoader = "vulkan-1.dll";
+std::vector<std::string> loader_paths() { return {"vulkan-1.dll"}; }
 constexpr const char* kAdvice = "install the GPU maker's current driver";
 #elif defined(__APPLE__)
-constexpr const char* kLoader = "libvulkan.1.dylib";
-constexpr const char* kAdvice = "install the Vulkan loader and MoltenVK";
+// For a bare name, dyld looks in neither Homebrew's folder nor the SDK's.
+std::vector<std::string> loader_paths() {
+  const std::string name = "libvulkan.1.dylib";
+  std::vector<std::string> paths = {name};
+  if (const char* sdk = std::getenv("VULKAN_SDK")) paths.push_back(text("{}/lib/{}", sdk, name));
+  for (const char* folder : {"/opt/homebrew/lib/", "/usr/local/lib/"})
+    paths.push_back(folder + name);
+  return paths;
+}
+constexpr const char* kAdvice =
+    "install the Vulkan loader and MoltenVK (brew install vulkan-loader molten-vk), or the Vulkan "
+    "SDK";
 #else
-constexpr const char* kLoader = "libvulkan.so.1";
+std::vector<std::string> loader_paths() { return {"libvulkan.so.1"}; }
 constexpr const char* kAdvice =
     "install the Vulkan loader and the GPU's driver (on Debian and Ubuntu: libvulkan1, with "
     "mesa-vulkan-drivers or NVIDIA's driver)";
@@ -72,11 +83,15 @@ VKAPI_ATTR VkBool32 VKAPI_CALL print_message(VkDebugUtilsMessageSeverityFlagBits
 }
 
 PFN_vkGetInstanceProcAddr open_loader() {
-  try {
-    return SharedLibrary(kLoader).function<PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr");
-  } catch (const Error& error) {
-    fail(ErrorKind::Device, "no Vulkan loader ({}): {}", error.what(), kAdvice);
+  std::string causes;
+  for (const std::string& path : loader_paths()) {
+    try {
+      return SharedLibrary(path).function<PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr");
+    } catch (const Error& error) {
+      causes += text(causes.empty() ? "{}" : "; {}", error.what());
+    }
   }
+  fail(ErrorKind::Device, "no Vulkan loader ({}): {}", causes, kAdvice);
 }
 
 }  // namespace

@@ -39,11 +39,24 @@ void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes
   parallel_for(done.size(), std::min(bytes / kBytesPerThread, kCopyThreads), copy_piece, report);
 }
 
-void Memory::stage(int64_t bytes, const std::function<void(int64_t, int64_t)>& transfer) {
+// Reading uncached memory is many times slower, and some of Intel's GPUs have no cached memory
+// that is also coherent. Elsewhere one heap serves both directions.
+MemoryKind Memory::heap_for(MemoryKind kind) const {
+  const bool is_shared = kind == MemoryKind::Readback && has_coherent_cache(context_.adapter());
+  return is_shared ? MemoryKind::Host : kind;
+}
+
+Allocation Memory::allocate(MemoryKind kind, int64_t bytes) {
+  if (kind == MemoryKind::Device) return device_.allocate(bytes);
+  return (heap_for(kind) == MemoryKind::Host ? host_ : readback_).allocate(bytes);
+}
+
+void Memory::stage(MemoryKind kind, int64_t bytes, const Transfer& transfer) {
   const std::scoped_lock lock(staging_mutex_);
-  if (!staging_) staging_ = host_.allocate(kStagingBytes);
+  Allocation& staging = staging_[heap_for(kind)];
+  if (!staging) staging = allocate(kind, kStagingBytes);
   for (int64_t start = 0; start < bytes; start += kStagingBytes) {
-    transfer(start, std::min(kStagingBytes, bytes - start));
+    transfer(*staging, start, std::min(kStagingBytes, bytes - start));
   }
 }
 
@@ -56,18 +69,27 @@ void Memory::copy_on_device(const Location& destination, const Location& source,
 void Memory::write(const Location& destination, const std::byte* source, int64_t bytes) {
   context_.require_alive();
   if (destination.host) return copy_on_host(destination.host, source, bytes);
-  stage(bytes, [&](int64_t start, int64_t size) {
-    copy_on_host(staging_->host, source + start, size);
-    copy_on_device(destination + start, *staging_, size);
+  stage(MemoryKind::Host, bytes, [&](const Location& staging, int64_t start, int64_t size) {
+    copy_on_host(staging.host, source + start, size);
+    copy_on_device(destination + start, staging, size);
   });
 }
 
 void Memory::read(std::byte* destination, const Location& source, int64_t bytes) {
   context_.require_alive();
+  if (source.incoherent && bytes > 0) {
+    // No driver's nonCoherentAtomSize is above kAlignment.
+    const VkMappedMemoryRange range{.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
+                                    .memory = source.incoherent,
+                                    .offset = static_cast<VkDeviceSize>(source.offset),
+                                    .size = static_cast<VkDeviceSize>(round_up(bytes, kAlignment))};
+    context_.check(context_.vk().InvalidateMappedMemoryRanges(context_.device(), 1, &range),
+                   "vkInvalidateMappedMemoryRanges");
+  }
   if (source.host) return copy_on_host(destination, source.host, bytes);
-  stage(bytes, [&](int64_t start, int64_t size) {
-    copy_on_device(*staging_, source + start, size);
-    copy_on_host(destination + start, staging_->host, size);
+  stage(MemoryKind::Readback, bytes, [&](const Location& staging, int64_t start, int64_t size) {
+    copy_on_device(staging, source + start, size);
+    read(destination + start, staging, size);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "backends/vulkan/driver/heap.h"
@@ -16,24 +17,30 @@ void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes
 class Memory {
  public:
   explicit Memory(Context& context)
-      : context_(context), device_(context, MemoryKind::Device), host_(context, MemoryKind::Host) {}
+      : context_(context),
+        device_(context, MemoryKind::Device),
+        host_(context, MemoryKind::Host),
+        readback_(context, MemoryKind::Readback) {}
 
-  Allocation allocate(MemoryKind kind, int64_t bytes) {
-    return (kind == MemoryKind::Device ? device_ : host_).allocate(bytes);
-  }
+  Allocation allocate(MemoryKind kind, int64_t bytes);
   void write(const Location& destination, const std::byte* source, int64_t bytes);
+  // `source` is the start of an allocation.
   void read(std::byte* destination, const Location& source, int64_t bytes);
 
  private:
-  // Passes `bytes` through the staging buffer, a piece at a time.
-  void stage(int64_t bytes, const std::function<void(int64_t start, int64_t size)>& transfer);
+  using Transfer = std::function<void(const Location& staging, int64_t start, int64_t size)>;
+
+  MemoryKind heap_for(MemoryKind kind) const;
+  // Passes `bytes` through a staging buffer, a piece at a time.
+  void stage(MemoryKind kind, int64_t bytes, const Transfer& transfer);
   void copy_on_device(const Location& destination, const Location& source, int64_t bytes);
 
   Context& context_;
   Heap device_;
   Heap host_;
+  Heap readback_;
   std::mutex staging_mutex_;
-  Allocation staging_;
+  std::map<MemoryKind, Allocation> staging_;
 };
 
 }  // namespace dmlx::vulkan

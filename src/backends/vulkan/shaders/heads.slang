@@ -31,7 +31,9 @@ struct Head {
   }
 
   float score(float product, Input.Stored mask_bits, int i, int key) {
-    let score = MASKED != 0 ? fma(product, SCALE, Input.decode(mask_bits)) : product * SCALE;
+    // Exact, or a driver could fuse it into `weight`, where the largest score would then not cancel.
+    let scaled = op_multiply(product, SCALE);
+    let score = MASKED != 0 ? op_add(scaled, Input.decode(mask_bits)) : scaled;
     let is_present = KEY_COUNT % KEYS == 0 | key < KEY_COUNT;
     return select(is_present & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
   }

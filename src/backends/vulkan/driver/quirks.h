@@ -1,0 +1,20 @@
+// Capabilities that a driver claims and dmlx leaves off: for a known fault, or on request.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "backends/vulkan/driver/adapter.h"
+
+namespace dmlx::vulkan {
+
+// Each is a list of capabilities' names, separated by commas.
+std::string disabled_by_quirks(const Adapter& adapter);
+std::string disabled_by_user();  // DMLX_VULKAN_DISABLE
+
+// Whether the list turns off matrix units, or something that they need.
+bool disables_matrices(std::string_view names);
+// Throws ErrorKind::Value for an unknown name.
+void disable(Capabilities& capabilities, std::string_view names);
+
+}  // namespace dmlx::vulkan

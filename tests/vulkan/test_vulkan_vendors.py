@@ -1,0 +1,119 @@
+"""Paths for hardware that is not here, with the faulty loader posing as it."""
+
+import numpy as np
+import pytest
+from vulkan_processes import faulty_loader, run_script
+
+__all__ = ["faulty_loader"]
+
+pytestmark = pytest.mark.backends("vulkan")
+
+
+@pytest.fixture
+def posing(device, faulty_loader):
+    if device.info.type != "software" or not device.info.supports_matrix_units:
+        pytest.skip("the disguises are cut for a recent lavapipe")
+    return faulty_loader
+
+
+def test_matrix_shapes_are_not_asked_for_where_that_is_unsafe_or_unwanted(posing):
+    script = """
+        def has_matrices(fault):
+            os.environ["FAULT"] = fault
+            [info] = [info for info in dmlx.devices() if info.backend == "vulkan"]
+            return info.supports_matrix_units
+
+        assert has_matrices("amd rdna3 discrete")
+        for fault in ["amd discrete", "amd rdna3 integrated", "intel"]:
+            assert not has_matrices(fault + " shapes_crash")
+        os.environ["DMLX_VULKAN_DISABLE"] = "cooperative_matrix"
+        assert not has_matrices("shapes_crash")
+        double()
+    """
+    run_script(script, **posing)
+
+
+def test_only_an_integrated_gpu_goes_past_its_local_heap(posing):
+    script = """
+        os.environ["FAULT"] = "carve_out integrated"
+        device = dmlx.Device("vulkan")
+        double(device)
+        device.empty(100 << 20, np.uint8)
+        del device
+        os.environ["FAULT"] = "carve_out discrete"
+        with pytest.raises(dmlx.OutOfMemoryError):
+            double()
+    """
+    run_script(script, **posing)
+
+
+def test_results_are_read_through_a_cache_that_is_not_coherent(posing):
+    script = """
+        import ctypes
+        device = dmlx.Device("vulkan")
+        for x in (x, x + 1):
+            double(device)
+            assert (device.tensor(x).numpy() == x).all()
+        assert ctypes.CDLL("libvulkan.so.1").count_invalidations() == 4
+    """
+    run_script(script, FAULT="incoherent integrated", **posing)
+
+
+def instructions(path, opcode):
+    """The operands of each such instruction in a SPIR-V file."""
+    words, at, found = np.fromfile(path, np.uint32).tolist(), 5, []
+    while at < len(words):
+        if words[at] & 0xFFFF == opcode:
+            found.append(words[at + 1 : at + (words[at] >> 16)])
+        at += words[at] >> 16
+    return found
+
+
+EXTENDED, EXECUTION_MODE, TYPE_FLOAT, DECORATE, ADD, SHUFFLE = 12, 16, 22, 71, 129, 345
+FMA, NO_CONTRACTION, DENORM_PRESERVE = 50, 42, 4459
+
+
+def widths_that_keep_denormals(path):
+    return {mode[2] for mode in instructions(path, EXECUTION_MODE) if mode[1] == DENORM_PRESERVE}
+
+
+def test_subgroups_of_one_size_are_used_without_asking_for_it(posing, tmp_path):
+    script = """
+        result = dmlx.jit(dmlx.softmax, device="vulkan")(np.tile(x, 8))
+        np.testing.assert_allclose(result, np.tile(np.exp(x) / np.exp(x).sum() / 8, 8), rtol=1e-5)
+    """
+    run_script(script, FAULT="one_subgroup_size", SPIRV_FILE=tmp_path / "last", **posing)
+    assert instructions(tmp_path / "last", SHUFFLE)
+
+
+def test_operators_are_exact_and_a_products_own_sums_are_not(posing, tmp_path):
+    script = f"""
+        os.environ["SPIRV_FILE"] = r"{tmp_path / "sum"}"
+        double()
+        os.environ["SPIRV_FILE"] = r"{tmp_path / "product"}"
+        dmlx.jit(lambda a: a @ a + a, device="vulkan")(np.ones((8, 8), np.float32))
+    """
+    run_script(script, FAULT="denormals", **posing)
+    for path in (tmp_path / "sum", tmp_path / "product"):
+        exact = {mark[0] for mark in instructions(path, DECORATE) if mark[1] == NO_CONTRACTION}
+        assert exact == {addition[1] for addition in instructions(path, ADD)} != set()
+    assert any(call[3] == FMA for call in instructions(tmp_path / "product", EXTENDED))
+    assert widths_that_keep_denormals(tmp_path / "sum") == {32}
+    assert widths_that_keep_denormals(tmp_path / "product") == set()
+
+
+# "tied" is a driver whose float16 mode must match a float64 one that it lacks.
+@pytest.mark.parametrize(("fault", "is_native"), [("denormals", True), ("denormals tied", False)])
+def test_float16_is_native_only_with_its_execution_modes(posing, tmp_path, fault, is_native):
+    script = """
+        with np.errstate(all="ignore"):
+            halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+            wide = halves.astype(np.float32)
+            factors = np.random.default_rng(0).choice(np.float32([1, 0.5, 1.5, 1.0003]), 2**16)
+            expected = (wide * factors).astype(np.float16)
+        scale = dmlx.jit(lambda h, f: (h * f).astype(np.float16), device="vulkan")
+        np.testing.assert_array_equal(scale(halves, factors), expected)
+    """
+    run_script(script, FAULT=fault, SPIRV_FILE=tmp_path / "last", **posing)
+    widths = {declared[1] for declared in instructions(tmp_path / "last", TYPE_FLOAT)}
+    assert (16 in widths) == (16 in widths_that_keep_denormals(tmp_path / "last")) == is_native
