@@ -1,6 +1,7 @@
 """Adapters, memory, stages and device removal, through the stand-in."""
 
 import gc
+import re
 import threading
 
 import numpy as np
@@ -64,7 +65,25 @@ def test_adapters_are_listed_best_first():
         ("directml:3", "integrated", True, "5_0"),
     ]
     assert [a.type for a in adapters[4:]] == ["npu", "software"]
-    assert all(0 < a.max_allocation < 2**32 for a in adapters)
+    assert all(0 < a.max_allocation < 2**32 for a in adapters if a.type != "npu")
+
+
+def test_listing_leaves_the_npus_driver_alone():
+    with standin.failing_call(skip=5, among="D3D12CreateDevice") as sixth:
+        [npu] = [info for info in dmlx.devices() if info.type == "npu"]
+    assert (sixth.call, npu.feature_level) == (None, None)
+    assert dmlx.Device(npu).info.feature_level == "6_4"
+
+
+def test_what_a_driver_refuses_is_unsupported():
+    npu = dmlx.Device("directml:npu")
+    with (
+        standin.failing_call(code=standin.DXGI_ERROR_UNSUPPORTED, among="CompileGraph"),
+        pytest.raises(dmlx.UnsupportedError, match=r"CompileGraph.*DXGI_ERROR_UNSUPPORTED"),
+    ):
+        compile_layers(npu, square_weights(1, 8))
+    with standin.failing_call(code=standin.DXGI_ERROR_UNSUPPORTED, among="D3D12CreateDevice"):
+        assert sum(info.backend == "directml" for info in dmlx.devices()) == 5
 
 
 @pytest.mark.parametrize("spec", ["directml:npu", "directml:warp"])
@@ -88,11 +107,34 @@ def test_min_feature_level():
         dmlx.Device("directml:0", min_feature_level="six")
 
 
-def test_debugging_works_without_the_debug_layers():
+def test_debugging_without_the_debug_layers_works_and_says_so(capfd):
     weights = square_weights(1, 8)
     with standin.without_debug_layers():
         device = dmlx.Device("directml:warp", debug=True, metacommands=False)
+    assert "goes on without DirectML's debug layer" in capfd.readouterr().err
     check_layers(compile_layers(device, weights), weights)
+
+
+def test_long_work_is_cut_into_submissions():
+    weights = square_weights(6, 400)
+    program = compile_layers(dmlx.Device("directml:warp"), weights, rows=800)
+    before = standin.counters().submissions
+    check_layers(program, weights)
+    assert standin.counters().submissions - before == len(re.findall("stage ", str(program))) == 2
+
+    first = program.bind(x=random(800, 400))
+    second = program.bind(x=first["y"])
+    before = standin.counters().submissions
+    dmlx.Pipeline([first, second]).run()
+    assert standin.counters().submissions - before == 4
+    np.testing.assert_array_equal(second["y"].numpy(), program(first["y"].numpy()))
+
+
+def test_a_wait_that_times_out_is_repeated():
+    weights = square_weights(1, 8)
+    program = compile_layers(dmlx.Device("directml:0"), weights)
+    standin.time_out_waits(4)
+    check_layers(program, weights)
 
 
 def test_a_folder_without_the_libraries_is_explained(monkeypatch, tmp_path):

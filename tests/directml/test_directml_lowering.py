@@ -57,25 +57,60 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(word)[numbers], expected.view(word)[numbers])
 
 
-def test_a_residual_block_is_three_operators_and_keeps_nan(device):
-    w1, w2, bias = random(4, 4, 3, 3), random(4, 4, 1, 1), random(4)
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_common_layers_are_one_native_operator_each(device, precision):
+    w1, w2, bias = random(4, 4, 3, 3) / 6, random(4, 4, 1, 1) / 2, random(4)
 
     def block(x):
-        hidden = dmlx.relu(dmlx.conv2d(x, w1, bias, padding=1))
-        return dmlx.relu(dmlx.conv2d(hidden, w2, bias) + x)
+        stem = dmlx.max_pool2d(dmlx.relu(dmlx.conv2d(x, w1, bias, padding=1)), 3, 2, 1)
+        hidden = np.minimum(dmlx.relu(dmlx.conv2d(stem, w1, bias, padding=1)), 3)
+        return dmlx.relu(dmlx.conv2d(hidden, w2, bias) + stem)
 
     x = random(1, 4, 6, 6)
-    x[0, 0, 0, 0] = np.nan
-    program = compile_for(device, block, x)
-    assert operators(program) == [
-        "CONVOLUTION+ACTIVATION_ELU",
+    program = compile_for(device, block, x, precision=precision)
+    assert [name for name in operators(program) if name != "CAST"] == [
+        "CONVOLUTION+ACTIVATION_RELU",
+        *("MAX_POOLING2", "ELEMENT_WISE_IS_NAN", "MAX_POOLING2", "ELEMENT_WISE_IF"),
+        "CONVOLUTION+ACTIVATION_RELU",
+        "ELEMENT_WISE_MIN",
         "CONVOLUTION",
-        "ELEMENT_WISE_ADD1+ACTIVATION_ELU",
+        "ELEMENT_WISE_ADD1+ACTIVATION_RELU",
     ]
-    result = program(x)
-    np.testing.assert_allclose(result, run(dmlx.Device("cpu"), block, x), atol=1e-4)
-    assert np.isnan(result[0, :, :2, :2]).all()
-    assert not np.signbit(result[0, :, 2:]).any()
+    tolerance = 1e-4 if precision == "float32" else 2e-2
+    np.testing.assert_allclose(program(x), run(dmlx.Device("cpu"), block, x), atol=tolerance)
+
+
+def test_a_maximum_outside_a_layer_keeps_nan(device):
+    x = np.array([np.nan, -1, 2], np.float32)
+    program = compile_for(device, lambda x: np.maximum(x + x, 0), x)
+    assert operators(program) == ["ELEMENT_WISE_ADD1+ACTIVATION_ELU"]
+    assert_same_bits(program(x), np.array([np.nan, 0, 4], np.float32))
+
+
+def test_half_precision_is_not_allowed_beside_float32_operators(device):
+    x = random(4, 4)
+    program = compile_for(device, lambda x: np.exp(x @ x), x, precision="float16")
+    np.testing.assert_allclose(program(x), np.exp(x @ x), rtol=2e-2)  # the stand-in has rule 104
+
+
+def test_float32_rounds_to_the_nearest_even_float16(device):
+    with np.errstate(all="ignore"):
+        low = any_bits(np.float16, 2000)
+        ties = (low.astype(np.float32) + np.nextafter(low, np.float16(np.inf))) / 2
+        specials = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 65519.9, 65520, -1e9, -(2**-25)])
+        near = [np.nextafter(ties, np.float32(limit)) for limit in (0, np.inf)]
+        values = np.concatenate([ties, *near, any_bits(np.float32), specials])
+        expected = values.astype(np.float16)
+    assert_same_bits(run(device, lambda x: x.astype(np.float16), values), expected)
+
+
+@pytest.mark.parametrize("function", [np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh])
+def test_hyperbolic_functions_are_accurate_everywhere(device, function):
+    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 500), np.linspace(0, 2, 500), [89.4, np.inf]])
+    x = np.concatenate([sizes, -sizes, 1 + np.geomspace(1e-7, 1, 50)]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(run(device, function, x), expected, rtol=5e-7)
 
 
 def test_views_bias_and_activation_cost_a_gemm_nothing(device):
@@ -93,7 +128,7 @@ def test_half_precision_casts_only_at_the_ends(device):
 
     x = random(4, 8, seed=1)
     program = compile_for(device, layers, x, precision="float16")
-    assert operators(program) == ["CAST", "GEMM+ACTIVATION_ELU", "GEMM", "CAST"]
+    assert operators(program) == ["CAST", "GEMM+ACTIVATION_RELU", "GEMM", "CAST"]
     np.testing.assert_allclose(program(x), layers(x), atol=1e-2)
 
 

@@ -15,6 +15,7 @@ They have the methods and operators that dmlx uses; calling any other is reporte
 | directml:2 | unified  | 6_4           |
 | directml:3 | unified  | 5_0           |
 
+CAST to float16 rounds to nearest at level 6_4. At 5_0 it rounds toward zero, and saturates.
 An NPU, which lacks 64-bit types and custom heaps, and WARP follow.
 """
 
@@ -30,6 +31,7 @@ FOLDER = Path(os.environ.get("DMLX_STANDIN_PATH", Path(__file__).parents[2] / "b
 E_FAIL = 0x80004005
 E_OUTOFMEMORY = 0x8007000E
 DXGI_ERROR_DEVICE_REMOVED = 0x887A0005
+DXGI_ERROR_UNSUPPORTED = 0x887A0004
 
 _NO_LIMIT = 2**63 - 1
 
@@ -109,6 +111,11 @@ def remove_devices():
 def hang_next_submission():
     """Remove the device in place of running its next work. The wait for that work succeeds."""
     _library().standin_hang_next_submission()
+
+
+def time_out_waits(count):
+    """Make the next waits block for a while and then fail, as WSL's do after ten seconds."""
+    _library().standin_time_out_waits(count)
 
 
 @contextmanager

@@ -70,9 +70,9 @@ class DirectMLBackend final : public Backend {
   std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
     const DML_EXECUTION_FLAGS flags =  // rule 95
         metacommands_ ? DML_EXECUTION_FLAG_NONE : DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;
-    if (options.precision == Precision::Float32) return make_executable(*gpu_, graph, flags);
-    return make_executable(*gpu_, options.optimize ? narrow_epilogues(graph) : graph,
-                           flags | DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION);
+    const bool narrows = options.precision == Precision::Float16 && options.optimize;
+    return make_executable(*gpu_, narrows ? narrow_epilogues(graph) : graph, options.precision,
+                           flags);
   }
 
   void run(std::span<Binding* const> bindings, int64_t times) override {
@@ -86,7 +86,8 @@ class DirectMLBackend final : public Backend {
 
 }  // namespace
 
-// Only a device can tell its feature level, so each adapter is opened for a moment.
+// Only a device can tell its feature level, so each GPU is opened for a moment. An NPU is not: it
+// is used only on request, and some of their drivers are faulty (rule 95).
 Discovery discover() {
   Discovery found;
   std::vector<uint64_t> luids;
@@ -96,7 +97,9 @@ Discovery discover() {
     for (Adapter& adapter : list_adapters(libraries)) {
       adapter.info.id = device_id(luids.size());
       try {
-        found.adapters.push_back(Context(libraries, adapter, /*debug=*/false).info());
+        found.adapters.push_back(adapter.compute_only
+                                     ? adapter.info
+                                     : Context(libraries, adapter, /*debug=*/false).info());
       } catch (const Error& error) {
         if (error.kind() == ErrorKind::Device) {
           causes += text(causes.empty() ? "{}: {}" : "; {}: {}", adapter.info.name, error.what());

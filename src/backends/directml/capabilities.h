@@ -18,6 +18,7 @@ struct Capabilities {
   DML_FEATURE_LEVEL level = DML_FEATURE_LEVEL_5_0;
   std::array<bool, kDTypeCount> types = {};  // by DType: whether its `storage_type` is supported
   int64_t max_buffer_bytes = 0;
+  double submission_budget = 0;   // the cost that one submission should not exceed (rule 69)
   bool mappable_tensors = false;  // the host can reach tensors without a copy (rule 54)
 
   bool supports(DType dtype) const { return types[static_cast<size_t>(dtype)]; }

@@ -2,29 +2,42 @@
 
 namespace dmlx::directml {
 
-CommandList::CommandList(Context& context) : context_(context) {
+CommandList::CommandList(Context& context) : context_(context) { begin_part(); }
+
+void CommandList::begin_part() {
   constexpr auto kType = D3D12_COMMAND_LIST_TYPE_COMPUTE;
-  allocator_ = context.create<ID3D12CommandAllocator>(
+  Part part;
+  part.allocator = context_.create<ID3D12CommandAllocator>(
       "ID3D12Device::CreateCommandAllocator", [&](REFIID id, void** out) {
-        return context.d3d12()->CreateCommandAllocator(kType, id, out);
+        return context_.d3d12()->CreateCommandAllocator(kType, id, out);
       });
-  list_ = context.create<ID3D12GraphicsCommandList>(
+  part.list = context_.create<ID3D12GraphicsCommandList>(
       "ID3D12Device::CreateCommandList", [&](REFIID id, void** out) {
-        return context.d3d12()->CreateCommandList(0, kType, allocator_.get(), nullptr, id, out);
+        return context_.d3d12()->CreateCommandList(0, kType, part.allocator.get(), nullptr, id,
+                                                   out);
       });
+  parts_.push_back(std::move(part));
+  states_.clear();
 }
 
 void CommandList::copy(const Allocation& source, const Allocation& destination) {
   use(source, D3D12_RESOURCE_STATE_COPY_SOURCE);
   use(destination, D3D12_RESOURCE_STATE_COPY_DEST);
   flush_barriers();
-  list_->CopyBufferRegion(destination.resource(), destination.offset(), source.resource(),
-                          source.offset(), source.bytes());
+  list()->CopyBufferRegion(destination.resource(), destination.offset(), source.resource(),
+                           source.offset(), source.bytes());
   copied_.push_back(source);
   copied_.push_back(destination);
 }
 
 void CommandList::dispatch(const DispatchPtr& dispatch) {
+  const double used = parts_.back().cost;
+  if (used > 0 && used + dispatch->cost > context_.capabilities().submission_budget) {
+    close();
+    begin_part();
+  }
+  parts_.back().cost += dispatch->cost;
+
   constexpr auto kState = D3D12_RESOURCE_STATE_UNORDERED_ACCESS;
   const Arguments& arguments = dispatch->arguments;
   for (const Allocation& input : arguments.inputs) use(input, kState);
@@ -40,25 +53,33 @@ void CommandList::dispatch(const DispatchPtr& dispatch) {
   flush_barriers();
 
   ID3D12DescriptorHeap* descriptors = dispatch->descriptors.get();
-  list_->SetDescriptorHeaps(1, &descriptors);
-  context_.recorder()->RecordDispatch(list_.get(), dispatch->work.get(), dispatch->table.get());
+  list()->SetDescriptorHeaps(1, &descriptors);
+  context_.recorder()->RecordDispatch(list(), dispatch->work.get(), dispatch->table.get());
   dispatches_.push_back(dispatch);
   context_.check_not_removed("IDMLCommandRecorder::RecordDispatch");
 }
 
-void CommandList::close() { context_.check(list_->Close(), "ID3D12GraphicsCommandList::Close"); }
+void CommandList::close() { context_.check(list()->Close(), "ID3D12GraphicsCommandList::Close"); }
 
-void CommandList::run() { context_.execute(list_.get()); }
+void CommandList::run() {
+  std::vector<ID3D12CommandList*> lists;
+  lists.reserve(parts_.size());
+  for (const Part& part : parts_) lists.push_back(part.list.get());
+  context_.execute(lists);
+}
 
 void CommandList::forget() {
+  parts_.resize(1);
+  parts_[0].cost = 0;
   states_.clear();
   copied_.clear();
   dispatches_.clear();
 }
 
 void CommandList::reopen() {
-  context_.check(allocator_->Reset(), "ID3D12CommandAllocator::Reset");
-  context_.check(list_->Reset(allocator_.get(), nullptr), "ID3D12GraphicsCommandList::Reset");
+  ID3D12CommandAllocator* allocator = parts_[0].allocator.get();
+  context_.check(allocator->Reset(), "ID3D12CommandAllocator::Reset");
+  context_.check(list()->Reset(allocator, nullptr), "ID3D12GraphicsCommandList::Reset");
 }
 
 void CommandList::use(const Allocation& allocation, D3D12_RESOURCE_STATES state) {
@@ -78,7 +99,7 @@ void CommandList::use(const Allocation& allocation, D3D12_RESOURCE_STATES state)
 
 void CommandList::flush_barriers() {
   if (barriers_.empty()) return;
-  list_->ResourceBarrier(static_cast<UINT>(barriers_.size()), barriers_.data());
+  list()->ResourceBarrier(static_cast<UINT>(barriers_.size()), barriers_.data());
   barriers_.clear();
 }
 

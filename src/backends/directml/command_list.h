@@ -1,4 +1,5 @@
-// Records copies and dispatches, with the barriers that they need (rules 55 to 64).
+// Records copies and dispatches, with the barriers that they need (rules 55 to 64). Long work goes
+// into several of Direct3D's lists, each submitted apart to stay under the watchdog (rule 69).
 #pragma once
 
 #include <unordered_map>
@@ -21,12 +22,19 @@ class CommandList {
   void reopen();
 
  private:
+  struct Part {
+    Ref<ID3D12CommandAllocator> allocator;
+    Ref<ID3D12GraphicsCommandList> list;
+    double cost = 0;
+  };
+
+  void begin_part();
+  ID3D12GraphicsCommandList* list() const { return parts_.back().list.get(); }
   void use(const Allocation& allocation, D3D12_RESOURCE_STATES state);
   void flush_barriers();
 
   Context& context_;
-  Ref<ID3D12CommandAllocator> allocator_;
-  Ref<ID3D12GraphicsCommandList> list_;
+  std::vector<Part> parts_;
   // A buffer that is not here is in the common state, as all are between two submissions.
   std::unordered_map<ID3D12Resource*, D3D12_RESOURCE_STATES> states_;
   std::vector<D3D12_RESOURCE_BARRIER> barriers_;

@@ -1,5 +1,6 @@
 #include "backends/directml/compiler.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
@@ -140,6 +141,14 @@ class GraphDescription {
   EdgeList<DML_INTERMEDIATE_GRAPH_EDGE_DESC, DML_GRAPH_EDGE_TYPE_INTERMEDIATE> intermediates_;
 };
 
+bool computes_in_float32(const Operator& op) {
+  const auto is_wide = [](const std::optional<Value>& x) {
+    return x && x->dtype == DType::Float32;
+  };
+  return op.operation.type != DML_OPERATOR_CAST &&
+         (std::ranges::any_of(op.inputs, is_wide) || std::ranges::any_of(op.outputs, is_wide));
+}
+
 }  // namespace
 
 Subgraph::Subgraph(const Network& network, size_t first, size_t past_last)
@@ -169,11 +178,14 @@ Ref<IDMLCompiledOperator> compile_subgraph(Context& context, const Graph& graph,
   };
   const auto lock = context.lock();
   GraphDescription builder(subgraph);
+  bool allows_halves = network.allows_rough_halves();
   for (size_t i = subgraph.begin; i < subgraph.end; ++i) {
     const Operator& op = network.operators()[i];
+    allows_halves = allows_halves && !computes_in_float32(op);  // rule 104
     builder.add(
         op, create_operator(context, op, TensorTable(network, op, owned).tensors(), node_of(i)));
   }
+  if (allows_halves) flags |= DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION;
   const DML_GRAPH_DESC description = builder.finish();
   return context.create<IDMLCompiledOperator>(
       text("IDMLDevice1::CompileGraph from {} to {}", describe(node_of(subgraph.begin)),

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
+#include <cstdio>
 #include <cstdlib>
 
 namespace dmlx::directml {
 namespace {
 
 constexpr int kWaitAttempts = 3;
+constexpr std::chrono::milliseconds kShortestTimeout{200};
 
 // The open contexts. Direct3D gives those of one adapter the same device (rule 97).
 struct Registry {
@@ -34,11 +37,22 @@ int64_t max_buffer_bytes() {
   return std::min(bytes / kPage * kPage, kMost);
 }
 
-// The layer is an optional part of Windows, and DirectML's own works without it.
+// What a slow device of each type does in about half a second, in floating-point operations.
+double submission_budget(DeviceType type) {
+  if (type == DeviceType::Software) return 1e9;
+  return type == DeviceType::Discrete ? 5e11 : 5e10;
+}
+
+// The layers are optional parts of Windows, and each works without the other.
+void report_missing_layer(const char* layer, const char* remedy) {
+  std::fprintf(stderr, "dmlx: debug=True goes on without %s debug layer: %s\n", layer, remedy);
+}
+
 void enable_d3d12_debug_layer(const Libraries& libraries) {
   Ref<ID3D12Debug> layer;
   const auto get = [&](REFIID id, void** out) { return libraries.get_debug_interface(id, out); };
-  if (SUCCEEDED(try_create(layer, get))) layer->EnableDebugLayer();
+  if (SUCCEEDED(try_create(layer, get))) return layer->EnableDebugLayer();
+  report_missing_layer("Direct3D's", "install Windows' Graphics Tools feature");
 }
 
 // A runtime that predates the query refuses it.
@@ -73,7 +87,13 @@ Context::Context(const Libraries& libraries, const Adapter& adapter, bool debug)
   // Asking also makes a context let go of a removed device, which would block a new one.
   const auto alive = std::ranges::count_if(registry().contexts, [](auto* c) { return !c->lost(); });
   if (debug && alive == 0) enable_d3d12_debug_layer(libraries);  // rule 98
-  create_devices(libraries, adapter, debug);
+  try {
+    create_devices(libraries, adapter, debug);
+  } catch (const Error& error) {
+    // Here it is the adapter that is unsupported, and not a request.
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    throw Error(ErrorKind::Device, error.what());
+  }
   read_capabilities(adapter);
   create_queue();
   registry().contexts.push_back(this);
@@ -98,6 +118,8 @@ void Context::create_devices(const Libraries& libraries, const Adapter& adapter,
       const HRESULT code =
           libraries.create_directml_device(d3d12(), DML_CREATE_DEVICE_FLAG_DEBUG, id, out);
       if (code != DXGI_ERROR_SDK_COMPONENT_MISSING) return code;
+      report_missing_layer("DirectML's",
+                           "put the DirectML.Debug.dll of its version beside DirectML.dll");
     }
     return libraries.create_directml_device(d3d12(), DML_CREATE_DEVICE_FLAG_NONE, id, out);
   });
@@ -118,6 +140,7 @@ void Context::read_capabilities(const Adapter& adapter) {
                                  .IsSupported != 0;
   }
   capabilities_.max_buffer_bytes = max_buffer_bytes();
+  capabilities_.submission_budget = submission_budget(info_.type);
 
   if (const auto memory =
           d3d12_feature<D3D12_FEATURE_DATA_ARCHITECTURE>(d3d12(), D3D12_FEATURE_ARCHITECTURE)) {
@@ -136,7 +159,7 @@ void Context::read_capabilities(const Adapter& adapter) {
 }
 
 void Context::create_queue() {
-  // A large model on a small GPU can outlast the watchdog (rule 69).
+  // One large operator on a small GPU can outlast the watchdog (rule 69).
   const D3D12_COMMAND_QUEUE_DESC queue = {D3D12_COMMAND_LIST_TYPE_COMPUTE,
                                           D3D12_COMMAND_QUEUE_PRIORITY_NORMAL,
                                           D3D12_COMMAND_QUEUE_FLAG_DISABLE_GPU_TIMEOUT, 0};
@@ -183,11 +206,11 @@ void Context::check_not_removed(std::string_view call) {
   }
 }
 
-void Context::execute(ID3D12CommandList* list) {
+void Context::execute(std::span<ID3D12CommandList* const> lists) {
   constexpr std::string_view kCall = "ID3D12CommandQueue::ExecuteCommandLists";
-  queue_->ExecuteCommandLists(1, &list);
+  for (ID3D12CommandList* list : lists) queue_->ExecuteCommandLists(1, &list);
   const auto [code, call] = wait_until_idle();
-  // Throwing frees what the list uses, so a failed wait is first made good (rule 60).
+  // Throwing frees what the lists use, so a failed wait is first made good (rule 60).
   bool idle = SUCCEEDED(code);
   for (int attempt = 1; !idle && attempt < kWaitAttempts; ++attempt) {
     idle = SUCCEEDED(wait_until_idle().first);
@@ -205,7 +228,15 @@ void Context::execute(ID3D12CommandList* list) {
 std::pair<HRESULT, std::string_view> Context::wait_until_idle() {
   const HRESULT code = queue_->Signal(fence_.get(), ++fence_value_);
   if (FAILED(code)) return {code, "ID3D12CommandQueue::Signal"};
-  return {fence_->SetEventOnCompletion(fence_value_, nullptr), "ID3D12Fence::SetEventOnCompletion"};
+  // On WSL a wait gives up with an error after ten seconds (rule 61). A true failure is prompt.
+  while (true) {
+    const auto start = std::chrono::steady_clock::now();
+    const HRESULT waited = fence_->SetEventOnCompletion(fence_value_, nullptr);
+    if (SUCCEEDED(waited) || std::chrono::steady_clock::now() - start < kShortestTimeout ||
+        FAILED(removal_reason())) {
+      return {waited, "ID3D12Fence::SetEventOnCompletion"};
+    }
+  }
 }
 
 void Context::track(const std::shared_ptr<Reference>& reference) {
@@ -231,7 +262,9 @@ void Context::lose(std::string cause, void (Reference::*let_go)()) {
 }
 
 void Context::throw_lost() const {
-  fail(ErrorKind::DeviceLost, "directml: {} is lost: {}. Open a new Device, and compile again",
+  fail(ErrorKind::DeviceLost,
+       "directml: {} is lost: {}. Open a new Device and compile again; if that fails or hangs, "
+       "restart the process",
        info_.name, loss_cause_);
 }
 

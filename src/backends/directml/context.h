@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "backends/directml/adapters.h"
@@ -42,8 +43,8 @@ class Context {
   void check(HRESULT code, std::string_view call);
   // For the calls that return nothing, and report misuse by removing the device (rule 66).
   void check_not_removed(std::string_view call);
-  // Returns or throws only once the GPU has finished with the list.
-  void execute(ID3D12CommandList* list);
+  // Returns or throws only once the GPU has finished with the lists, which run in order.
+  void execute(std::span<ID3D12CommandList* const> lists);
 
  private:
   void create_devices(const Libraries& libraries, const Adapter& adapter, bool debug);

@@ -43,8 +43,9 @@ DML_BINDING_TABLE_DESC table_description(const Dispatch& dispatch, UINT descript
 }
 
 // Binds all but the inputs, which graphs and initializers take in different forms.
-DispatchPtr start_binding(Context& context, Ref<IDMLDispatchable> work, Arguments arguments) {
-  Dispatch dispatch = {std::move(work), {}, {}, std::move(arguments)};
+DispatchPtr start_binding(Context& context, Ref<IDMLDispatchable> work, Arguments arguments,
+                          double cost) {
+  Dispatch dispatch = {std::move(work), {}, {}, std::move(arguments), cost};
   const UINT count = std::max(dispatch.work->GetBindingProperties().RequiredDescriptorCount, 1U);
   const D3D12_DESCRIPTOR_HEAP_DESC heap = {D3D12_DESCRIPTOR_HEAP_TYPE_CBV_SRV_UAV, count,
                                            D3D12_DESCRIPTOR_HEAP_FLAG_SHADER_VISIBLE, 0};
@@ -72,9 +73,9 @@ DispatchPtr start_binding(Context& context, Ref<IDMLDispatchable> work, Argument
 }  // namespace
 
 DispatchPtr bind_graph(Context& context, const Ref<IDMLCompiledOperator>& graph,
-                       Arguments arguments) {
+                       Arguments arguments, double cost) {
   const auto lock = context.lock();
-  DispatchPtr dispatch = start_binding(context, {graph.reference}, std::move(arguments));
+  DispatchPtr dispatch = start_binding(context, {graph.reference}, std::move(arguments), cost);
   const Bindings inputs(dispatch->arguments.inputs);
   dispatch->table->BindInputs(inputs.count(), inputs.slots());
   context.check_not_removed("binding a graph");
@@ -84,7 +85,8 @@ DispatchPtr bind_graph(Context& context, const Ref<IDMLCompiledOperator>& graph,
 DispatchPtr bind_initializer(Context& context, const Ref<IDMLOperatorInitializer>& initializer,
                              Arguments arguments) {
   const auto lock = context.lock();
-  DispatchPtr dispatch = start_binding(context, {initializer.reference}, std::move(arguments));
+  DispatchPtr dispatch =
+      start_binding(context, {initializer.reference}, std::move(arguments), /*cost=*/0);
   const Bindings inputs(dispatch->arguments.inputs);
   const DML_BUFFER_ARRAY_BINDING array = inputs.as_array();
   const DML_BINDING_DESC slot = {DML_BINDING_TYPE_BUFFER_ARRAY, &array};

@@ -22,12 +22,13 @@ struct Dispatch {
   Ref<ID3D12DescriptorHeap> descriptors;
   Ref<IDMLBindingTable> table;
   Arguments arguments;
+  double cost;  // in floating-point operations
 };
 
 using DispatchPtr = std::shared_ptr<const Dispatch>;
 
 DispatchPtr bind_graph(Context& context, const Ref<IDMLCompiledOperator>& graph,
-                       Arguments arguments);
+                       Arguments arguments, double cost);
 // `arguments.inputs` has the graph's owned inputs, and the one output is its persistent memory.
 DispatchPtr bind_initializer(Context& context, const Ref<IDMLOperatorInitializer>& initializer,
                              Arguments arguments);

@@ -55,8 +55,9 @@ class Recording final : public Binding {
 
 class CompiledGraph final : public Executable {
  public:
-  CompiledGraph(Gpu& gpu, const Graph& graph, DML_EXECUTION_FLAGS flags) : gpu_(gpu) {
-    Network network(gpu.context.capabilities());
+  CompiledGraph(Gpu& gpu, const Graph& graph, Precision precision, DML_EXECUTION_FLAGS flags)
+      : gpu_(gpu) {
+    Network network(gpu.context.capabilities(), precision == Precision::Float16);
     lower(graph, network);
     stages_ = build_stages(gpu, graph, network, flags);
     steps_ = describe_steps(graph, network, stages_);
@@ -205,7 +206,8 @@ class CompiledGraph final : public Executable {
                                                             : places.at(id));
       }
       for (const SourceId id : stage.subgraph.outputs) arguments.outputs.push_back(places.at(id));
-      dispatches.push_back(bind_graph(gpu_.context, stage.compiled, std::move(arguments)));
+      dispatches.push_back(
+          bind_graph(gpu_.context, stage.compiled, std::move(arguments), stage.cost));
     }
     return dispatches;
   }
@@ -243,9 +245,9 @@ void run_rounds(Gpu& gpu, std::span<Binding* const> bindings, int64_t rounds) {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(Gpu& gpu, const Graph& graph,
+std::unique_ptr<Executable> make_executable(Gpu& gpu, const Graph& graph, Precision precision,
                                             DML_EXECUTION_FLAGS flags) {
-  return std::make_unique<CompiledGraph>(gpu, graph, flags);
+  return std::make_unique<CompiledGraph>(gpu, graph, precision, flags);
 }
 
 void run_bindings(Gpu& gpu, std::span<Binding* const> bindings, int64_t times) {

@@ -6,7 +6,7 @@
 
 namespace dmlx::directml {
 
-std::unique_ptr<Executable> make_executable(Gpu& gpu, const Graph& graph,
+std::unique_ptr<Executable> make_executable(Gpu& gpu, const Graph& graph, Precision precision,
                                             DML_EXECUTION_FLAGS flags);
 
 // For bindings of those executables, as Backend::run.

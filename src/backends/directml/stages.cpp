@@ -10,6 +10,18 @@ namespace {
 constexpr size_t kMostOperators = 8192;
 // Up to this size weights are uploaded together, and every graph owns its copy.
 constexpr int64_t kSmallWeight = int64_t{16} << 10;
+constexpr double kCostPerByte = 20;
+
+// In floating-point operations.
+double cost_of(const Operator& op) {
+  const auto bytes = [](const Value& x) {
+    return std::min(element_count(x.shape) * item_size(x.dtype), x.network->source(x.source).bytes);
+  };
+  int64_t moved = 0;
+  for (const std::optional<Value>& input : op.inputs) moved += input ? bytes(*input) : 0;
+  for (const Value& output : op.outputs) moved += bytes(output);
+  return static_cast<double>(op.flops) + kCostPerByte * static_cast<double>(moved);
+}
 
 class StageBuilder {
  public:
@@ -36,14 +48,17 @@ class StageBuilder {
   size_t stage_end(size_t begin) const {
     const size_t most = std::min(network_.operators().size(), begin + kMostOperators);
     std::set<SourceId> seen;
+    const double budget = gpu_.context.capabilities().submission_budget;
     int64_t bytes = 0;
+    double cost = 0;
     for (size_t i = begin; i < most; ++i) {
+      cost += cost_of(network_.operators()[i]);
       for (const std::optional<Value>& input : network_.operators()[i].inputs) {
         if (!input || !seen.insert(input->source).second) continue;
         const Source& source = network_.source(input->source);
         if (source.weight) bytes += round_up(source.bytes, kAlignment);
       }
-      if (bytes > limit_ / 4 && i > begin) return i;
+      if ((bytes > limit_ / 4 || cost > budget) && i > begin) return i;
     }
     return most;
   }
@@ -76,6 +91,7 @@ class StageBuilder {
     const UINT64 setup_bytes = binding_properties(initializer).TemporaryResourceSize;
     if (std::cmp_greater(setup_bytes, limit_)) return false;
 
+    for (size_t i = begin; i < end; ++i) stage.cost += cost_of(network_.operators()[i]);
     stage.temporary_bytes = static_cast<int64_t>(needs.TemporaryResourceSize);
     stage.persistent = gpu_.scratch.allocate(static_cast<int64_t>(needs.PersistentResourceSize));
     const DispatchPtr setup =

@@ -1,5 +1,6 @@
 // Compiles and initializes a network. Most become one DirectML graph; a large one is cut into
-// stages, so that none needs a buffer of 4 GiB (rule 71) and compiling can be interrupted.
+// stages, so that none needs a buffer of 4 GiB (rule 71) or outlasts the watchdog (rule 69), and
+// compiling can be interrupted.
 #pragma once
 
 #include <map>
@@ -18,6 +19,7 @@ struct Stage {
   Ref<IDMLCompiledOperator> compiled = {};
   Allocation persistent = {};
   int64_t temporary_bytes = 0;
+  double cost = 0;
 };
 
 std::vector<Stage> build_stages(Gpu& gpu, const Graph& graph, const Network& network,

@@ -16,6 +16,13 @@ class OperatorObject : public Object<IDMLOperator> {
   const std::shared_ptr<const Operator> op;
 };
 
+bool computes_in_float32(const Operator& op) {
+  const auto is_wide = [](const std::optional<Tensor>& tensor) {
+    return tensor && tensor->type == DML_TENSOR_DATA_TYPE_FLOAT32;
+  };
+  return !op.name.ends_with("CAST") && std::ranges::any_of(op.inputs, is_wide);
+}
+
 class DmlDevice : public Object<IDMLDevice1> {
  public:
   explicit DmlDevice(Device* device) : Object(device), model_(device->model) {}
@@ -55,6 +62,9 @@ class DmlDevice : public Object<IDMLDevice1> {
         const auto object = object_at<OperatorObject>(
             static_cast<const DML_OPERATOR_GRAPH_NODE_DESC*>(node.Desc)->Operator);
         require(object->parent.get() == this, kReference, "an operator is another device's");
+        require((flags & DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION) == 0 ||
+                    !computes_in_float32(*object->op),
+                104, "half precision is allowed, and ", object->op->name, " is in float32");
         operators.push_back(object->op);
       }
       return create<CompiledOperator>(iid, result, this, Graph(*desc, operators));

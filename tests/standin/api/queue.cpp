@@ -1,5 +1,8 @@
 #include "api/queue.h"
 
+#include <chrono>
+#include <thread>
+
 namespace standin {
 
 bool Fence::advance_queue() {
@@ -15,6 +18,11 @@ UINT64 Fence::GetCompletedValue() {
 HRESULT Fence::SetEventOnCompletion(UINT64 awaited, HANDLE event) {
   return fallible("SetEventOnCompletion", [&] {
     require(event == nullptr, kReference, "the stand-in lacks events");
+    if (state().waits_to_time_out > 0) {
+      --state().waits_to_time_out;
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));
+      return E_FAIL;
+    }
     // A removal ends the wait with success (rule 68).
     while (value < awaited && SUCCEEDED(removed_reason())) {
       require(advance_queue(), 61, "the wait for ", awaited, " would never end");

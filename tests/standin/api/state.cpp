@@ -72,6 +72,11 @@ STANDIN_EXPORT void standin_hang_next_submission() {
   state().hang_next_submission = true;
 }
 
+STANDIN_EXPORT void standin_time_out_waits(int count) {
+  const Lock lock(state().mutex);
+  state().waits_to_time_out = count;
+}
+
 STANDIN_EXPORT void standin_remove_devices() {
   const Lock lock(state().mutex);
   for (const auto& [pointer, object] : state().objects) {

@@ -36,6 +36,7 @@ struct State {
   Counters counters{};
   PlannedFailure failure;
   bool hang_next_submission = false;
+  int64_t waits_to_time_out = 0;
   bool has_debug_layers = true;
   int64_t memory_limit = INT64_MAX;
 };

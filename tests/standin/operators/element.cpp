@@ -54,6 +54,12 @@ Bits real_to(double value, Type type) {
   }
 }
 
+Bits half_toward_zero(double value) {
+  const Bits nearest = real_to(value, DML_TENSOR_DATA_TYPE_FLOAT16);
+  const bool grew = std::abs(real_from(nearest, DML_TENSOR_DATA_TYPE_FLOAT16)) > std::abs(value);
+  return grew ? nearest - 1 : nearest;
+}
+
 Wide integer_from(Bits bits, Type type) {
   const uint64_t unused = 64 - 8 * size_of(type);
   if (is_in(type, kSigned)) return static_cast<int64_t>(bits << unused) >> unused;

@@ -45,6 +45,7 @@ uint64_t size_of(Type type);
 // Float32 denormals read and write as zero (rule 86).
 double real_from(Bits bits, Type type);
 Bits real_to(double value, Type type);
+Bits half_toward_zero(double value);  // which leaves a finite value finite
 Wide integer_from(Bits bits, Type type);
 Bits scalar_bits(const DML_SCALAR_UNION& value, Type type);
 

@@ -133,9 +133,13 @@ Kernel select(Builder& op) {
 
 Kernel convert(Builder& op) {
   unary_tensors(op, kAnyType, kAnyType);
-  return each_element([to = op.result.outputs[0].type](const Views& in, uint64_t i) {
-    return cast(in[0][i], in[0].type, to);
-  });
+  const Type to = op.result.outputs[0].type;
+  // Either is allowed, so the older adapters do one and the newer the other (rule 102).
+  if (to == DML_TENSOR_DATA_TYPE_FLOAT16 && op.level == DML_FEATURE_LEVEL_5_0) {
+    return each_element(
+        [](const Views& in, uint64_t i) { return half_toward_zero(in[0].real(i)); });
+  }
+  return each_element([=](const Views& in, uint64_t i) { return cast(in[0][i], in[0].type, to); });
 }
 
 Kernel round(Builder& op) {
@@ -157,6 +161,8 @@ Activation activation(const Builder& op) {
       return [alpha = op.fields<DML_ACTIVATION_ELU_OPERATOR_DESC>().Alpha](double x) {
         return x >= 0 ? x : alpha * std::expm1(x);
       };
+    case DML_OPERATOR_ACTIVATION_RELU:
+      return [](double x) { return x > 0 ? x : 0; };  // and so 0 for NaN (rule 86)
     case DML_OPERATOR_ACTIVATION_SIGMOID:
       return [](double x) { return 1 / (1 + std::exp(-x)); };
     case DML_OPERATOR_ACTIVATION_TANH:
@@ -181,16 +187,12 @@ Kernel add_and_activate(Builder& op) {
 // The float-only functions whose descriptions have a ScaleBias.
 RealFunction real_function(DML_OPERATOR_TYPE type) {
   constexpr std::pair<DML_OPERATOR_TYPE, RealFunction> kFunctions[] = {
-      {DML_OPERATOR_ELEMENT_WISE_ACOS, ::acos}, {DML_OPERATOR_ELEMENT_WISE_ACOSH, ::acosh},
-      {DML_OPERATOR_ELEMENT_WISE_ASIN, ::asin}, {DML_OPERATOR_ELEMENT_WISE_ASINH, ::asinh},
-      {DML_OPERATOR_ELEMENT_WISE_ATAN, ::atan}, {DML_OPERATOR_ELEMENT_WISE_ATANH, ::atanh},
-      {DML_OPERATOR_ELEMENT_WISE_CEIL, ::ceil}, {DML_OPERATOR_ELEMENT_WISE_COS, ::cos},
-      {DML_OPERATOR_ELEMENT_WISE_COSH, ::cosh}, {DML_OPERATOR_ELEMENT_WISE_ERF, ::erf},
+      {DML_OPERATOR_ELEMENT_WISE_ACOS, ::acos}, {DML_OPERATOR_ELEMENT_WISE_ASIN, ::asin},
+      {DML_OPERATOR_ELEMENT_WISE_ATAN, ::atan}, {DML_OPERATOR_ELEMENT_WISE_CEIL, ::ceil},
+      {DML_OPERATOR_ELEMENT_WISE_COS, ::cos},   {DML_OPERATOR_ELEMENT_WISE_ERF, ::erf},
       {DML_OPERATOR_ELEMENT_WISE_EXP, ::exp},   {DML_OPERATOR_ELEMENT_WISE_FLOOR, ::floor},
       {DML_OPERATOR_ELEMENT_WISE_LOG, ::log},   {DML_OPERATOR_ELEMENT_WISE_SIN, ::sin},
-      {DML_OPERATOR_ELEMENT_WISE_SINH, ::sinh}, {DML_OPERATOR_ELEMENT_WISE_SQRT, ::sqrt},
-      {DML_OPERATOR_ELEMENT_WISE_TAN, ::tan},
-
+      {DML_OPERATOR_ELEMENT_WISE_SQRT, ::sqrt}, {DML_OPERATOR_ELEMENT_WISE_TAN, ::tan},
   };
   for (const auto& [known, function] : kFunctions) {
     if (known == type) return function;

@@ -45,6 +45,21 @@ Value float32_to_bfloat16(const Value& x) {
   return reinterpret(select(is_nan(x), 0x7FC0, nearest), DType::BFloat16);
 }
 
+// CAST may round toward zero and saturate (rule 102), so it gets only values that float16 holds.
+// With 2^e as x's leading digit, clamped to float16's exponents, the last digit is 2^(e - 10).
+Value float32_to_float16(const Value& x) {
+  if (x.network->allows_rough_halves()) return cast(x, DType::Float16);
+  constexpr double kExponentUnit = 1 << 23;
+  const auto power_bits = [](int exponent) { return (127 + exponent) * kExponentUnit; };
+  const Value leading =
+      smaller(larger(as_unsigned(x) & 0x7F800000, power_bits(-14)), power_bits(15));
+  const Value per_digit = reinterpret(power_bits(10) + power_bits(0) - leading, DType::Float32);
+  const Value digits = rounded(x * per_digit, DML_ROUNDING_MODE_HALVES_TO_NEAREST_EVEN);
+  // Raised by 2^112, a result overflows float32 just where it would overflow float16.
+  const Value raised_digit = reinterpret(leading + (112 - 10) * kExponentUnit, DType::Float32);
+  return cast(digits * raised_digit * std::ldexp(1, -112), DType::Float16);
+}
+
 Value float32_to_float64(const Value& x) {
   constexpr int kRebias = kFloat64Bias - 127;
   const Value size = without_sign(x);
@@ -113,7 +128,8 @@ Value to_float32(const Value& x) {
 Value from_float32(const Value& x, DType dtype) {
   if (dtype == DType::BFloat16) return float32_to_bfloat16(x);
   if (dtype == DType::Float64) return float32_to_float64(x);
-  if (is_float(dtype)) return cast(x, dtype);
+  if (dtype == DType::Float16) return float32_to_float16(x);
+  if (dtype == DType::Float32) return x;
   const Value whole = rounded(x, DML_ROUNDING_MODE_TOWARD_ZERO);
   return reinterpret(cast(whole, item_size(dtype) < 4 ? DType::Int32 : dtype), dtype);
 }
@@ -130,6 +146,10 @@ Value convert(const Value& x, DType dtype) {
   if (is_integer(x.dtype) && is_integer(dtype)) return integer_to_integer(x, dtype);
   if (is_integer(x.dtype) && dtype == DType::Float64) return integer_to_float64(x);
   return from_float32(to_float32(x), dtype);
+}
+
+Value convert_roughly(const Value& x, DType dtype) {
+  return dtype == DType::Float16 ? cast(x, dtype) : convert(x, dtype);
 }
 
 Value widen(const Value& x) {

@@ -27,11 +27,6 @@ std::optional<Operation> float_operation(Op op) {
     DMLX_CASE(Asin, ASIN);
     DMLX_CASE(Acos, ACOS);
     DMLX_CASE(Atan, ATAN);
-    DMLX_CASE(Sinh, SINH);
-    DMLX_CASE(Cosh, COSH);
-    DMLX_CASE(Asinh, ASINH);
-    DMLX_CASE(Acosh, ACOSH);
-    DMLX_CASE(Atanh, ATANH);
     DMLX_CASE(Erf, ERF);
     DMLX_CASE(Add, ADD);
     DMLX_CASE(Subtract, SUBTRACT);
@@ -134,7 +129,7 @@ std::optional<Value> with_constant(Op op, const Value& x, double constant) {
     return select(x < constant, constant, x);
   }
   if (floats && op == Op::Minimum && !std::isnan(constant)) {
-    return select(constant < x, constant, x);
+    return is_rectified(x) ? smaller(x, constant) : select(constant < x, constant, x);
   }
   if (op == Op::Power && is_integer(x.dtype) && constant >= 1 &&
       constant <= kLargestUnrolledPower) {

@@ -36,6 +36,48 @@ Value log_one_plus(const Value& x) {
   return select(absolute(x) < 0.5, near_zero, elementwise(Op::Log, {x + 1}));
 }
 
+// The hyperbolic operators are defined by formulas that cancel near zero or overflow early (rule
+// 103). Halving before the last product keeps e^|x| / 2 finite for as long as it can be.
+Value half_exp(const Value& x) {
+  const Value root = elementwise(Op::Exp, {absolute(x) * 0.5});
+  return root * 0.5 * root;
+}
+
+// Below 1, the first term left out is under 2^-25 of the result.
+Value hyperbolic_sine(const Value& x) {
+  const Value taylor = x * series(x * x, {1. / 6, 1. / 120, 1. / 5040, 1. / 362880});
+  const Value half = half_exp(x);
+  return select(absolute(x) < 1, taylor, copy_sign(half - 0.25 / half, x));
+}
+
+Value hyperbolic_cosine(const Value& x) {
+  const Value half = half_exp(x);
+  return half + 0.25 / half;
+}
+
+// log(1 + excess), which past 1e9, where 1 is lost beside x^2, is log(2 x).
+Value inverse_hyperbolic(const Value& x, const Value& excess) {
+  return select(1e9 < x, elementwise(Op::Log, {x}) + std::numbers::ln2, log_one_plus(excess));
+}
+
+Value inverse_sinh(const Value& x) {
+  const Value size = absolute(x);
+  const Value square = x * x;
+  const Value excess = size + square / (elementwise(Op::Sqrt, {square + 1}) + 1);
+  return copy_sign(inverse_hyperbolic(size, excess), x);
+}
+
+Value inverse_cosh(const Value& x) {
+  const Value above = x - 1;
+  const Value excess = above + elementwise(Op::Sqrt, {above * (x + 1)});
+  return select(x < 1, kNan, inverse_hyperbolic(x, excess));
+}
+
+Value inverse_tanh(const Value& x) {
+  const Value size = absolute(x);
+  return copy_sign(log_one_plus(size * 2 / (1 - size)) * 0.5, x);
+}
+
 // ATAN_YX is undefined at the origin, and silent on signed zeros and infinities.
 Value arc_tangent(const Value& y, const Value& x) {
   const Value rise = absolute(y);
@@ -109,6 +151,16 @@ Value float_formula(Op op, const std::vector<Value>& operands) {
       return exp_minus_one(a);
     case Op::Log1p:
       return log_one_plus(a);
+    case Op::Sinh:
+      return hyperbolic_sine(a);
+    case Op::Cosh:
+      return hyperbolic_cosine(a);
+    case Op::Asinh:
+      return inverse_sinh(a);
+    case Op::Acosh:
+      return inverse_cosh(a);
+    case Op::Atanh:
+      return inverse_tanh(a);
     case Op::Atan2:
       return arc_tangent(a, b);
     case Op::Power:

@@ -1,11 +1,14 @@
 // Folds a bias or an activation into the operator before it (rules 91 and 92). The unfused operator
 // is left behind, and goes with the dead ones.
+#include <algorithm>
+
 #include "backends/directml/lowering/operators.h"
 
 namespace dmlx::directml {
 namespace {
 
 constexpr size_t kAddendSlot = 2;  // GEMM's C, and CONVOLUTION's bias
+constexpr int kMostSteps = 4;      // back from a value to a RELU
 
 // A copy of the float operator that made `x`, if it has no activation yet.
 std::optional<Operator> open_producer(const Value& x) {
@@ -18,6 +21,29 @@ std::optional<Operator> open_producer(const Value& x) {
 
 bool is_product(const Operator& op) {
   return op.operation.type == DML_OPERATOR_GEMM || op.operation.type == DML_OPERATOR_CONVOLUTION;
+}
+
+// A layer's product, or its sum with a residual.
+bool ends_layer(const Operator& op) {
+  return is_product(op) || std::ranges::any_of(op.inputs, [](const std::optional<Value>& input) {
+           const Operator* before = input ? input->network->producer(*input) : nullptr;
+           if (before != nullptr && before->operation.type == DML_OPERATOR_CAST) {
+             before = input->network->producer(*before->inputs[0]);
+           }
+           return before != nullptr && is_product(*before);
+         });
+}
+
+bool is_rectified(const Value& x, int reach) {
+  const Operator* op = x.network->producer(x);
+  if (op == nullptr || reach == 0) return false;
+  if (op->activation) return op->activation->type == DML_OPERATOR_ACTIVATION_RELU;
+  const DML_OPERATOR_TYPE type = op->operation.type;
+  const bool passes_on =
+      type == DML_OPERATOR_CAST || type == DML_OPERATOR_JOIN || type == DML_OPERATOR_MAX_POOLING2;
+  return passes_on && std::ranges::all_of(op->inputs, [&](const std::optional<Value>& input) {
+           return input && is_rectified(*input, reach - 1);
+         });
 }
 
 Value redo(Operator op, const Value& x) {
@@ -55,8 +81,11 @@ std::optional<Value> fuse_activation(const Value& x, const Operation& activation
   } else if (!is_product(*op)) {
     return std::nullopt;
   }
-  op->activation = activation;
+  const bool wants_relu = activation.type == relu().type && ends_layer(*op);  // rule 101
+  op->activation = wants_relu ? DMLX_ELEMENTWISE(ACTIVATION_RELU) : activation;
   return redo(std::move(*op), x);
 }
+
+bool is_rectified(const Value& x) { return is_rectified(x, kMostSteps); }
 
 }  // namespace dmlx::directml

@@ -87,7 +87,8 @@ struct ResultDesc {
 // Each method that makes a value throws ErrorKind::Unsupported if the device cannot hold it.
 class Network {
  public:
-  explicit Network(const Capabilities& capabilities) : capabilities_(capabilities) {}
+  explicit Network(const Capabilities& capabilities, bool rough_halves = false)
+      : capabilities_(capabilities), rough_halves_(rough_halves) {}
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
 
@@ -106,6 +107,8 @@ class Network {
   // The operator whose whole result `x` shows, in order, if there is one.
   const Operator* producer(const Value& x) const;
   const Capabilities& capabilities() const { return capabilities_; }
+  // Precision::Float16 leaves it to the device how to round to float16, and what to sum it in.
+  bool allows_rough_halves() const { return rough_halves_; }
   const Source& source(SourceId id) const { return sources_[id]; }
   const std::deque<Operator>& operators() const { return operators_; }
   const std::vector<std::optional<SourceId>>& outputs() const { return outputs_; }
@@ -123,6 +126,7 @@ class Network {
   void check_view(const Value& x) const;
 
   const Capabilities& capabilities_;
+  bool rough_halves_;
   std::vector<Source> sources_;
   std::vector<Uses> uses_;
   std::map<Fingerprint, SourceId> weights_;

@@ -8,6 +8,8 @@ namespace dmlx::directml {
 
 // conversions.cpp
 Value convert(const Value& x, DType dtype);
+// For a float32 result that is inexact anyway and cannot overflow. It may lose one unit more.
+Value convert_roughly(const Value& x, DType dtype);
 // In a type of at least 32 bits, which has all the arithmetic. Refuses float64.
 Value widen(const Value& x);
 // Widens bfloat16 alone, for the operators that take the other types. Refuses float64.
@@ -52,5 +54,7 @@ Value pool(Op op, const Value& x, const Attributes& attributes, const Shape& sha
 // fusion.cpp: each redoes the operator that made `x`, if that one can take on the extra work.
 std::optional<Value> fuse_addend(const Value& x, const Value& addend);
 std::optional<Value> fuse_activation(const Value& x, const Operation& activation);
+// Whether `x` comes from a fused RELU, past which no NaN is promised to survive (rule 101).
+bool is_rectified(const Value& x);
 
 }  // namespace dmlx::directml

@@ -150,7 +150,7 @@ Value layer_norm(const Value& x, double epsilon) {
   };
   const Value rows =
       map({DMLX_OPERATOR(MEAN_VARIANCE_NORMALIZATION1), describe}, {as_rows(widen(x))});
-  return reshape(convert(rows, x.dtype), x.shape);
+  return reshape(convert_roughly(rows, x.dtype), x.shape);
 }
 
 }  // namespace dmlx::directml
