@@ -10,6 +10,7 @@ from . import (
     test_layers,
     test_movement,
     test_properties,
+    test_special_values,
     test_windows,
 )
 from .cases import Case, in_float64
@@ -21,6 +22,7 @@ MODULES = [
     test_layers,
     test_movement,
     test_properties,
+    test_special_values,
     test_windows,
 ]
 TABLES = [table for module in MODULES for table in vars(module).values() if isinstance(table, list)]

@@ -67,6 +67,11 @@ def test_special_constants(case, device):
     check(case, device)
 
 
+@each([case("nn.dequantize(x, np.float32(2), np.int32(2**30))", np.int32([2**30 + 1, -(2**31)]))])
+def test_levels_beyond_float32(case, device):
+    check(case, device)
+
+
 @each(HALVES)
 def test_a_float16_operator_rounds_once(case, device):
     check(case, device)

@@ -18,6 +18,7 @@ from .building import (
     at_least,
     axis_index,
     cast,
+    common_type,
     graph_of,
     operator,
     replaced,
@@ -30,7 +31,7 @@ from .building import (
     widened,
 )
 from .convolution import check_filters
-from .dtypes import FLOAT32, FLOAT64, INT32, UINT8, is_float, is_integer, working_type
+from .dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, is_float, is_integer, working_type
 from .movement import repeat
 from .patches import to_columns
 from .products import matmul
@@ -116,7 +117,11 @@ def dequantize(
         raise DTypeError(f"the result must be a float, not {target}")
     levels = cast(x, working_type(target))
     if zero_point is not None:
-        levels = levels - _spread(tensor(zero_point, x._graph, levels.dtype), x, axis, block_size)
+        # Float32 cannot hold every 32-bit integer, so those are centred first.
+        is_wide = x.dtype.itemsize > 2 and common_type(x, zero_point).kind in "iu"
+        exact = cast(x, INT64) if is_wide else levels
+        zero = _spread(tensor(zero_point, x._graph, exact.dtype), x, axis, block_size)
+        levels = cast(exact - zero, levels.dtype)
     factor = _spread(tensor(scale, x._graph, levels.dtype), x, axis, block_size)
     return cast(levels * factor, target)
 

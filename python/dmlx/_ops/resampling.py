@@ -26,6 +26,7 @@ from .building import (
     require_choice,
     require_rank,
     require_table,
+    sliced,
     tensor,
     widened,
 )
@@ -206,7 +207,10 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
     for axis in sorted(targets, key=lambda a: (targets[a].size > x.shape[a], -a)):
         size, target = x.shape[axis], targets[axis]
         times = _repeats(size, target, how)
-        if times == 1 or size == target.size == 0:
+        if times == 1:
+            continue
+        if target.size == 0:
+            result = sliced(result, axis, 0, 0)
             continue
         check_resizable(size, target.size)
         if times:

@@ -35,6 +35,8 @@ def _gemm(
     if is_float(dtype) and (alpha != 1 or beta not in (0, 1)):  # more than a bias would round twice
         a, c = widened(a), c if c is None else widened(c)
     y = ops.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    if not is_float(dtype):  # a float factor would cost large integers their last digits
+        alpha, beta = (int(factor) if factor % 1 == 0 else factor for factor in (alpha, beta))
     if alpha != 1:
         y = y * alpha
     if c is not None and beta != 0:

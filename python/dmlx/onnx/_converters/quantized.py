@@ -44,7 +44,8 @@ def _dequantize_linear(
 
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(call: Call, x: Operand) -> tuple[Operand, ...]:
-    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    values = x if x.size else ops.zeros_like(x, shape=())
+    low, high = ops.minimum(ops.min(values), 0), ops.maximum(ops.max(values), 0)
     scale = ops.where(low == high, 1, (high - low) / 255)
     zero_point = ops.quantize(-low, scale)
     return ops.quantize(x, scale, zero_point), scale, zero_point

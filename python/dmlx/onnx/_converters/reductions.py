@@ -30,6 +30,14 @@ def _sum_of(term: Callable[[Operand], Operand], x: Operand, axes: _Axes) -> Oper
     return _sum(term(widened(x) if is_float(x.dtype) else x), axes)
 
 
+def _mean(x: Operand, axes: _Axes) -> Operand:
+    """That of integers is exact, and rounded towards 0."""
+    if is_float(x.dtype):
+        return ops.mean(x, axes, keepdims=True)
+    total, count = ops.sum(x, axes, keepdims=True), math.prod([x.shape[axis] for axis in axes])
+    return (total - ops.fmod(total, count)) // count
+
+
 def _extreme(x: Operand, axes: _Axes, *, largest: bool) -> Operand:
     if all(x.shape[axis] for axis in axes):
         return (np.max if largest else np.min)(x, axes, keepdims=True)
@@ -45,7 +53,7 @@ _REDUCTIONS: dict[str, Callable[[Operand, _Axes], Operand]] = {
     "ReduceProd": lambda x, axes: np.prod(x, axes, x.dtype, keepdims=True),
     "ReduceMax": lambda x, axes: _extreme(x, axes, largest=True),
     "ReduceMin": lambda x, axes: _extreme(x, axes, largest=False),
-    "ReduceMean": lambda x, axes: ops.mean(x, axes, keepdims=True),
+    "ReduceMean": _mean,
     "ReduceL1": lambda x, axes: _sum_of(ops.absolute, x, axes),
     "ReduceSumSquare": lambda x, axes: _sum_of(ops.square, x, axes),
     "ReduceL2": lambda x, axes: ops.sqrt(_sum(ops.square(_inexact(x)), axes)),
@@ -89,6 +97,8 @@ def _cumulate(call: Call, x: Operand, axis: Any, *, exclusive: int, reverse: int
 
 
 def _hardmax(x: Operand, axis: int) -> Operand:
+    if x.shape[axis] == 0:
+        return x
     places = along(positions(x, x.shape[axis]), axis, x.ndim)
     return (ops.argmax(x, axis, keepdims=True) == places).astype(x.dtype)
 

@@ -80,7 +80,7 @@ def _resize(
         bool(options.get("antialias")),
         options["extrapolation_value"],
     )
-    axes = axis_indices(axes, x.ndim)
+    axes = axis_indices(axes or None, x.ndim)
     sizes = [x.shape[axis] for axis in axes]
     if counts is None or counts.size == 0:
         targets = _scaled(sizes, scales)

@@ -50,7 +50,8 @@ def window_over(
 
 def filter_window(x: Operand, w: Operand, geometry: dict[str, Any]) -> Window:
     """The window of a convolution, whose `kernel_shape` may be left to its weights."""
-    return window_over(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+    kernel = geometry.get("kernel_shape") or w.shape[2:]
+    return window_over(x.shape[2:], **geometry | {"kernel_shape": kernel})
 
 
 @converts("Conv")
