@@ -65,8 +65,10 @@ class Inference {
         return window();
       case Family::Attention:
         return attention();
-      default:
+      case Family::Elementwise:
         return elementwise();
+      default:
+        fail_unknown(node_.op, "shape inference");
     }
   }
 

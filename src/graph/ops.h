@@ -144,6 +144,16 @@ enum TypeSet : uint8_t {
 
 enum class ResultType : uint8_t { Operand, Bool, Index, Attribute };
 
+// What the passes and backends ask of an operator, besides its family.
+enum Trait : uint8_t {
+  kNoTraits = 0,
+  kCostly = 1,       // element-wise, and several times the work of an addition
+  kAssociative = 2,  // a reduction whose parts may be reduced again
+  kIndexed = 4,      // moves elements to or from places that data decides
+  kComputes = 8,     // does arithmetic across elements, in a kernel of its own
+  kProduces = 16,    // its kernel may apply element-wise operators before it stores
+};
+
 inline constexpr int kVariadic = -1;
 
 struct OpInfo {
@@ -152,6 +162,7 @@ struct OpInfo {
   Family family;
   int arity;
   TypeSet accepts;
+  int traits = kNoTraits;
   ResultType result = ResultType::Operand;
 };
 
@@ -159,7 +170,10 @@ std::span<const OpInfo> op_table();
 const OpInfo& info(Op op);
 Op op_named(std::string_view name);
 inline Family family(Op op) { return info(op).family; }
+inline bool has_trait(Op op, int any_of) { return (info(op).traits & any_of) != 0; }
 inline std::string to_text(Op op) { return std::string(info(op).name); }
+// For the end of a dispatch, which a new primitive must never slip through.
+[[noreturn]] void fail_unknown(Op op, std::string_view where);
 
 // Each operator reads the fields that its comment names, and leaves the others at their defaults.
 struct Attributes {

@@ -112,8 +112,11 @@ NodeId spell_out(const Rewrite& r) {
       return composer.softmax(operands[0], node.attributes.axes[0]);
     case Op::Attention:
       return composer.attention(operands, node);
-    default:
+    case Op::LayerNorm:
+    case Op::RmsNorm:
       return composer.norm(operands[0], node.op == Op::LayerNorm, node.attributes.epsilon);
+    default:
+      fail_unknown(node.op, "decomposition");
   }
 }
 

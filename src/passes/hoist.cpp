@@ -35,12 +35,11 @@ class Hoister {
   explicit Hoister(const Graph& graph) : constant_(find_constant_nodes(graph)) {}
 
   std::optional<NodeId> operator()(const Rewrite& r) {
-    const Family kind = family(r.node().op);
     if (constant_[r.id]) return {};
-    if (kind == Family::MatMul || kind == Family::Window || kind == Family::Norm) {
+    if (has_trait(r.node().op, kProduces)) {
       return anchor(r.target.add_copy(r.source, r.id, r.operands()));
     }
-    if (kind != Family::Elementwise) return {};
+    if (family(r.node().op) != Family::Elementwise) return {};
     std::vector<NodeId> operands = r.operands();
     const std::optional<Chain> chain = latest_chain(r.target, operands);
     if (!chain || (!chain->empty() && fuses_with_an_operand(r))) return {};

@@ -30,9 +30,7 @@ bool try_join(const Graph& graph, const PlanOptions& options, FusedGroup& group,
 }
 
 bool takes_epilogue(const Node& node, const PlanOptions& options) {
-  const Family kind = family(node.op);
-  return (kind == Family::MatMul || kind == Family::Window || kind == Family::Norm) &&
-         options.takes_epilogue && options.takes_epilogue(node);
+  return has_trait(node.op, kProduces) && options.takes_epilogue && options.takes_epilogue(node);
 }
 
 }  // namespace

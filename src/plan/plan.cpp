@@ -73,8 +73,13 @@ class PlanBuilder {
       case Family::Reduction:
       case Family::AlongAxis:
         return along_axes(node);
-      default:
+      case Family::Norm:
+      case Family::MatMul:
+      case Family::Window:
+      case Family::Attention:
         return finish(producer_step(node, node.dtype));
+      default:
+        fail_unknown(node.op, "the planner");
     }
   }
 

@@ -69,7 +69,7 @@ class AlongAxis final : public Task {
                      item_size(x.dtype),
                      item_size(step.output.dtype)};
     if (vector == nullptr || op == Op::Softmax) pass.weight = 6;
-    if (op >= Op::ReduceSum && op <= Op::ReduceMax) reduce_in_pieces(builder, pass);
+    if (has_trait(op, kAssociative)) reduce_in_pieces(builder, pass);
     passes_.push_back(pass);
     if (sums_first) {
       divide_ = builder.kernels().float_loop(Op::Divide, Uniform::Second);

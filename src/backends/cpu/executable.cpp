@@ -12,7 +12,9 @@ TaskPtr make_task(Builder& builder, const Step& step) {
   if (!step.op) return make_elementwise(builder, step);
   switch (family(*step.op)) {
     case Family::Movement:
-      return step.op == Op::Gather ? make_gather(builder, step) : make_scatter(builder, step);
+      if (step.op == Op::Gather) return make_gather(builder, step);
+      if (step.op == Op::Scatter) return make_scatter(builder, step);
+      break;
     case Family::Reduction:
     case Family::AlongAxis:
       return make_along_axis(builder, step);
@@ -25,8 +27,9 @@ TaskPtr make_task(Builder& builder, const Step& step) {
     case Family::Attention:
       return make_attention(builder, step);
     default:
-      fail(ErrorKind::Unsupported, "the CPU engine has no kernel for {}", *step.op);
+      break;
   }
+  fail_unknown(*step.op, "the CPU engine");
 }
 
 Plan plan_for(const Graph& graph) {

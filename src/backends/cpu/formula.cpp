@@ -161,7 +161,7 @@ class Formula::Compiler {
       }
     }
     for (int slot = 0; slot < arity; ++slot) values[slot] = as_tile(values[slot]);
-    if (op >= Op::Exp && op <= Op::Gelu) formula_.cost_ += 3;
+    if (has_trait(op, kCostly)) formula_.cost_ += 3;
     if (const Loop loop = vector(Uniform::Neither)) return loop;
     formula_.cost_ += is_float(operand) ? 8 : 1;
     return scalar::elementwise_loop(op, operand);

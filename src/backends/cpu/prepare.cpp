@@ -39,12 +39,8 @@ NodeId widen(Graph& graph, NodeId id) {
   return id;
 }
 
-bool has_own_kernel(const Node& node) {
-  return family(node.op) > Family::Movement || node.op == Op::Gather || node.op == Op::Scatter;
-}
-
 bool needs_widening(const Graph& graph, const Node& node) {
-  return family(node.op) > Family::Movement && is_narrow_float(graph[node.operands[0]].dtype);
+  return has_trait(node.op, kComputes) && is_narrow_float(graph[node.operands[0]].dtype);
 }
 
 // Only inputs and constants can hold a true that is not 1.
@@ -55,7 +51,7 @@ bool is_foreign_bool(const Graph& graph, NodeId id) {
 
 bool needs_change(const Graph& graph, const Node& node) {
   const auto foreign = [&](NodeId id) { return is_foreign_bool(graph, id); };
-  return has_own_kernel(node) &&
+  return has_trait(node.op, kComputes | kIndexed) &&
          (needs_widening(graph, node) || std::ranges::any_of(node.operands, foreign));
 }
 

@@ -24,56 +24,54 @@ class NodeLowering {
         unshared_(std::move(unshared)) {}
 
   Value result() const {
+    if (family(node_.op) == Family::Elementwise) return pointwise();
     const Value& x = operands_[0];
     const Attributes& attributes = node_.attributes;
-    switch (family(node_.op)) {
-      case Family::Elementwise:
-        return pointwise();
-      case Family::View:
-        return view();
-      case Family::Movement:
-        return movement();
-      case Family::Reduction:
-        if (node_.op != Op::ArgMin && node_.op != Op::ArgMax)
-          return reduce(node_.op, x, attributes.axes);
+    const Shape& shape = node_.shape;
+    switch (node_.op) {
+      case Op::Reshape:
+        return reshape(x, shape);
+      case Op::Transpose:
+        return transpose(x, attributes.axes);
+      case Op::Broadcast:
+        return broadcast(x, shape);
+      case Op::Slice:
+        return slice(x, attributes.starts, attributes.steps, shape);
+      case Op::Concat:
+        return concat(operands_, axis());
+      case Op::Pad:
+        return pad(x, operands_[1], attributes.pad_before, attributes.pad_after);
+      case Op::Gather:
+        return gather(x, operands_[1], axis());
+      case Op::Scatter:
+        return scatter(x, operands_[1], operands_[2], axis(), attributes.combine);
+      case Op::ArgMin:
+      case Op::ArgMax:
         return arg_reduce(node_.op, x, axis());
-      case Family::AlongAxis:
-        if (node_.op == Op::Softmax) return softmax(x, axis());
-        if (node_.op != Op::ArgSort) return scan(node_.op, x, axis());
+      case Op::CumSum:
+      case Op::CumProd:
+        return scan(node_.op, x, axis());
+      case Op::ArgSort:
         return convert(arg_sort(x, axis(), attributes.descending), DType::Int64);
-      case Family::Norm:
+      case Op::Softmax:
+        return softmax(x, axis());
+      case Op::LayerNorm:
         return layer_norm(x, attributes.epsilon);
-      case Family::MatMul:
+      case Op::MatMul:
         return matmul(x, operands_[1]);
-      case Family::Window:
-        if (node_.op == Op::Conv2d) return convolve(x, operands_[1], attributes, node_.shape);
-        return pool(node_.op, x, attributes, node_.shape);
+      case Op::Conv2d:
+        return convolve(x, operands_[1], attributes, shape);
+      case Op::MaxPool2d:
+      case Op::AveragePool2d:
+        return pool(node_.op, x, attributes, shape);
       default:
+        if (family(node_.op) == Family::Reduction) return reduce(node_.op, x, attributes.axes);
         fail(ErrorKind::Unsupported, "it has no {} operator", node_.op);
     }
   }
 
  private:
   int64_t axis() const { return node_.attributes.axes[0]; }
-
-  Value view() const {
-    const Value& x = operands_[0];
-    const Attributes& attributes = node_.attributes;
-    if (node_.op == Op::Reshape) return reshape(x, node_.shape);
-    if (node_.op == Op::Transpose) return transpose(x, attributes.axes);
-    if (node_.op == Op::Broadcast) return broadcast(x, node_.shape);
-    return slice(x, attributes.starts, attributes.steps, node_.shape);
-  }
-
-  Value movement() const {
-    const Value& x = operands_[0];
-    const Attributes& attributes = node_.attributes;
-    if (node_.op == Op::Concat) return concat(operands_, axis());
-    if (node_.op == Op::Pad)
-      return pad(x, operands_[1], attributes.pad_before, attributes.pad_after);
-    if (node_.op == Op::Gather) return gather(x, operands_[1], axis());
-    return scatter(x, operands_[1], operands_[2], axis(), attributes.combine);
-  }
 
   Value pointwise() const {
     if (node_.op == Op::Cast) return convert(operands_[0], node_.dtype);

@@ -83,8 +83,10 @@ Value reduce(Op op, const Value& x, const Axes& axes) {
       return accumulate(DML_REDUCE_FUNCTION_AVERAGE);
     case Op::ReduceMin:
       return convert(extreme(DML_REDUCE_FUNCTION_MIN, native(x), axes), x.dtype);
-    default:
+    case Op::ReduceMax:
       return convert(extreme(DML_REDUCE_FUNCTION_MAX, native(x), axes), x.dtype);
+    default:
+      fail_unknown(op, "the DirectML backend");
   }
 }
 

@@ -80,8 +80,16 @@ void lower_step(Builder& builder, const Step& step) {
       return lower_window(builder, step);
     case Op::Attention:
       return lower_attention(builder, step);
-    default:
+    case Op::ReduceSum:
+    case Op::ReduceProd:
+    case Op::ReduceMin:
+    case Op::ReduceMax:
+    case Op::ReduceMean:
+    case Op::ArgMin:
+    case Op::ArgMax:
       return lower_reduction(builder, step);
+    default:
+      fail_unknown(*step.op, "the Vulkan backend");
   }
 }
 
