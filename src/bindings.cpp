@@ -29,7 +29,7 @@ void (*const volatile take_gil_indirectly)(PyThreadState*) = take_gil;
 void translate_error(std::exception_ptr pointer) {  // NOLINT(performance-unnecessary-value-param)
   static constexpr const char* kClasses[] = {"ArgumentError",    "ShapeError",       "DTypeError",
                                              "UnsupportedError", "OutOfMemoryError", "DeviceError",
-                                             "DeviceLostError"};
+                                             "DeviceLostError",  "GuardError"};
   const auto raise = [](ErrorKind kind, std::string_view message) {
     // A driver's message need not be UTF-8.
     const py::object words = py::bytes(message).attr("decode")("utf-8", "replace");
@@ -77,14 +77,21 @@ py::dtype from_dtype(DType dtype) { return py::reinterpret_borrow<py::dtype>(num
 
 py::tuple to_tuple(const std::vector<int64_t>& values) { return {py::cast(values)}; }
 
-bool is_plain_array(py::handle object, DType dtype, const Shape& shape) {
+py::tuple to_tuple(const Sizes& sizes) { return {py::cast(sizes)}; }
+
+bool is_plain_array(py::handle object, DType dtype) {
   if (!py::isinstance<py::array>(object)) return false;
   const auto array = py::reinterpret_borrow<py::array>(object);
   const py::handle expected = numpy_dtype(dtype);
   return (array.dtype().is(expected) || array.dtype().equal(expected)) &&
          (array.flags() & py::array::c_style) != 0 &&
-         (array.size() == 0 || reinterpret_cast<uintptr_t>(array.data()) % item_size(dtype) == 0) &&
-         std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim());
+         (array.size() == 0 || reinterpret_cast<uintptr_t>(array.data()) % item_size(dtype) == 0);
+}
+
+bool is_plain_array(py::handle object, DType dtype, const Shape& shape) {
+  if (!is_plain_array(object, dtype)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  return std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim());
 }
 
 WithoutGil::WithoutGil(py::handle on_progress)
@@ -125,6 +132,7 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of dmlx.";
   py::register_local_exception_translator(translate_error);
   bind_tensor_desc(module);
+  bind_sizes(module);
   bind_device(module);
   bind_graph(module);
   bind_runtime(module);

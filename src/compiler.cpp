@@ -7,6 +7,7 @@
 #include "passes/quantized_products.h"
 #include "passes/recognize.h"
 #include "passes/rewrite.h"
+#include "passes/specialize.h"
 
 namespace dmlx {
 namespace {
@@ -36,7 +37,7 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {
       result = use_half_precision(result);
     }
-    result = fold_constants(result, evaluate);
+    result = fold_constants(result, compute);
   }
   return decompose_for(result, backend);
 }
@@ -51,12 +52,15 @@ std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& ba
   return lines;
 }
 
-ConstBytes evaluate(const Graph& graph) {
+ConstBytes compute(const Graph& graph) {
   // Never destroyed, as a daemon thread may still be compiling while the process exits.
   static Backend* const engine = cpu::open(0, {.threads = 1}).release();
-  Bytes result = allocate_bytes(graph[graph.outputs()[0]].bytes());
+  Bytes result = allocate_bytes(graph[graph.outputs()[0]].bytes().fixed());
   std::byte* const outputs[] = {result.get()};
-  engine->compile(decompose_for(remove_empty_tensors(graph), *engine), {})->run({}, outputs);
+  SizeValues none;
+  const Assumptions assumptions(none);
+  const Graph prepared = prepare(specialize(graph, Pinning::All), *engine, {.optimize = false});
+  engine->compile(prepared, {}, engine->make_workspace())->resize(none)->run({}, outputs);
   return result;
 }
 

@@ -11,12 +11,13 @@ namespace dmlx {
 // The graph with these outputs, and with every input, needed or not.
 Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs);
 
+// Needs Assumptions, and a graph that `specialize` has been through.
 Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options);
 
 // One line for each node of a prepared graph that the backend cannot run.
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend);
 
 // Computes the one output of a graph that has no inputs, on the CPU and the calling thread.
-ConstBytes evaluate(const Graph& graph);
+ConstBytes compute(const Graph& graph);
 
 }  // namespace dmlx

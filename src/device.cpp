@@ -193,6 +193,23 @@ Tensor::Tensor(Device device, DType dtype, Shape shape)
   buffer_ = device_.own(device_.backend().allocate(element_count(shape_) * item_size(dtype_)));
 }
 
+Tensor Tensor::lent(Device device, DType dtype, Shape shape, const std::byte* values) {
+  if (device.info().type == DeviceType::Cpu) {
+    auto buffer = cpu::borrow(values, element_count(shape) * item_size(dtype));
+    return {std::move(device), dtype, std::move(shape), std::move(buffer)};
+  }
+  Tensor copy(std::move(device), dtype, std::move(shape));
+  copy.buffer().write(values);
+  return copy;
+}
+
+ConstBytes Tensor::on_host() const {
+  if (std::byte* memory = buffer().host_memory()) return {buffer_, memory};
+  Bytes copy = allocate_bytes(bytes());
+  buffer().read(copy.get());
+  return copy;
+}
+
 Buffer& Tensor::buffer() const {
   device_.check_usable();
   return *buffer_;

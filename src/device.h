@@ -35,6 +35,12 @@ class Device {
               if (state->usable()) delete owned;
             }};
   }
+  template <class Object>
+  std::shared_ptr<Object> own(std::shared_ptr<Object> object) const {
+    if (!object) return nullptr;
+    Object* const shared = object.get();
+    return {own(std::make_unique<std::shared_ptr<Object>>(std::move(object))), shared};
+  }
 
  private:
   struct State {
@@ -52,13 +58,23 @@ class Device {
 class Tensor {
  public:
   Tensor(Device device, DType dtype, Shape shape);
+  // The CPU engine reads `values` where they lie, so they must outlive the Tensor.
+  static Tensor lent(Device device, DType dtype, Shape shape, const std::byte* values);
 
   const Device& device() const { return device_; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  int64_t bytes() const { return element_count(shape_) * item_size(dtype_); }
   Buffer& buffer() const;
+  ConstBytes on_host() const;  // its memory, or a copy
 
  private:
+  Tensor(Device device, DType dtype, Shape shape, std::shared_ptr<Buffer> buffer)
+      : device_(std::move(device)),
+        dtype_(dtype),
+        shape_(std::move(shape)),
+        buffer_(std::move(buffer)) {}
+
   Device device_;
   DType dtype_;
   Shape shape_;

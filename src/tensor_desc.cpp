@@ -55,24 +55,43 @@ void check_shape(const Shape& shape, DType dtype) {
   }
 }
 
-int64_t element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+void check_sizes(const Sizes& shape, DType dtype) {
+  if (is_fixed(shape)) return check_shape(fixed(shape), dtype);
+  check_rank(std::ssize(shape));
+  Size bytes = item_size(dtype);
+  for (const Size& size : shape) {
+    require(allows_at_most(0, size), ErrorKind::Shape, "the shape {} has a negative size", shape);
+    if (!identical(size, 0)) bytes *= size;
+  }
+  require(allows_at_most(bytes, kMaxTensorBytes), ErrorKind::Shape,
+          "a {} tensor of shape {} is past the limit of {} bytes", dtype, shape, kMaxTensorBytes);
 }
 
-Strides packed_strides(const Shape& shape) {
-  Strides strides(shape.size());
-  int64_t stride = 1;
+bool is_empty(const Sizes& shape) {
+  return std::ranges::any_of(shape, [](const Size& size) { return size <= 0; });
+}
+
+template <class S>
+S element_count(const std::vector<S>& shape) {
+  return std::accumulate(shape.begin(), shape.end(), S{1}, std::multiplies());
+}
+
+template <class S>
+std::vector<S> packed_strides(const std::vector<S>& shape) {
+  std::vector<S> strides(shape.size());
+  S stride = 1;
   for (size_t i = shape.size(); i-- > 0;) {
     strides[i] = stride;
-    stride *= std::max<int64_t>(shape[i], 1);
+    if (shape[i] != 0) stride *= shape[i];
   }
   return strides;
 }
 
-bool is_packed(const Shape& shape, const Strides& strides) {
-  int64_t stride = 1;
+template <class S>
+bool is_packed(const std::vector<S>& shape, const std::vector<S>& strides) {
+  S stride = 1;
   for (size_t i = shape.size(); i-- > 0;) {
-    if (shape[i] > 1 && strides[i] != stride) return false;
+    if (shape[i] != 0 && shape[i] != 1 && strides[i] != stride) return false;
     stride *= shape[i];
   }
   return true;
@@ -100,17 +119,20 @@ Axes inverse_permutation(const Axes& axes) {
   return inverse;
 }
 
-std::vector<int64_t> permute(const std::vector<int64_t>& values, const Axes& axes) {
-  std::vector<int64_t> result(axes.size());
+template <class S>
+std::vector<S> permute(const std::vector<S>& values, const Axes& axes) {
+  std::vector<S> result(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) result[i] = values[axes[i]];
   return result;
 }
 
-Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& target) {
+template <class S>
+std::vector<S> broadcast_strides(const std::vector<S>& shape, const std::vector<S>& strides,
+                                 const std::vector<S>& target) {
   constexpr std::string_view kMessage = "cannot broadcast the shape {} to {}";
   require(shape.size() <= target.size(), ErrorKind::Shape, kMessage, shape, target);
   const size_t added = target.size() - shape.size();
-  Strides result(target.size(), 0);
+  std::vector<S> result(target.size());
   for (size_t i = 0; i < shape.size(); ++i) {
     const bool kept = shape[i] == target[added + i];
     require(kept || shape[i] == 1, ErrorKind::Shape, kMessage, shape, target);
@@ -119,18 +141,20 @@ Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shap
   return result;
 }
 
-std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides,
-                                       const Shape& target) {
+template <class S>
+std::optional<std::vector<S>> reshape_strides(const std::vector<S>& shape,
+                                              const std::vector<S>& strides,
+                                              const std::vector<S>& target) {
   if (is_packed(shape, strides) || element_count(shape) == 0) return packed_strides(target);
   // From the last axis on, each target axis takes its elements out of a run of source axes that
   // are evenly spaced: `run` elements, `stride` apart.
-  Strides result(target.size(), 0);
+  std::vector<S> result(target.size());
   size_t source = shape.size();
-  int64_t run = 1;
-  int64_t stride = 1;
+  S run = 1;
+  S stride = 1;
   for (size_t i = target.size(); i-- > 0;) {
-    while (run % target[i] != 0) {
-      --source;
+    while (!divides(target[i], run) && run != target[i]) {
+      if (source-- == 0) return std::nullopt;
       if (shape[source] == 1) continue;
       if (run == 1) stride = strides[source];
       if (strides[source] != stride * run) return std::nullopt;
@@ -138,10 +162,23 @@ std::optional<Strides> reshape_strides(const Shape& shape, const Strides& stride
     }
     result[i] = stride;
     stride *= target[i];
-    run /= target[i];
+    run = run == target[i] ? S{1} : run / target[i];
   }
   return result;
 }
+
+template int64_t element_count(const Shape&);
+template Size element_count(const Sizes&);
+template Strides packed_strides(const Shape&);
+template Sizes packed_strides(const Sizes&);
+template bool is_packed(const Shape&, const Strides&);
+template bool is_packed(const Sizes&, const Sizes&);
+template Shape permute(const Shape&, const Axes&);
+template Sizes permute(const Sizes&, const Axes&);
+template Strides broadcast_strides(const Shape&, const Strides&, const Shape&);
+template Sizes broadcast_strides(const Sizes&, const Sizes&, const Sizes&);
+template std::optional<Strides> reshape_strides(const Shape&, const Strides&, const Shape&);
+template std::optional<Sizes> reshape_strides(const Sizes&, const Sizes&, const Sizes&);
 
 TensorDesc::TensorDesc(DType dtype, Shape shape, std::optional<Strides> strides, TensorFlags flags)
     : dtype_(dtype), shape_(std::move(shape)), flags_(flags) {

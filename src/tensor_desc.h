@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "sizes/assumptions.h"
 
 namespace dmlx {
 
@@ -76,21 +77,33 @@ inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 40;
 
 // Throws for a negative size, or a shape past the limits above.
 void check_shape(const Shape& shape, DType dtype);
-int64_t element_count(const Shape& shape);
-Strides packed_strides(const Shape& shape);
+void check_sizes(const Sizes& shape, DType dtype);  // as far as `allows` can tell
+bool is_empty(const Sizes& shape);
+
+// `S` is int64_t or Size.
+template <class S = int64_t>
+S element_count(const std::vector<S>& shape);
+template <class S = int64_t>
+std::vector<S> packed_strides(const std::vector<S>& shape);
 // Row-major with no gaps. The stride of an axis of size 1 never matters.
-bool is_packed(const Shape& shape, const Strides& strides);
+template <class S = int64_t>
+bool is_packed(const std::vector<S>& shape, const std::vector<S>& strides);
 Axes all_axes(size_t rank);       // 0, 1, ..., rank - 1
 Axes swap_last_two(size_t rank);  // transposes a batch of matrices
 bool is_permutation(const Axes& axes, size_t rank);
 Axes inverse_permutation(const Axes& axes);
 // result[i] = values[axes[i]]
-std::vector<int64_t> permute(const std::vector<int64_t>& values, const Axes& axes);
+template <class S = int64_t>
+std::vector<S> permute(const std::vector<S>& values, const Axes& axes);
 // Stride 0 repeats an axis without copying: [3] seen as [2, 3] has strides [0, 1].
-Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& target);
+template <class S = int64_t>
+std::vector<S> broadcast_strides(const std::vector<S>& shape, const std::vector<S>& strides,
+                                 const std::vector<S>& target);
 // The strides that show the same elements in the shape `target`, unless that takes a copy.
-std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides,
-                                       const Shape& target);
+template <class S = int64_t>
+std::optional<std::vector<S>> reshape_strides(const std::vector<S>& shape,
+                                              const std::vector<S>& strides,
+                                              const std::vector<S>& target);
 
 enum class TensorFlags : uint8_t { None, OwnedByDevice };
 enum class Alignment : uint8_t { Leading, Trailing };

@@ -19,8 +19,9 @@ from ._graph import Graph
 from ._jit import jit
 from ._onnx import from_onnx
 from ._ops import *  # noqa: F403
-from ._profile import MemoryUse, Profile, StepProfile
+from ._profile import MemoryUse, Profile, Statistics, StepProfile
 from ._program import Program
+from ._sizes import Size
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,8 @@ __all__ = [
     "Profile",
     "Program",
     "ShapeError",
+    "Size",
+    "Statistics",
     "StepProfile",
     "Tensor",
     "TensorDesc",

@@ -49,7 +49,7 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
         sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
         raise ShapeError(
-            f"a shape holds integers, got {shape!r}; for sizes that vary, use dmlx.jit"
+            f"a shape holds integers, got {shape!r}; an input's axis may also be a name"
         ) from None
     if any(abs(size) > _core.MAX_TENSOR_BYTES for size in sizes):
         raise ShapeError(f"the shape {sizes} is past the limit of {_core.MAX_TENSOR_BYTES} bytes")
@@ -132,9 +132,17 @@ def convert(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     return result
 
 
-def conform(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
+def admits(declared: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
+    """Whether `shape` has the rank and the fixed sizes of one whose other axes vary."""
+    return declared == shape or (
+        len(declared) == len(shape)
+        and all(a == b or not isinstance(a, int) for a, b in zip(declared, shape, strict=True))
+    )
+
+
+def conform(value: Any, shape: tuple[Any, ...], dtype: np.dtype[Any], name: str) -> Array:
     """An argument as the plain array that a parameter needs."""
     array = as_array(value, name)
-    if array.shape != shape:
+    if not admits(shape, array.shape):
         raise ShapeError(f"{name!r} must have the shape {shape}, not {array.shape}")
     return convert(array, dtype, name)

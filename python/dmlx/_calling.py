@@ -2,11 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from ._errors import CallError
 
 T = TypeVar("T")
+
+
+class ValueInfo(NamedTuple):
+    """The declared type of an input or output.
+
+    Each axis is a size, the name or formula of one that varies, or None. `shape` is None if the
+    model does not declare a rank, and `dtype` if it does not declare a type.
+    """
+
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        dtype = "?" if self.dtype is None else self.dtype
+        return f"{dtype}{'' if self.shape is None else self.shape}"
 
 
 def match_arguments(

@@ -21,6 +21,10 @@ class CallError(ArgumentError, TypeError):
     """A call has missing, repeated or unknown arguments, which Python makes a TypeError."""
 
 
+class GuardError(ArgumentError):
+    """A Program was built on a decision that does not hold for this call's sizes or values."""
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The request is valid, but the device or dmlx cannot carry it out."""
 

@@ -108,6 +108,7 @@ class Expression:
     max = _method("max")
     mean = _method("mean")
     min = _method("min")
+    nonzero = _method("nonzero")
     prod = _method("prod")
     ravel = _method("ravel")
     repeat = _method("repeat")
@@ -172,13 +173,13 @@ class Expression:
     def __len__(self) -> int:
         if not self.shape:
             raise DTypeError("an Expression without axes has no length")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Expression]:
         return (self[i] for i in range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        self._refuse("a truth value", "to choose by a condition, use dmlx.where, &, | and ~")
+        self._refuse("a truth value", "to choose by a condition, use dmlx.where or dmlx.cond")
 
     def __float__(self) -> NoReturn:
         self._refuse("a number", "use dmlx's or NumPy's functions on it, not those of math")

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core
-from ._arrays import Array, ShapeLike, as_array, as_dtype, as_shape
+from ._arrays import Array, as_array, as_dtype, as_shape
 from ._device import Device, as_device
 from ._drawing import Drawable
-from ._errors import ArgumentError
+from ._errors import ArgumentError, ShapeError
 from ._expression import Expression
 from ._program import Program
 from ._recipe import Precision, Recipe
+from ._sizes import Names, Size, from_core, to_core
 
 Outputs: TypeAlias = Expression | Sequence[Expression] | Mapping[str, Expression]
+InputShape: TypeAlias = SupportsIndex | str | Iterable[SupportsIndex | str]
+
+# A Size in any other attribute is read as a number, which pins it.
+_SIZED_ATTRIBUTES = {"shape", "starts", "pad_before", "pad_after", "sizes", "defines", "trips"}
 
 
 def _checked_name(name: object) -> str:
@@ -36,7 +41,7 @@ def _named(outputs: Outputs) -> dict[str, Any]:
 
 
 class Graph(Drawable):
-    """A computation over tensors of fixed shapes.
+    """A computation over tensors.
 
     >>> g = dmlx.Graph()
     >>> x = g.input("x", (3,), np.float32)
@@ -48,14 +53,22 @@ class Graph(Drawable):
         self._core = _core.Graph()
         self._input_names: set[str] = set()
         self._label = ""
+        self._names = Names()
+        # For each mask's node, where it is true: one selection is to have one size.
+        self._selections: dict[int, int] = {}
 
-    def input(self, name: str, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Expression:
-        """Adds an input. A Program takes its graph's inputs in the order that they were added."""
+    def input(self, name: str, shape: InputShape, dtype: DTypeLike = np.float32) -> Expression:
+        """Adds an input. A Program takes its graph's inputs in the order that they were added.
+
+        An axis given as a string is a named size, which may differ from call to call. Axes with one
+        name must have one size.
+        """
         if _checked_name(name) in self._input_names:
             raise ArgumentError(f"the graph already has an input named {name!r}")
-        added = self._core.add_input(name, as_dtype(dtype), as_shape(shape))
+        axes = shape if np.iterable(shape) and not isinstance(shape, str) else [shape]
+        added = self._core.add_input(name, as_dtype(dtype), [self._axis(axis) for axis in axes])
         self._input_names.add(name)
-        return Expression(self, *added)
+        return self._expression(*added)
 
     def constant(self, array: Any, dtype: DTypeLike | None = None) -> Expression:
         """Adds a copy of an array-like, so later changes to it have no effect."""
@@ -91,15 +104,44 @@ class Graph(Drawable):
     def _drawn(self) -> tuple[_core.Graph, Sequence[str]]:
         return self._core, ()
 
-    def _apply(self, op: str, operands: Sequence[Expression], **attributes: Any) -> Expression:
+    def _axis(self, axis: Any) -> int | _core.Size:
+        if not isinstance(axis, str | Size):
+            return as_shape([axis])[0]
+        named = self._names.by_name
+        if isinstance(axis, Size) and str(axis) not in named:
+            raise ShapeError(f"an input's axis must be a number or a name, not {axis}")
+        if (name := str(axis)) not in named:
+            if not _checked_name(name).isprintable():
+                raise ArgumentError(f"the name of a size must be printable, got {name!r}")
+            named[name] = self._names.add(name)
+        return named[name]
+
+    def _expression(self, node: int, shape: tuple[Any, ...], dtype: np.dtype[Any]) -> Expression:
+        if self._names.all:
+            shape = tuple([from_core(self, size) for size in shape])
+        return Expression(self, node, shape, dtype)
+
+    def _apply(
+        self,
+        op: str,
+        operands: Sequence[Expression],
+        bodies: Sequence[_core.Graph] = (),
+        **attributes: Any,
+    ) -> Expression:
         """Adds one primitive over expressions of this graph."""
-        return Expression(self, *self._core.add(op, self._nodes(operands), attributes))
+        for name in attributes.keys() & _SIZED_ATTRIBUTES:
+            attributes[name] = [to_core(size, self) for size in attributes[name]]
+        return self._expression(*self._core.add(op, self._nodes(operands), attributes, bodies))
+
+    def _node(self, node: int) -> Expression:
+        fields = self._core.node(node)
+        return self._expression(node, fields["shape"], fields["dtype"])
 
     def _shared(self, constant: _core.Constant) -> Expression:
         return Expression(self, *self._core.add_constant(constant))
 
     def _evaluate(self, expression: Expression) -> Array | None:
-        """The expression's value, unless it depends on an input."""
+        """The expression's value, unless it depends on an input or a named size."""
         return self._core.evaluate(expression._node)
 
     @contextmanager

@@ -1,56 +1,25 @@
-"""`jit`: compiles a Python function for each new set of shapes."""
+"""`jit`: compiles a Python function for the arrays that it is called with."""
 
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
 from ._arrays import as_array
-from ._device import Device, Tensor, as_device
+from ._device import Device, Tensor
 from ._errors import ArgumentError
 from ._expression import Expression
-from ._graph import Graph
+from ._graph import Graph, Outputs
+from ._model import Model, Port, Request, Translation
+from ._ops.building import tensor
 from ._program import Program
 from ._recipe import Precision, check_precision
-
-T = TypeVar("T")
-
-MAX_SPECIALIZATIONS = 64
-
-
-class Specializations(Generic[T]):
-    """A thread-safe cache that drops the entry used longest ago."""
-
-    def __init__(self) -> None:
-        self._entries: dict[Hashable, T] = {}
-        self._lock = threading.Lock()
-        self._building = threading.RLock()
-
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        """The entry for `key`. One thread builds a missing entry, and hits do not wait for it."""
-        if (entry := self._find(key)) is not None:
-            return entry
-        with self._building:
-            if (entry := self._find(key)) is None:
-                entry = build()
-                with self._lock:
-                    self._entries[key] = entry
-                    if len(self._entries) > MAX_SPECIALIZATIONS:
-                        del self._entries[next(iter(self._entries))]
-            return entry
-
-    def _find(self, key: Hashable) -> T | None:
-        with self._lock:
-            entry = self._entries.pop(key, None)
-            if entry is not None:
-                self._entries[key] = entry
-            return entry
+from ._sizes import Size
 
 
 @dataclass(frozen=True)
@@ -58,6 +27,7 @@ class _Slot:
     """Stands for the array at this position among a structure's arrays."""
 
     position: int
+    is_size: bool = False
 
 
 def _is_array(value: object) -> bool:
@@ -66,7 +36,7 @@ def _is_array(value: object) -> bool:
             isinstance(item, int | float) or (isinstance(item, list) and _is_array(item))
             for item in value
         )
-    return not isinstance(value, type) and (
+    return not isinstance(value, type | Size) and (
         hasattr(value, "__array__")
         or hasattr(value, "__dlpack__")
         or isinstance(value, Expression | memoryview)
@@ -83,24 +53,27 @@ def _map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
     return function(value)
 
 
-def _signature(value: Any, arrays: list[Any]) -> Hashable:
+def _signature(value: Any, arrays: list[Any], dynamic: bool) -> Hashable:
     """What decides the trace. The arrays go to `arrays`, in the order of `_map_leaves`."""
     if type(value) is np.ndarray or _is_array(value):
         if not isinstance(value, np.ndarray | Tensor | Expression):
             value = as_array(value, f"array {len(arrays)}")
         arrays.append(value)
-        return value.shape, value.dtype
+        return len(value.shape) if dynamic else value.shape, value.dtype
     if isinstance(value, tuple | list):
-        return type(value), *[_signature(item, arrays) for item in value]
+        return type(value), *[_signature(item, arrays, dynamic) for item in value]
     if isinstance(value, dict):
-        return dict, *[(key, _signature(item, arrays)) for key, item in value.items()]
+        return dict, *[(key, _signature(item, arrays, dynamic)) for key, item in value.items()]
+    if isinstance(value, Size):
+        arrays.append(tensor(value))  # so that the call joins the trace which the size is from
+        return Size
     if not isinstance(value, Hashable):
         raise ArgumentError(f"a {type(value).__name__} is neither an array nor a hashable value")
     # As text, -0.0 differs from 0.0 and NaN equals NaN.
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-class JitFunction:
+class JitFunction(Model):
     """What `jit` makes of a function."""
 
     def __init__(
@@ -109,60 +82,88 @@ class JitFunction:
         device: Device | str | None,
         precision: Precision,
         tune: bool,
+        dynamic: bool = False,
     ) -> None:
         functools.update_wrapper(self, function)
+        super().__init__(precision, tune)
         self._function = function
         self._device = device
-        self._precision = precision
-        self._tune = tune
-        self._traces: Specializations[tuple[Program, Any]] = Specializations()
+        self._dynamic = dynamic
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arrays: list[Any] = []
-        key = _signature((args, kwargs), arrays)
-        if any(isinstance(array, Expression) for array in arrays):
+        request = self._request(args, kwargs, self._dynamic)
+        if request is None:
             return self._function(*args, **kwargs)
-        program, structure = self._specialize(key, arrays, args, kwargs)
-        results = program.run(arrays)
-        return _map_leaves(
-            structure, lambda leaf: results[leaf.position] if isinstance(leaf, _Slot) else leaf
-        )
+
+        def run(translation: Translation) -> Any:
+            results = translation.program.run(request.inputs)
+            return _map_leaves(translation.structure, lambda leaf: _filled(leaf, results))
+
+        return self._serve(request, run)
 
     def specialize(self, /, *args: Any, **kwargs: Any) -> Program:
-        """The Program that a call with these arguments runs. Its inputs are their arrays."""
-        arrays: list[Any] = []
-        return self._specialize(_signature((args, kwargs), arrays), arrays, args, kwargs)[0]
+        """A Program for the shapes of these arguments. Its inputs are their arrays."""
+        request = self._request(args, kwargs, dynamic=False)
+        if request is None:
+            raise ArgumentError("specialize takes arrays or Tensors, not Expressions")
+        return self._serve(request, lambda found: found.program._as_for(request.inputs))
 
     def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _specialize(
-        self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any
-    ) -> tuple[Program, Any]:
-        device = self._device or next((a.device for a in arrays if isinstance(a, Tensor)), None)
-        return self._traces.get((key, device), lambda: self._trace(arrays, args, kwargs, device))
+    def __repr__(self) -> str:
+        return f"<dmlx.jit of {getattr(self._function, '__qualname__', self._function)}>"
 
-    def _trace(
-        self, arrays: list[Any], args: Any, kwargs: Any, device: Device | str | None
-    ) -> tuple[Program, Any]:
-        graph = Graph()
-        inputs = iter([graph.input(f"input{i}", a.shape, a.dtype) for i, a in enumerate(arrays)])
-        args, kwargs = _map_leaves((args, kwargs), lambda x: next(inputs) if _is_array(x) else x)
+    def _request(self, args: Any, kwargs: Any, dynamic: bool) -> Request | None:
+        """None for a call from inside another trace."""
+        arrays: list[Any] = []
+        signature = _signature((args, kwargs), arrays, dynamic)
+        device = self._device
+        for array in arrays:
+            if isinstance(array, Expression):
+                return None
+            if not device and isinstance(array, Tensor):
+                device = array.device
+        return Request((signature, device), arrays, device, (args, kwargs, dynamic))
+
+    def _ports(self, request: Request) -> list[Port]:
+        def axes(name: str, shape: tuple[int, ...]) -> tuple[int | str, ...]:
+            names = [f"{name}.shape[{axis}]" for axis in range(len(shape))]
+            return tuple(names) if request.details[2] else shape
+
+        return [
+            Port(f"input{i}", array.dtype, axes(f"input{i}", array.shape))
+            for i, array in enumerate(request.inputs)
+        ]
+
+    def _build(
+        self, request: Request, graph: Graph, inputs: list[Expression]
+    ) -> tuple[Outputs, Any]:
+        traced = iter(inputs)
+        args, kwargs = _map_leaves(
+            request.details[:2], lambda x: next(traced) if _is_array(x) else x
+        )
         outputs: list[Expression] = []
 
         def collect(leaf: Any) -> Any:
-            if not _is_array(leaf):
+            if isinstance(leaf, Expression | Size):
+                outputs.append(tensor(leaf))
+            elif _is_array(leaf):
+                outputs.append(graph.constant(leaf))
+            else:
                 return leaf
-            outputs.append(leaf if isinstance(leaf, Expression) else graph.constant(leaf))
-            return _Slot(len(outputs) - 1)
+            return _Slot(len(outputs) - 1, isinstance(leaf, Size))
 
         structure = _map_leaves(self._function(*args, **kwargs), collect)
         if not outputs:
             raise ArgumentError(f"a jit function must return an array, but gave {structure!r}")
-        program = graph.compile(
-            outputs, as_device(device), precision=self._precision, tune=self._tune
-        )
-        return program, structure
+        return outputs, structure
+
+
+def _filled(leaf: Any, results: list[Any]) -> Any:
+    if not isinstance(leaf, _Slot):
+        return leaf
+    return int(np.asarray(results[leaf.position])) if leaf.is_size else results[leaf.position]
 
 
 @overload
@@ -172,12 +173,17 @@ def jit(
     device: Device | str | None = None,
     precision: Precision = "float32",
     tune: bool = False,
+    dynamic: bool = False,
 ) -> JitFunction: ...
 
 
 @overload
 def jit(
-    *, device: Device | str | None = None, precision: Precision = "float32", tune: bool = False
+    *,
+    device: Device | str | None = None,
+    precision: Precision = "float32",
+    tune: bool = False,
+    dynamic: bool = False,
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 
 
@@ -187,12 +193,15 @@ def jit(
     device: Device | str | None = None,
     precision: Precision = "float32",
     tune: bool = False,
+    dynamic: bool = False,
 ) -> Any:
     """Traces and compiles a function once for each set of shapes and types that it is called with.
 
     Arrays and Tensors, also inside tuples, lists and dicts, are traced. Other arguments, Python
     numbers included, are fixed in the trace, and a new value makes a new one. Without `device`, it
     runs where its Tensors are, or on the default device.
+
+    With `dynamic`, the sizes in the arrays' shapes are variables, and one trace serves them all.
 
     >>> @dmlx.jit(device="cpu")
     ... def distance(a, b):
@@ -202,7 +211,9 @@ def jit(
     """
     check_precision(precision)
     if function is None:
-        return functools.partial(jit, device=device, precision=precision, tune=tune)
+        return functools.partial(
+            jit, device=device, precision=precision, tune=tune, dynamic=dynamic
+        )
     if not callable(function):
         raise ArgumentError(f"jit takes a function, got {function!r}; a device goes in device=")
-    return JitFunction(function, device, precision, tune)
+    return JitFunction(function, device, precision, tune, dynamic)

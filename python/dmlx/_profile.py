@@ -1,10 +1,11 @@
 """Where a program's time and memory go."""
 
 import json
+import operator
 import os
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 _NAME_WIDTH = 40
@@ -17,6 +18,24 @@ class MemoryUse:
     weights: int
     arena: int
     staging: int
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The work that new shapes have cost so far.
+
+    A translation builds a graph in Python, a compile turns one into kernels, and a resize gives
+    those kernels new sizes. `reasons` says what forced the latest translations and compiles.
+    """
+
+    translations: int = 0
+    compiles: int = 0
+    resizes: int = 0
+    resize_seconds: float = 0.0
+    reasons: tuple[str, ...] = ()
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 from . import _core
 from ._arrays import Array, conform
 from ._binding import BindingTable
-from ._calling import Runnable, match_arguments
+from ._calling import Runnable, ValueInfo, match_arguments
 from ._device import Device, Tensor
 from ._drawing import Drawable
 from ._errors import ArgumentError, CallError, DTypeError, ShapeError
-from ._profile import MemoryUse, Profile, StepProfile
+from ._profile import MemoryUse, Profile, Statistics, StepProfile
 from ._progress import compile_progress
 from ._recipe import Recipe
+
+atexit.register(_core.stop_background_work)
 
 
 class Program(Runnable, Drawable):
@@ -39,11 +42,13 @@ class Program(Runnable, Drawable):
                 optimize=recipe.optimize,
                 on_progress=report,
             )
-        self._inputs = dict(self._core.inputs())
-        self._written = dict(self._core.outputs())
+        self._inputs = _described(self._core.inputs())
+        self._written = _described(self._core.outputs())
         self._input_names = list(self._inputs)
         self._output_count = len(recipe.returned)
-        self._run_plain = self._core.call
+        # The first call may have to compile, and only the longer way shows that progress.
+        is_fixed = all(isinstance(x, _core.TensorDesc) for x in self._inputs.values())
+        self._run_plain = self._core.call if is_fixed else lambda _: None
 
     @property
     def device(self) -> Device:
@@ -51,19 +56,25 @@ class Program(Runnable, Drawable):
         return self._device
 
     @property
-    def inputs(self) -> dict[str, _core.TensorDesc]:
-        """The inputs, in order."""
+    def inputs(self) -> dict[str, Any]:
+        """The inputs in order: a TensorDesc each, or a dtype and a shape that names what varies."""
         return dict(self._inputs)
 
     @property
-    def outputs(self) -> dict[str, _core.TensorDesc]:
-        """The outputs, in order."""
+    def outputs(self) -> dict[str, Any]:
+        """The outputs, as `inputs` has the inputs."""
         return {name: self._written[name] for name in self._recipe.returned}
 
     @property
     def memory(self) -> MemoryUse:
-        """The bytes of its weights, its arena and its staging buffers."""
+        """The bytes of its weights, its arena and its staging buffers, at the latest sizes."""
         return MemoryUse(*self._core.memory())
+
+    @property
+    def statistics(self) -> Statistics:
+        """How often it was compiled and resized, and why."""
+        compiles, resizes, seconds, reasons = self._core.statistics()
+        return Statistics(0, compiles, resizes, seconds, tuple(reasons))
 
     def bind(self, tensors: Mapping[str, Any] | None = None, /, **named: Any) -> BindingTable:
         """Checks and records a run over these Tensors, given by name.
@@ -79,13 +90,17 @@ class Program(Runnable, Drawable):
 
     def profile(self, /, *inputs: Any, **named: Any) -> Profile:
         """Runs once to warm up, and once more timing each fused step."""
-        arrays = self._arrays(match_arguments(self._input_names, inputs, named))
-        results = tuple(np.empty(desc.shape, desc.dtype) for desc in self._written.values())
-        self._core.run(arrays, results)
+        return self._profile(match_arguments(self._input_names, inputs, named))
+
+    def _profile(self, inputs: Sequence[Any]) -> Profile:
+        if self._core.is_staged:
+            self._begin(self._arrays(inputs))  # which compiles, so that no stage's time holds that
+        call = self._begin(self._arrays(inputs), profiles=True)
+        call.finish_on_arrays(tuple(np.empty(*port) for port in self._ports(call).values()))
         return Profile(
             tuple(
                 StepProfile(step.name, tuple(step.sources), step.seconds, step.flops, step.bytes)
-                for step in self._core.profile(arrays, results)
+                for step in call.profile
             )
         )
 
@@ -117,18 +132,49 @@ class Program(Runnable, Drawable):
             for value, (name, desc) in zip(values, self._inputs.items(), strict=True)
         )
 
+    def _tensors(self, values: Sequence[Any]) -> dict[str, Tensor]:
+        return {
+            name: value
+            if isinstance(value, Tensor)
+            else self._device.tensor(conform(value, desc.shape, desc.dtype, name))
+            for value, (name, desc) in zip(values, self._inputs.items(), strict=True)
+        }
+
+    def _begin(self, arrays: tuple[Array, ...], profiles: bool = False) -> _core.Call:
+        with compile_progress() as report:
+            call = _core.Call(self._core, arrays, profiles, report)
+        self._run_plain = self._core.call
+        return call
+
+    def _ports(self, call: _core.Call) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        pairs = zip(self._written.items(), call.shapes, strict=True)
+        return {name: (tuple(shape), desc.dtype) for (name, desc), shape in pairs}
+
+    def _as_for(self, inputs: Sequence[Any]) -> Program:
+        """This program, whose outputs are described as these inputs make them."""
+        if not self._core.is_staged:
+            return self
+        ports = self._ports(self._begin(self._arrays(inputs)))
+        written = {name: _core.TensorDesc(dtype, shape) for name, (shape, dtype) in ports.items()}
+        if written == self._written:
+            return self
+        twin = object.__new__(Program)
+        vars(twin).update(vars(self), _written=written)
+        return twin
+
     def _bind(self, inputs: Sequence[Any], outputs: Mapping[str, Any]) -> BindingTable:
-        sources, destinations = {}, {}
-        for value, (name, desc) in zip(inputs, self._inputs.items(), strict=True):
-            if not isinstance(value, Tensor):
-                value = self._device.tensor(conform(value, desc.shape, desc.dtype, name))
-            sources[name] = value
-        for name, desc in self._written.items():
-            value = outputs[name] if name in outputs else self._device.empty(desc.shape, desc.dtype)
-            if not isinstance(value, Tensor):
-                raise DTypeError(f"{name!r} must be a Tensor, not a {type(value).__name__}")
-            destinations[name] = value
-        return BindingTable(self._core, sources, destinations)
+        sources, destinations = self._tensors(inputs), {}
+        shapes = self._core.output_shapes([tensor._core for tensor in sources.values()])
+        for (name, desc), shape in zip(self._written.items(), shapes, strict=True):
+            if name in outputs:
+                destinations[name] = value = outputs[name]
+                if not isinstance(value, Tensor):
+                    raise DTypeError(f"{name!r} must be a Tensor, not a {type(value).__name__}")
+            elif isinstance(desc, _core.TensorDesc):
+                destinations[name] = self._device.empty(desc.shape, desc.dtype)
+            else:
+                destinations[name] = self._device.empty([max(n, 0) for n in shape], desc.dtype)
+        return BindingTable(self._core, sources, destinations, destinations.keys() - outputs.keys())
 
     def _destinations(self, out: Any) -> dict[str, Array | Tensor]:
         if out is None:
@@ -143,16 +189,14 @@ class Program(Runnable, Drawable):
             if name not in names:
                 raise CallError(f"out has {name!r}, but the outputs are {list(names)}")
             if value is not None:
-                _check_destination(f"out for {name!r}", value, self._written[name])
+                _check_destination(f"out for {name!r}", value, self._written[name].dtype)
         return {name: value for name, value in out.items() if value is not None}
 
     def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
         destinations = self._destinations(out)
-        tensors = {name: value for name, value in destinations.items() if isinstance(value, Tensor)}
         results: Mapping[str, Any]
-        if tensors or any(isinstance(value, Tensor) for value in inputs):
-            results = table = self._bind(inputs, tensors)
-            table.run()
+        if any(isinstance(value, Tensor) for value in (*inputs, *destinations.values())):
+            results = self._run_on_device(self._tensors(inputs), destinations)
         else:
             results = self._run_on_host(self._arrays(inputs), destinations)
         for name, destination in destinations.items():
@@ -160,28 +204,54 @@ class Program(Runnable, Drawable):
                 destination[...] = np.asarray(results[name])
         return [destinations.get(name, results[name]) for name in self._recipe.returned]
 
+    def _run_on_device(
+        self, inputs: Mapping[str, Tensor], out: Mapping[str, Any]
+    ) -> dict[str, Tensor]:
+        call = _core.Call(self._core, [tensor._core for tensor in inputs.values()])
+        results = {}
+        for name, (shape, dtype) in self._ports(call).items():
+            given = _fitting(out, name, shape)
+            results[name] = given if isinstance(given, Tensor) else self._device.empty(shape, dtype)
+        call.finish([tensor._core for tensor in results.values()])
+        return results
+
     def _run_on_host(self, inputs: tuple[Array, ...], out: Mapping[str, Any]) -> dict[str, Array]:
+        call = self._begin(inputs)
         results: dict[str, Array] = {}
-        for name, desc in self._written.items():
-            array = out.get(name)
+        for name, (shape, dtype) in self._ports(call).items():
+            array = _fitting(out, name, shape)
             if (
                 array is None
                 or not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative)
                 or any(np.may_share_memory(array, other) for other in (*inputs, *results.values()))
             ):
-                array = np.empty(desc.shape, desc.dtype)
+                array = np.empty(shape, dtype)
             results[name] = array
-        self._core.run(inputs, tuple(results.values()))
+        call.finish_on_arrays(tuple(results.values()))
         return results
 
 
-def _check_destination(subject: str, value: object, desc: _core.TensorDesc) -> None:
+def _described(parameters: Sequence[tuple[str, np.dtype[Any], Sequence[Any]]]) -> dict[str, Any]:
+    return {
+        name: _core.TensorDesc(dtype, shape)
+        if all(isinstance(size, int) for size in shape)
+        else ValueInfo(dtype, tuple(size if isinstance(size, int) else str(size) for size in shape))
+        for name, dtype, shape in parameters
+    }
+
+
+def _fitting(out: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
+    value = out.get(name)
+    if value is not None and value.shape != shape:
+        raise ShapeError(f"out for {name!r} must have the shape {shape}, not {value.shape}")
+    return value
+
+
+def _check_destination(subject: str, value: object, dtype: np.dtype[Any]) -> None:
     if not isinstance(value, np.ndarray | Tensor):
         raise DTypeError(f"{subject} must be an array or a Tensor, not a {type(value).__name__}")
-    if value.shape != desc.shape:
-        raise ShapeError(f"{subject} must have the shape {desc.shape}, not {value.shape}")
-    if value.dtype != desc.dtype and value.dtype.name != desc.dtype.name:
-        raise DTypeError(f"{subject} must be {desc.dtype}, not {value.dtype}")
+    if value.dtype != dtype and value.dtype.name != dtype.name:
+        raise DTypeError(f"{subject} must be {dtype}, not {value.dtype}")
     if isinstance(value, np.ndarray) and not value.flags.writeable:
         raise ArgumentError(f"{subject} is read-only")
 

@@ -29,22 +29,36 @@ class Recipe:
         check_precision(self.precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        nodes = [self.graph.node(index) for index in range(len(self.graph))]
-        for index, node in enumerate(nodes):
-            if node["op"] == "constant":
-                node["values"] = self.graph.evaluate(index)
         fields = {name: value for name, value in vars(self).items() if name != "graph"}
-        return _rebuild, (nodes, self.graph.outputs, fields)
+        return _rebuild, (_spelled(self.graph), fields)
 
 
-def _rebuild(nodes: list[dict[str, Any]], outputs: list[int], fields: dict[str, Any]) -> Recipe:
+def _spelled(graph: _core.Graph) -> tuple[Any, ...]:
+    nodes = [graph.node(index) for index in range(len(graph))]
+    for index, node in enumerate(nodes):
+        node["bodies"] = [_spelled(body) for body in node["bodies"]]
+        if node["op"] == "constant":
+            node["values"] = graph.evaluate(index)
+    return nodes, graph.checks, graph.outputs
+
+
+def _graph(nodes: list[dict[str, Any]], checks: list[Any], outputs: list[int]) -> _core.Graph:
     graph = _core.Graph()
     for node in nodes:
         graph.set_label(node["label"])
+        attributes = node["attributes"]
         if node["op"] == "input":
-            graph.add_input(node["label"], node["dtype"], node["shape"])
+            defines = attributes.get("defines", [])
+            graph.add_input(node["label"], node["dtype"], node["shape"], defines)
         elif node["op"] == "constant":
             graph.add_constant(_core.Constant(node["values"]))
         else:
-            graph.add(node["op"], node["operands"], node["attributes"])
-    return Recipe(graph.with_outputs(outputs), **fields)
+            bodies = [_graph(*body) for body in node["bodies"]]
+            graph.add(node["op"], node["operands"], attributes, bodies)
+    for check in checks:
+        graph.add_check(*check)
+    return graph.with_outputs(outputs)
+
+
+def _rebuild(graph: tuple[Any, ...], fields: dict[str, Any]) -> Recipe:
+    return Recipe(_graph(*graph), **fields)

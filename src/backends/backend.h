@@ -2,10 +2,12 @@
 // and the others first turn it into kernels with `make_plan`.
 //
 // The run time checks arguments, keeps a Backend alive until its buffers, executables and bindings
-// are gone, and never uses one Executable, or its bindings, from two threads at once. Everything
-// else may be called concurrently. Every call has finished its work when it returns or throws.
+// are gone, and never uses what shares a Workspace from two threads at once, but for `compile`.
+// Everything else may be called concurrently. Every call has finished its work when it returns or
+// throws.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +24,7 @@ struct DeviceOptions {
   bool debug = false;                                 // the driver's validation layers
   std::optional<std::string> min_feature_level = {};  // directml, such as "6_0"
   bool metacommands = true;                           // directml: allow the driver's own kernels
+  std::string disabled = {};  // vulkan: capabilities to leave off, separated by commas
 
   bool operator==(const DeviceOptions&) const = default;
 };
@@ -81,6 +84,27 @@ class Executable {
   virtual std::string describe() const = 0;  // the steps, as text
 };
 
+// The memory that all the Executables of a program work in, one at a time. It only grows.
+class Workspace {
+ public:
+  virtual ~Workspace() = default;
+};
+
+// A graph compiled for every set of sizes that meets the guards which compiling left.
+class Compiled {
+ public:
+  virtual ~Compiled() = default;
+  // Must be quick: it runs for each new size. The result does not need this object to
+  // live on. For a graph whose sizes are fixed it is called once.
+  virtual std::unique_ptr<Executable> resize(SizeValues& values) = 0;
+};
+
+enum class Resizing : uint8_t {
+  Free,     // a resized graph is as fast as one compiled for its sizes
+  General,  // it is somewhat slower, so sizes that keep coming back are compiled for themselves
+  Never,    // the backend takes only graphs whose sizes are fixed
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -95,15 +119,22 @@ class Backend {
   // Whether Precision::Float16 should rewrite the graph to hold activations in float16.
   virtual bool prefers_half_activations() const = 0;
 
+  virtual Resizing resizing() const = 0;
+  virtual std::shared_ptr<Workspace> make_workspace() = 0;
+
+  // Runs under Assumptions, as `has_native` and `why_unsupported` do.
   // The graph has no dead node but unused inputs. Only inputs and outputs can be empty, and an
   // empty output is a constant. An output may be an input, a constant, a view or another output.
-  virtual std::unique_ptr<Executable> compile(const Graph& graph,
-                                              const CompileOptions& options) = 0;
+  virtual std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
+                                            std::shared_ptr<Workspace> workspace) = 0;
   // Runs the bindings in order, `times` over, each seeing what the earlier ones wrote.
   virtual void run(std::span<Binding* const> bindings, int64_t times) = 0;
   // A lost backend throws ErrorKind::DeviceLost from then on; the next Device opens a new one.
   virtual bool lost() const { return false; }
 };
+
+// For a backend that never resizes: it does all its work in `resize`, which is called once.
+std::shared_ptr<Compiled> compile_later(std::function<std::unique_ptr<Executable>()> make);
 
 struct Discovery {
   std::vector<DeviceInfo> adapters;  // best first
@@ -114,6 +145,7 @@ struct Discovery {
 namespace cpu {
 Discovery discover();
 std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options);
+std::unique_ptr<Buffer> borrow(const std::byte* memory, int64_t bytes);  // only to be read
 }  // namespace cpu
 
 namespace vulkan {

@@ -12,6 +12,7 @@
 namespace dmlx {
 
 // Each kind becomes one Python class. `Value` is a bad argument that is neither shape nor type.
+// `Guard` says that a graph was built on a decision which does not hold for this call.
 enum class ErrorKind : uint8_t {
   Value,
   Shape,
@@ -19,7 +20,8 @@ enum class ErrorKind : uint8_t {
   Unsupported,
   OutOfMemory,
   Device,
-  DeviceLost
+  DeviceLost,
+  Guard,
 };
 
 class Error : public std::runtime_error {

@@ -8,7 +8,7 @@ namespace {
 template <size_t N>
 py::object optional_tuple(const std::optional<std::array<int64_t, N>>& values) {
   if (!values) return py::none();
-  return to_tuple({values->begin(), values->end()});
+  return to_tuple(Shape(values->begin(), values->end()));
 }
 
 py::dict info_fields(const DeviceInfo& info) {

@@ -1,6 +1,8 @@
 #include "bindings/support.h"
 #include "compiler.h"
 #include "device.h"
+#include "graph/regions.h"
+#include "passes/specialize.h"
 
 namespace dmlx::bindings {
 namespace {
@@ -45,7 +47,7 @@ TypedConstant make_constant(const py::array& array) {
 }
 
 py::array to_array(const ConstBytes& bytes, const Node& node) {
-  return {from_dtype(node.dtype), node.shape, bytes.get()};
+  return {from_dtype(node.dtype), fixed(node.shape), bytes.get()};
 }
 
 template <class T>
@@ -77,14 +79,14 @@ void set_attribute(Attributes& attributes, std::string_view name, py::handle val
   require(known, ErrorKind::Value, "no operator has the attribute '{}'", name);
 }
 
-using NodeResult = py::typing::Tuple<int, py::typing::Tuple<int, py::ellipsis>, py::dtype>;
+using NodeResult = py::typing::Tuple<int, py::typing::Tuple<py::object, py::ellipsis>, py::dtype>;
 
 NodeResult result_of(const Graph& graph, NodeId id) {
   return py::make_tuple(id, to_tuple(graph[id].shape), from_dtype(graph[id].dtype));
 }
 
 NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands,
-               const py::dict& values) {
+               const py::dict& values, const std::vector<Graph>& bodies) {
   Attributes attributes;
   for (const auto& [name, value] : values) {
     try {
@@ -94,7 +96,10 @@ NodeResult add(Graph& graph, std::string_view op, std::vector<NodeId> operands,
            py::repr(value).cast<std::string>());
     }
   }
-  return result_of(graph, graph.add(op_named(op), std::move(operands), std::move(attributes)));
+  Bodies shared;
+  for (const Graph& body : bodies) shared.push_back(std::make_shared<const Graph>(body));
+  return result_of(graph, graph.add(op_named(op), std::move(operands), std::move(attributes),
+                                    std::move(shared)));
 }
 
 py::dict node_fields(const Graph& graph, NodeId id) {
@@ -105,7 +110,9 @@ py::dict node_fields(const Graph& graph, NodeId id) {
     const auto& value = node.attributes.*field;
     if (value != defaults.*field) attributes[name] = to_python(value);
   });
-  return py::dict("op"_a = to_text(node.op), "operands"_a = node.operands,
+  std::vector<Graph> bodies;
+  for (const auto& body : node.bodies) bodies.push_back(*body);
+  return py::dict("bodies"_a = bodies, "op"_a = to_text(node.op), "operands"_a = node.operands,
                   "attributes"_a = attributes, "shape"_a = to_tuple(node.shape),
                   "dtype"_a = from_dtype(node.dtype), "label"_a = node.label);
 }
@@ -114,7 +121,7 @@ std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
   const Node& node = graph.at(id);
   if (node.op == Op::Constant) return to_array(node.constant->load(), node);
   const Graph recipe = subgraph(graph, {id});
-  if (!recipe.inputs().empty()) return std::nullopt;
+  if (!find_constant_nodes(recipe).back() || !symbols_of(recipe).empty()) return std::nullopt;
   for (NodeId part = 0; part < recipe.size(); ++part) {
     if (recipe[part].op == Op::Constant || recipe[part].bytes() <= kMaxEvaluatedBytes) continue;
     fail(ErrorKind::Unsupported, "{} is past the limit of {} bytes for values that decide shapes",
@@ -122,9 +129,21 @@ std::optional<py::array> evaluate_node(const Graph& graph, NodeId id) {
   }
   const ConstBytes bytes = [&] {
     const WithoutGil released;
-    return evaluate(recipe);
+    return compute(recipe);
   }();
   return to_array(bytes, node);
+}
+
+std::vector<std::tuple<Size, int, std::string, bool>> check_fields(const Graph& graph) {
+  std::vector<std::tuple<Size, int, std::string, bool>> rows;
+  for (const auto& [condition, subject, is_guard] : graph.checks()) {
+    rows.emplace_back(condition.value, static_cast<int>(condition.relation), subject, is_guard);
+  }
+  return rows;
+}
+
+std::tuple<Graph, std::vector<NodeId>, Sizes> region_fields(Region region) {
+  return {std::move(region.graph), std::move(region.inputs), std::move(region.outer_sizes)};
 }
 
 }  // namespace
@@ -149,18 +168,50 @@ void bind_graph(py::module_& module) {
       .def(py::init())
       .def(
           "add_input",
-          [](Graph& graph, std::string name, const py::dtype& dtype, Shape shape) {
-            return result_of(graph,
-                             graph.add_input(std::move(name), to_dtype(dtype), std::move(shape)));
+          [](Graph& graph, std::string name, const py::dtype& dtype, Sizes shape, Sizes defines) {
+            Node input{Op::Input,
+                       {},
+                       {.defines = std::move(defines)},
+                       to_dtype(dtype),
+                       std::move(shape),
+                       nullptr,
+                       std::move(name)};
+            check_sizes(input.shape, input.dtype);
+            return result_of(graph, graph.add_like(input, {}));
           },
-          "name"_a, "dtype"_a, "shape"_a)
+          "name"_a, "dtype"_a, "shape"_a, "defines"_a = Sizes{})
       .def(
           "add_constant",
           [](Graph& graph, const TypedConstant& c) {
-            return result_of(graph, graph.add_constant(c.values, c.dtype, c.shape));
+            return result_of(graph, graph.add_constant(c.values, c.dtype, to_sizes(c.shape)));
           },
           "constant"_a)
-      .def("add", &add, "op"_a, "operands"_a, "attributes"_a)
+      .def("add", &add, "op"_a, "operands"_a, "attributes"_a, "bodies"_a = std::vector<Graph>{})
+      .def(
+          "add_check",
+          [](Graph& graph, const Size& value, int relation, std::string subject, bool is_guard) {
+            graph.checks().push_back({{value, static_cast<Condition::Relation>(relation)},
+                                      std::move(subject),
+                                      is_guard});
+          },
+          "value"_a, "relation"_a, "subject"_a, "is_guard"_a)
+      .def_property_readonly("check_count",
+                             [](const Graph& graph) { return graph.checks().size(); })
+      .def_property_readonly("checks", &check_fields)
+      .def(
+          "cut_branch",
+          [](Graph& graph, NodeId first_node, size_t first_check,
+             const std::vector<NodeId>& results) {
+            return region_fields(cut_branch(graph, first_node, first_check, results));
+          },
+          "first_node"_a, "first_check"_a, "results"_a)
+      .def(
+          "cut_loop_body",
+          [](Graph& graph, const std::vector<NodeId>& parameters,
+             const std::vector<NodeId>& results) {
+            return region_fields(cut_loop_body(graph, parameters, results));
+          },
+          "parameters"_a, "results"_a)
       .def("set_label", &Graph::set_label, "label"_a)
       .def("node", &node_fields, "id"_a)
       .def("evaluate", &evaluate_node, "id"_a)
@@ -170,7 +221,10 @@ void bind_graph(py::module_& module) {
           "unsupported",
           [](const Graph& graph, const Device& device) {
             const WithoutGil released;
-            return unsupported_nodes(prepare(graph, device.backend(), {}), device.backend());
+            SizeValues none;
+            const Assumptions assumptions(none);
+            return unsupported_nodes(prepare(specialize(graph, Pinning::All), device.backend(), {}),
+                                     device.backend());
           },
           "device"_a)
       .def("__len__", &Graph::size)

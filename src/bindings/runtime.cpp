@@ -1,5 +1,5 @@
 #include "bindings/support.h"
-#include "dmllib.h"
+#include "runtime/program.h"
 
 namespace dmlx::bindings {
 namespace {
@@ -12,59 +12,106 @@ std::shared_ptr<Program> compile(const Graph& graph, const std::vector<std::stri
   return released_without_gil(std::make_unique<Program>(graph, output_names, device, options));
 }
 
+std::byte* memory_of(py::handle array) {
+  return reinterpret_cast<std::byte*>(py::detail::array_proxy(array.ptr())->data);
+}
+
+std::span<const py::ssize_t> shape_of(py::handle array) {
+  const auto* proxy = py::detail::array_proxy(array.ptr());
+  return {proxy->dimensions, static_cast<size_t>(proxy->nd)};
+}
+
 // The arrays' memory, if the core can use all of it as it is.
-template <class Byte>
-std::optional<std::vector<Byte*>> plain_memory(const py::tuple& arrays,
-                                               const std::vector<Parameter>& parameters) {
-  if (arrays.size() != parameters.size()) return std::nullopt;
-  std::vector<Byte*> memory(parameters.size());
+std::optional<std::vector<const std::byte*>> plain_inputs(const Program& program,
+                                                          const py::tuple& arrays) {
+  if (arrays.size() != program.inputs().size()) return std::nullopt;
+  const auto fits = [](const Size& size, int64_t given) {
+    return !size.is_fixed() || size.constant() == given;
+  };
+  std::vector<const std::byte*> memory(arrays.size());
   size_t i = 0;
   for (const py::handle array : arrays) {
-    if (!is_plain_array(array, parameters[i].dtype, parameters[i].shape)) return std::nullopt;
-    memory[i++] = reinterpret_cast<Byte*>(py::detail::array_proxy(array.ptr())->data);
+    const Parameter& input = program.inputs()[i];
+    if (!is_plain_array(array, input.dtype) ||
+        !std::ranges::equal(input.shape, shape_of(array), fits)) {
+      return std::nullopt;
+    }
+    memory[i++] = memory_of(array);
   }
   return memory;
 }
 
-template <class Byte>
-std::vector<Byte*> checked_memory(const py::tuple& arrays,
-                                  const std::vector<Parameter>& parameters) {
-  auto memory = plain_memory<Byte>(arrays, parameters);
-  if (!memory) fail(ErrorKind::Value, "the arrays do not match the program's parameters");
-  return std::move(*memory);
+std::shared_ptr<Call> begin(const std::shared_ptr<Program>& program, const py::tuple& arrays,
+                            std::vector<const std::byte*> memory, bool profiles,
+                            py::handle on_progress) {
+  std::vector<Shape> shapes;
+  for (const py::handle x : arrays) shapes.emplace_back(shape_of(x).begin(), shape_of(x).end());
+  const WithoutGil released(on_progress);
+  return released_without_gil(std::make_unique<Call>(program, shapes, std::move(memory), profiles));
 }
 
-// A whole call in one step, for arguments that need no conversion. Gives None for any others.
-py::typing::Optional<py::tuple> call(Program& program, const py::tuple& arguments) {
-  const auto inputs = plain_memory<const std::byte>(arguments, program.inputs());
-  if (!inputs) return py::none();
-  py::tuple results(program.outputs().size());
-  std::vector<std::byte*> outputs(results.size());
+std::shared_ptr<Call> begin_on_arrays(const std::shared_ptr<Program>& program,
+                                      const py::tuple& arrays, bool profiles,
+                                      const py::function& on_progress) {
+  auto memory = plain_inputs(*program, arrays);
+  if (!memory) fail(ErrorKind::Value, "the arrays do not match the program's inputs");
+  return begin(program, arrays, std::move(*memory), profiles, on_progress);
+}
+
+template <class Finish>
+py::tuple into_new_arrays(const Program& program, const std::vector<Shape>& shapes,
+                          const Finish& finish) {
+  py::tuple results(shapes.size());
+  std::vector<std::byte*> outputs(shapes.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    py::array array(from_dtype(program.outputs()[i].dtype), program.outputs()[i].shape);
-    outputs[i] = static_cast<std::byte*>(array.mutable_data());
+    py::array array(from_dtype(program.outputs()[i].dtype), shapes[i]);
+    outputs[i] = memory_of(array);
     results[i] = std::move(array);
   }
   {
     const WithoutGil released;
-    program.run(*inputs, outputs);
+    finish(outputs);
   }
   return results;
 }
 
-template <auto method>
-auto on_arrays(Program& program, const py::tuple& inputs, const py::tuple& outputs) {
-  const auto sources = checked_memory<const std::byte>(inputs, program.inputs());
-  const auto destinations = checked_memory<std::byte>(outputs, program.outputs());
-  const WithoutGil released;
-  return (program.*method)(sources, destinations);
+// A whole call in one step, for arguments that need no conversion. Gives None for any others.
+py::typing::Optional<py::tuple> call(const std::shared_ptr<Program>& program,
+                                     const py::tuple& arguments) {
+  auto inputs = plain_inputs(*program, arguments);
+  if (!inputs) return py::none();
+  if (const std::vector<Shape>* shapes = program->fixed_shapes()) {
+    return into_new_arrays(*program, *shapes,
+                           [&](auto& outputs) { program->run(*inputs, outputs); });
+  }
+  std::shared_ptr<Call> begun = begin(program, arguments, std::move(*inputs), false, {});
+  return into_new_arrays(*program, begun->output_shapes(), [&](auto& outputs) {
+    begun->finish(outputs);
+    begun.reset();
+  });
 }
 
-std::vector<std::pair<std::string, TensorDesc>> describe(const std::vector<Parameter>& parameters) {
-  std::vector<std::pair<std::string, TensorDesc>> result;
+void finish_on_arrays(Call& call, const py::tuple& arrays) {
+  const std::vector<Shape>& shapes = call.output_shapes();
+  std::vector<std::byte*> memory;
+  for (const py::handle array : arrays) {
+    const size_t i = memory.size();
+    if (i == shapes.size() || !is_plain_array(array, call.program().outputs()[i].dtype, shapes[i]))
+      break;
+    memory.push_back(memory_of(array));
+  }
+  require(memory.size() == shapes.size(), ErrorKind::Value,
+          "the arrays do not match the program's outputs");
+  const WithoutGil released;
+  call.finish(memory);
+}
+
+std::vector<std::tuple<std::string, py::dtype, Sizes>> describe(
+    const std::vector<Parameter>& parameters) {
+  std::vector<std::tuple<std::string, py::dtype, Sizes>> result;
   result.reserve(parameters.size());
   for (const auto& [name, dtype, shape] : parameters)
-    result.emplace_back(name, TensorDesc(dtype, shape));
+    result.emplace_back(name, from_dtype(dtype), shape);
   return result;
 }
 
@@ -82,8 +129,15 @@ void bind_runtime(py::module_& module) {
       .def(py::init(&compile), "graph"_a, "output_names"_a, "device"_a, "half"_a, "tune"_a,
            "optimize"_a, "on_progress"_a)
       .def("call", &call, "arguments"_a)
-      .def("run", &on_arrays<&Program::run>, "inputs"_a, "outputs"_a)
-      .def("profile", &on_arrays<&Program::profile>, "inputs"_a, "outputs"_a)
+      .def("output_shapes", &Program::output_shapes, "tensors"_a)
+      .def_property_readonly("is_staged", &Program::is_staged)
+      .def(
+          "statistics",
+          [](Program& program) {
+            const Statistics x = program.statistics();
+            return std::tuple(x.compiles, x.resizes, x.resize_seconds, x.reasons);
+          },
+          py::call_guard<WithoutGil>())
       .def("inputs", [](const Program& program) { return describe(program.inputs()); })
       .def("outputs", [](const Program& program) { return describe(program.outputs()); })
       .def("describe", &Program::describe, py::call_guard<WithoutGil>())
@@ -95,10 +149,22 @@ void bind_runtime(py::module_& module) {
           },
           py::call_guard<WithoutGil>());
 
+  py::class_<Call, std::shared_ptr<Call>>(module, "Call")
+      .def(py::init(&begin_on_arrays), "program"_a, "arrays"_a, "profiles"_a, "on_progress"_a,
+           py::keep_alive<1, 3>())
+      .def(py::init(&make_without_gil<Call, std::shared_ptr<Program>, std::vector<Tensor>>),
+           "program"_a, "tensors"_a)
+      .def_property_readonly("shapes", &Call::output_shapes)
+      .def_property_readonly("profile", &Call::profile, py::return_value_policy::copy)
+      .def("finish_on_arrays", &finish_on_arrays, "arrays"_a)
+      .def("finish", py::overload_cast<const std::vector<Tensor>&>(&Call::finish), "tensors"_a,
+           py::call_guard<WithoutGil>());
+
+  module.def("stop_background_work", &stop_background_work, py::call_guard<WithoutGil>());
+
   py::class_<BindingTable, std::shared_ptr<BindingTable>>(module, "BindingTable")
-      .def(py::init(&make_without_gil<BindingTable, std::shared_ptr<Program>, std::vector<Tensor>,
-                                      std::vector<Tensor>>),
-           "program"_a, "inputs"_a, "outputs"_a);
+      .def(py::init(&make_without_gil<BindingTable, std::shared_ptr<Call>, std::vector<Tensor>>),
+           "call"_a, "outputs"_a);
 
   py::class_<Pipeline>(module, "Pipeline")
       .def(py::init<std::vector<std::shared_ptr<BindingTable>>>(), "tables"_a)

@@ -20,8 +20,14 @@ using namespace py::literals;
 DType to_dtype(const py::dtype& dtype);
 py::dtype from_dtype(DType dtype);
 py::tuple to_tuple(const std::vector<int64_t>& values);
+py::tuple to_tuple(const Sizes& sizes);
+
+struct VaryingSize {
+  Size size;
+};
 
 // Whether the core can use this object's memory as it is.
+bool is_plain_array(py::handle object, DType dtype);
 bool is_plain_array(py::handle object, DType dtype, const Shape& shape);
 
 // Releases the GIL for its lifetime, and lets Ctrl-C stop the work that it covers. Every call that
@@ -61,8 +67,31 @@ std::shared_ptr<Object> make_without_gil(const Arguments&... arguments) {
 }
 
 void bind_tensor_desc(py::module_& module);
+void bind_sizes(py::module_& module);
 void bind_graph(py::module_& module);
 void bind_device(py::module_& module);
 void bind_runtime(py::module_& module);
 
 }  // namespace dmlx::bindings
+
+// A Size is an int where it is fixed, so that fixed graphs never meet the class.
+template <>
+struct pybind11::detail::type_caster<dmlx::Size> {
+  PYBIND11_TYPE_CASTER(dmlx::Size, const_name("int | _core.Size"));
+
+  bool load(handle source, bool convert) {
+    if (!PyLong_Check(source.ptr()) && isinstance<dmlx::bindings::VaryingSize>(source)) {
+      value = source.cast<const dmlx::bindings::VaryingSize&>().size;
+      return true;
+    }
+    make_caster<int64_t> number;
+    if (!number.load(source, convert)) return false;
+    value = cast_op<int64_t>(number);
+    return true;
+  }
+
+  static handle cast(const dmlx::Size& size, return_value_policy /*policy*/, handle /*parent*/) {
+    if (size.is_fixed()) return PyLong_FromLongLong(size.constant());
+    return pybind11::cast(dmlx::bindings::VaryingSize{size}).release();
+  }
+};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 
 #include "graph/infer.h"
 
@@ -11,6 +12,13 @@ namespace {
 
 // Attributes in the forms that Fingerprint::with takes.
 std::span<const int64_t> hashable(const Shape& values) { return values; }
+Fingerprint hashable(const Sizes& sizes) {
+  Fingerprint result{sizes.size()};
+  for (const Size& size : sizes) {
+    result = size.is_fixed() ? result.with(size.constant()) : result.with(size.fingerprint());
+  }
+  return result;
+}
 int64_t hashable(std::integral auto value) { return value; }
 int64_t hashable(double value) { return std::bit_cast<int64_t>(value); }
 template <class Enum>
@@ -20,28 +28,33 @@ int64_t hashable(std::optional<Enum> value) {
 
 }  // namespace
 
-NodeId Graph::append(Node node) {
+NodeId Graph::append(Node node) { return append(std::make_shared<const Node>(std::move(node))); }
+
+NodeId Graph::append(std::shared_ptr<const Node> node) {
   require(size() < kMaxNodes, ErrorKind::Unsupported, "the graph is past the limit of {} nodes",
           kMaxNodes);
-  if (node.op == Op::Input) inputs_.push_back(size());
-  nodes_.push_back(std::make_shared<const Node>(std::move(node)));
+  if (node->op == Op::Input) inputs_.push_back(size());
+  for (const Size& name : node->attributes.defines)
+    definers_.emplace(name.symbol().value(), size());
+  nodes_.push_back(std::move(node));
   return size() - 1;
 }
 
-NodeId Graph::add_input(std::string name, DType dtype, Shape shape) {
-  check_shape(shape, dtype);
+NodeId Graph::add_input(std::string name, DType dtype, Sizes shape) {
+  check_sizes(shape, dtype);
   return append({Op::Input, {}, {}, dtype, std::move(shape), nullptr, std::move(name)});
 }
 
-NodeId Graph::add_constant(ConstantPtr constant, DType dtype, Shape shape) {
-  check_shape(shape, dtype);
+NodeId Graph::add_constant(ConstantPtr constant, DType dtype, Sizes shape) {
+  check_sizes(shape, dtype);
   require(constant->size() == element_count(shape) * item_size(dtype), ErrorKind::Shape,
           "constant: {} bytes do not make a {} tensor of shape {}", constant->size(), dtype, shape);
   return append({Op::Constant, {}, {}, dtype, std::move(shape), std::move(constant), label_});
 }
 
-NodeId Graph::add(Op op, std::vector<NodeId> operands, Attributes attributes) {
-  Node node{op, std::move(operands), std::move(attributes), {}, {}, nullptr, label_};
+NodeId Graph::add(Op op, std::vector<NodeId> operands, Attributes attributes, Bodies bodies) {
+  Node node{op,     std::move(operands), std::move(attributes), {}, {}, nullptr,
+            label_, std::move(bodies)};
   infer_result(*this, node);
   return append(std::move(node));
 }
@@ -54,10 +67,7 @@ NodeId Graph::add_like(const Node& node, std::vector<NodeId> operands) {
 }
 
 NodeId Graph::add_copy(const Graph& source, NodeId id, std::vector<NodeId> operands) {
-  if (source[id].operands == operands && source[id].op != Op::Input) {
-    nodes_.push_back(source.nodes_[id]);
-    return size() - 1;
-  }
+  if (source[id].operands == operands) return append(source.nodes_[id]);
   Node copy = source[id];
   copy.operands = std::move(operands);
   return append(std::move(copy));
@@ -70,7 +80,7 @@ const Node& Graph::at(NodeId id) const {
   return (*this)[id];
 }
 
-NodeId Graph::reshape(NodeId x, Shape shape) {
+NodeId Graph::reshape(NodeId x, Sizes shape) {
   return (*this)[x].shape == shape ? x : add(Op::Reshape, {x}, {.shape = std::move(shape)});
 }
 
@@ -78,8 +88,8 @@ NodeId Graph::transpose(NodeId x, Axes axes) {
   return axes == all_axes(axes.size()) ? x : add(Op::Transpose, {x}, {.axes = std::move(axes)});
 }
 
-NodeId Graph::broadcast(NodeId x, Shape shape) {
-  Shape padded = (*this)[x].shape;
+NodeId Graph::broadcast(NodeId x, Sizes shape) {
+  Sizes padded = (*this)[x].shape;
   if (padded.size() < shape.size()) padded.insert(padded.begin(), shape.size() - padded.size(), 1);
   x = reshape(x, padded);
   return padded == shape ? x : add(Op::Broadcast, {x}, {.shape = std::move(shape)});
@@ -89,9 +99,27 @@ NodeId Graph::cast(NodeId x, DType dtype) {
   return (*this)[x].dtype == dtype ? x : add(Op::Cast, {x}, {.dtype = dtype});
 }
 
-NodeId Graph::full(double value, DType dtype, Shape shape) {
-  const NodeId one = add_constant(Constant::scalar(value, dtype), dtype, Shape(shape.size(), 1));
+NodeId Graph::full(double value, DType dtype, Sizes shape) {
+  const NodeId one = add_constant(Constant::scalar(value, dtype), dtype, Sizes(shape.size(), 1));
   return broadcast(one, std::move(shape));
+}
+
+bool is_fixed(const Node& node) {
+  bool result = is_fixed(node.shape);
+  for_each_size(node.attributes, [&](const Size& size) { result = result && size.is_fixed(); });
+  return result;
+}
+
+std::vector<Symbol> symbols_of(const Graph& graph) {
+  std::set<Symbol> symbols;
+  const auto include = [&](const Size& size) {
+    symbols.insert(size.symbols().begin(), size.symbols().end());
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    std::ranges::for_each(graph[id].shape, include);
+    for_each_size(graph[id].attributes, include);
+  }
+  return {symbols.begin(), symbols.end()};
 }
 
 Graph subgraph(const Graph& graph, const std::vector<NodeId>& outputs) {
@@ -100,7 +128,7 @@ Graph subgraph(const Graph& graph, const std::vector<NodeId>& outputs) {
     const NodeId id = pending.back();
     pending.pop_back();
     if (!renamed.emplace(id, 0).second) continue;
-    pending.insert(pending.end(), graph[id].operands.begin(), graph[id].operands.end());
+    for_each_dependency(graph, id, [&](NodeId earlier) { pending.push_back(earlier); });
   }
   Graph result;
   for (auto& [id, new_id] : renamed) {
@@ -115,7 +143,8 @@ Graph subgraph(const Graph& graph, const std::vector<NodeId>& outputs) {
 std::vector<bool> find_constant_nodes(const Graph& graph) {
   std::vector<bool> constant(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    constant[id] = graph[id].op != Op::Input &&
+    constant[id] = graph[id].op != Op::Input && graph[id].op != Op::Parameter &&
+                   family(graph[id].op) != Family::Host &&
                    std::ranges::all_of(graph[id].operands, [&](NodeId x) { return constant[x]; });
   }
   return constant;
@@ -158,7 +187,7 @@ Fingerprint operation_fingerprint(const Node& node) {
   Fingerprint result = Fingerprint{}
                            .with(static_cast<int64_t>(node.op))
                            .with(static_cast<int64_t>(node.dtype))
-                           .with(node.shape);
+                           .with(hashable(node.shape));
   if (node.op == Op::Constant) return result.with(node.constant->fingerprint());
   if (family(node.op) == Family::Elementwise) return result;
   for_each_attribute([&](std::string_view /*name*/, auto field) {

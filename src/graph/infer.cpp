@@ -8,6 +8,12 @@ namespace {
 // Keeps the arithmetic on attributes far from overflow.
 constexpr int64_t kMaxWindowValue = int64_t{1} << 30;
 
+bool agree(std::span<const Size> a, std::span<const Size> b) {
+  return std::ranges::equal(a, b, allows_equal);
+}
+
+bool is_positive(const Size& size) { return allows_at_most(1, size); }
+
 class Inference {
  public:
   Inference(const Graph& graph, const Node& node)
@@ -31,7 +37,7 @@ class Inference {
     return type;
   }
 
-  Shape shape() const {
+  Sizes shape() const {
     switch (node_.op) {
       case Op::Reshape:
         return reshape();
@@ -74,7 +80,7 @@ class Inference {
 
  private:
   const Node& operand(size_t slot) const { return graph_[node_.operands[slot]]; }
-  const Shape& x() const { return operand(0).shape; }
+  const Sizes& x() const { return operand(0).shape; }
 
   template <class... Values>
   void check(bool condition, std::string_view pattern, const Values&... values) const {
@@ -105,9 +111,13 @@ class Inference {
     return to;
   }
 
-  void check_values(const Shape& values, size_t count, int64_t low, int64_t high,
+  template <class S>
+  void check_values(const std::vector<S>& values, size_t count, int64_t low, int64_t high,
                     std::string_view name) const {
-    const auto fits = [&](int64_t value) { return value >= low && value <= high; };
+    const auto fits = [&](const S& value) {
+      if (const Size size = value; size.is_fixed()) return size >= low && size <= high;
+      return allows_at_most(low, value) && allows_at_most(value, high);
+    };
     check(values.size() == count && std::ranges::all_of(values, fits),
           "{} must be {} values from {} to {}, got {}", name, count, low, high, values);
   }
@@ -117,89 +127,94 @@ class Inference {
     return attributes_.axes[0];
   }
 
-  Shape with_axis(Shape shape, int64_t size) const {
+  Sizes with_axis(Sizes shape, const Size& size) const {
     shape[axis()] = size;
     return shape;
   }
 
-  Shape elementwise() const {
+  Sizes elementwise() const {
     for (const NodeId id : node_.operands) {
-      check(graph_[id].shape == x(), "the shapes {} and {} differ", x(), graph_[id].shape);
+      check(agree(graph_[id].shape, x()), "the shapes {} and {} differ", x(), graph_[id].shape);
     }
     return x();
   }
 
-  Shape reshape() const {
-    check_shape(attributes_.shape, DType::Bool);
-    check(element_count(attributes_.shape) == element_count(x()), "cannot reshape {} to {}", x(),
-          attributes_.shape);
+  Sizes reshape() const {
+    check_sizes(attributes_.shape, DType::Bool);
+    check(allows_equal(element_count(attributes_.shape), element_count(x())),
+          "cannot reshape {} to {}", x(), attributes_.shape);
     return attributes_.shape;
   }
 
-  Shape transpose() const {
+  Sizes transpose() const {
     check(is_permutation(attributes_.axes, x().size()),
           "{} is not a permutation of the axes of the shape {}", attributes_.axes, x());
     return permute(x(), attributes_.axes);
   }
 
-  Shape broadcast() const {
-    const auto stretches = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  Sizes broadcast() const {
+    const auto stretches = [](const Size& from, const Size& to) {
+      return from == 1 || allows_equal(from, to);
+    };
     check(std::ranges::equal(x(), attributes_.shape, stretches), "cannot broadcast {} to {}", x(),
           attributes_.shape);
     return attributes_.shape;
   }
 
-  Shape slice() const {
+  Sizes slice() const {
     check_values(attributes_.shape, x().size(), 0, kMaxTensorBytes, "shape");
-    check_values(attributes_.starts, x().size(), -1, kMaxTensorBytes, "starts");
-    check(attributes_.steps.size() == x().size(), "one step per axis is needed, got {}",
+    check(attributes_.starts.size() == x().size() && attributes_.steps.size() == x().size(),
+          "one start and one step per axis are needed, got {} and {}", attributes_.starts,
           attributes_.steps);
     for (size_t i = 0; i < x().size(); ++i) {
-      const int64_t count = attributes_.shape[i];
-      const int64_t start = attributes_.starts[i];
+      const Size& count = attributes_.shape[i];
+      const Size& start = attributes_.starts[i];
       const int64_t step = attributes_.steps[i];
-      const int64_t room = step > 0 ? x()[i] - 1 - start : -start;
-      check(step != 0 && (count == 0 || (start >= 0 && start < x()[i] && count - 1 <= room / step)),
+      const auto inside = [&](const Size& at) {
+        return allows_at_most(0, at) && is_positive(x()[i] - at);
+      };
+      check(step != 0 &&
+                (allows_at_most(count, 0) || (inside(start) && inside(start + (count - 1) * step))),
             "{} elements from {} in steps of {} leave axis {} of the shape {}", count, start, step,
             i, x());
     }
     return attributes_.shape;
   }
 
-  Shape concat() const {
-    const Shape others = with_axis(x(), 0);
-    int64_t total = 0;
+  Sizes concat() const {
+    const Sizes others = with_axis(x(), 0);
+    Size total = 0;
     for (const NodeId id : node_.operands) {
-      const Shape& part = graph_[id].shape;
-      check(part.size() == x().size() && with_axis(part, 0) == others,
+      const Sizes& part = graph_[id].shape;
+      check(part.size() == x().size() && agree(with_axis(part, 0), others),
             "the shapes {} and {} must match on every axis but {}", x(), part, axis());
       total += part[axis()];
     }
     return with_axis(x(), total);
   }
 
-  Shape pad() const {
+  Sizes pad() const {
     check(operand(1).shape.empty(), "the value must be 0-d, not {}", operand(1).shape);
     check_values(attributes_.pad_before, x().size(), 0, kMaxTensorBytes, "padding");
     check_values(attributes_.pad_after, x().size(), 0, kMaxTensorBytes, "padding");
-    Shape shape = x();
+    Sizes shape = x();
     for (size_t i = 0; i < shape.size(); ++i) {
       shape[i] += attributes_.pad_before[i] + attributes_.pad_after[i];
     }
     return shape;
   }
 
-  Shape gather() const {
-    const Shape& indices = operand(1).shape;
+  Sizes gather() const {
+    const Sizes& indices = operand(1).shape;
     check(indices.size() == 1, "indices must be 1-D, not {}", indices);
-    check(x()[axis()] > 0 || indices[0] == 0, "cannot index the empty axis {} of the shape {}",
-          axis(), x());
+    check(is_positive(x()[axis()]) || allows_equal(indices[0], 0),
+          "cannot index the empty axis {} of the shape {}", axis(), x());
     return with_axis(x(), indices[0]);
   }
 
-  Shape scatter() const {
-    const Shape expected = gather();
-    check(operand(2).shape == expected, "the updates must have the shape {}, not {}", expected,
+  Sizes scatter() const {
+    const Sizes expected = gather();
+    check(agree(operand(2).shape, expected), "the updates must have the shape {}, not {}", expected,
           operand(2).shape);
     if (const std::optional<Op> op = attributes_.combine) {
       const bool known =
@@ -210,7 +225,7 @@ class Inference {
     return x();
   }
 
-  Shape reduction() const {
+  Sizes reduction() const {
     const Op op = node_.op;
     const Axes& axes = attributes_.axes;
     const size_t count = info(op).result == ResultType::Index ? 1 : axes.size();
@@ -218,44 +233,46 @@ class Inference {
     check(std::ranges::adjacent_find(axes, std::greater_equal()) == axes.end(),
           "the axes {} must ascend", axes);
     const bool has_identity = op == Op::ReduceSum || op == Op::ReduceProd || op == Op::ReduceMean;
-    Shape shape = x();
+    Sizes shape = x();
     for (const int64_t axis : axes) {
-      check(has_identity || shape[axis] > 0, "axis {} of the shape {} is empty", axis, x());
+      check(has_identity || is_positive(shape[axis]), "axis {} of the shape {} is empty", axis,
+            x());
       shape[axis] = 1;
     }
     return shape;
   }
 
-  Shape norm() const {
+  Sizes norm() const {
     check(!x().empty(), "a 0-d tensor has no axis to normalise");
     return x();
   }
 
-  Shape matmul() const {
-    const Shape& b = operand(1).shape;
+  Sizes matmul() const {
+    const Sizes& b = operand(1).shape;
     const size_t rank = x().size();
-    check(rank >= 2 && b.size() == rank && std::equal(b.begin(), b.end() - 2, x().begin()) &&
-              x().back() == b[rank - 2],
+    check(rank >= 2 && b.size() == rank &&
+              std::equal(b.begin(), b.end() - 2, x().begin(), allows_equal) &&
+              allows_equal(x().back(), b[rank - 2]),
           "cannot multiply {} by {}: the batch sizes and the inner sizes must match", x(), b);
-    Shape shape = x();
+    Sizes shape = x();
     shape.back() = b.back();
     return shape;
   }
 
   // The output channels, after checking the weights against the input.
-  int64_t convolution_channels() const {
-    const Shape& w = operand(1).shape;
+  Size convolution_channels() const {
+    const Sizes& w = operand(1).shape;
     const int64_t groups = attributes_.groups;
-    check(w.size() == 4 && groups > 0 && w[0] % groups == 0 && x()[1] % groups == 0 &&
-              w[1] == x()[1] / groups,
+    check(w.size() == 4 && groups > 0 && allows_equal(w[0] % groups, 0) &&
+              allows_equal(w[1] * groups, x()[1]),
           "weights of shape {} do not fit an input of shape {} in {} group(s)", w, x(), groups);
     return w[0];
   }
 
-  Shape window() const {
+  Sizes window() const {
     check(x().size() == 4, "the input must have the shape (N, C, H, W), not {}", x());
-    Shape shape = x();
-    Shape window = attributes_.window;
+    Sizes shape = x();
+    Sizes window = to_sizes(attributes_.window);
     if (node_.op == Op::Conv2d) {
       shape[1] = convolution_channels();
       window.assign(operand(1).shape.begin() + 2, operand(1).shape.end());
@@ -266,28 +283,30 @@ class Inference {
     check_values(attributes_.pad_before, 2, 0, kMaxWindowValue, "padding");
     check_values(attributes_.pad_after, 2, 0, kMaxWindowValue, "padding");
     for (size_t i = 0; i < 2; ++i) {
-      const int64_t padded = x()[2 + i] + attributes_.pad_before[i] + attributes_.pad_after[i];
-      const int64_t reach = (window[i] - 1) * attributes_.dilations[i] + 1;
-      check(reach <= padded, "a {} window with dilations {} does not fit the padded input {}",
-            window, attributes_.dilations, x());
+      const Size padded = x()[2 + i] + attributes_.pad_before[i] + attributes_.pad_after[i];
+      const Size reach = (window[i] - 1) * attributes_.dilations[i] + 1;
+      check(allows_at_most(reach, padded),
+            "a {} window with dilations {} does not fit the padded input {}", window,
+            attributes_.dilations, x());
       shape[2 + i] = (padded - reach) / attributes_.steps[i] + 1;
     }
     return shape;
   }
 
-  Shape attention() const {
+  Sizes attention() const {
     const size_t count = node_.operands.size();
     check(count == 3 || count == 4, "takes q, k, v and perhaps a mask, got {} operands", count);
-    const Shape& q = x();
-    const Shape& k = operand(1).shape;
-    const Shape& v = operand(2).shape;
-    check(q.size() == 4 && k.size() == 4 && v.size() == 4 && q[0] == k[0] && q[3] == k[3] &&
-              q[3] > 0 && (q[1] == k[1] || (k[1] > 0 && q[1] % k[1] == 0)) &&
-              std::equal(k.begin(), k.end() - 1, v.begin()),
+    const Sizes& q = x();
+    const Sizes& k = operand(1).shape;
+    const Sizes& v = operand(2).shape;
+    check(q.size() == 4 && k.size() == 4 && v.size() == 4 && allows_equal(q[0], k[0]) &&
+              allows_equal(q[3], k[3]) && is_positive(q[3]) &&
+              (q[1] == k[1] || (is_positive(k[1]) && allows_equal(q[1] % k[1], 0))) &&
+              std::equal(k.begin(), k.end() - 1, v.begin(), allows_equal),
           "the query {}, key {} and value {} do not fit together", q, k, v);
     if (count == 4) {
-      const Shape scores = {q[0], q[1], q[2], k[2]};
-      check(operand(3).shape == scores, "the mask must have the shape {}, not {}", scores,
+      const Sizes scores = {q[0], q[1], q[2], k[2]};
+      check(agree(operand(3).shape, scores), "the mask must have the shape {}, not {}", scores,
             operand(3).shape);
     }
     return {q[0], q[1], q[2], v[3]};
@@ -298,19 +317,32 @@ class Inference {
   const Attributes& attributes_;
 };
 
+// The composition that adds one of these states its result; the run time checks what it gets.
+void take_declared_result(Node& node) {
+  node.dtype =
+      node.op == Op::SizeValue ? DType::Int64 : node.attributes.dtype.value_or(DType::Bool);
+  node.shape = node.attributes.shape;
+}
+
 }  // namespace
 
 void infer_result(const Graph& graph, Node& node) {
   const int arity = info(node.op).arity;
-  require(!node.operands.empty() && (arity == kVariadic || arity == std::ssize(node.operands)),
+  require(arity == kVariadic ? !node.operands.empty() : arity == std::ssize(node.operands),
           ErrorKind::Value, "{}: cannot take {} operands", node.op, node.operands.size());
   for (const NodeId id : node.operands) {
     require(id >= 0 && id < graph.size(), ErrorKind::Value, "{}: there is no node {}", node.op, id);
   }
-  const Inference inference(graph, node);
-  node.dtype = inference.dtype();
-  node.shape = inference.shape();
-  check_shape(node.shape, node.dtype);
+  require(node.op != Op::Input && node.op != Op::Constant, ErrorKind::Value,
+          "{}: it is not made from operands", node.op);
+  if (family(node.op) == Family::Source || family(node.op) == Family::Host) {
+    take_declared_result(node);
+  } else {
+    const Inference inference(graph, node);
+    node.dtype = inference.dtype();
+    node.shape = inference.shape();
+  }
+  check_sizes(node.shape, node.dtype);
 }
 
 }  // namespace dmlx

@@ -8,6 +8,9 @@ using enum Family;
 constexpr OpInfo kTable[] = {
     {Op::Input, "input", Source, 0, kAllTypes},
     {Op::Constant, "constant", Source, 0, kAllTypes},
+    {Op::Parameter, "parameter", Source, 0, kAllTypes},
+    {Op::SizeValue, "size_value", Source, 0, kAllTypes},
+    {Op::Iota, "iota", Source, 0, kAllTypes},
     {Op::Negative, "negative", Elementwise, 1, kNumbers},
     {Op::Abs, "abs", Elementwise, 1, kNumbers},
     {Op::Sign, "sign", Elementwise, 1, kNumbers},
@@ -86,13 +89,18 @@ constexpr OpInfo kTable[] = {
     {Op::MaxPool2d, "max_pool2d", Window, 1, kNumbers, kComputes | kProduces},
     {Op::AveragePool2d, "average_pool2d", Window, 1, kFloats, kComputes | kProduces},
     {Op::Attention, "attention", Attention, kVariadic, kFloats, kComputes},
+    {Op::ReadSizes, "read_sizes", Host, 1, kAllTypes},
+    {Op::If, "if", Host, kVariadic, kAllTypes},
+    {Op::Loop, "loop", Host, kVariadic, kAllTypes},
+    {Op::Suppress, "suppress", Host, 5, kAllTypes},
+    {Op::Result, "result", Host, 1, kAllTypes},
 };
 
 constexpr bool has_every_op_in_order() {
   for (size_t i = 0; i < std::size(kTable); ++i) {
     if (kTable[i].op != static_cast<Op>(i)) return false;
   }
-  return std::end(kTable)[-1].op == Op::Attention;
+  return std::end(kTable)[-1].op == Op::Result;
 }
 static_assert(has_every_op_in_order());
 
@@ -104,6 +112,29 @@ const OpInfo& info(Op op) { return kTable[static_cast<size_t>(op)]; }
 
 void fail_unknown(Op op, std::string_view where) {
   fail(ErrorKind::Unsupported, "{} does not know the primitive {}", where, op);
+}
+
+FixedAttributes evaluate(const Attributes& attributes, SizeValues& values) {
+  return {.axes = attributes.axes,
+          .shape = values(attributes.shape),
+          .starts = values(attributes.starts),
+          .steps = attributes.steps,
+          .window = attributes.window,
+          .dilations = attributes.dilations,
+          .pad_before = values(attributes.pad_before),
+          .pad_after = values(attributes.pad_after),
+          .groups = attributes.groups,
+          .epsilon = attributes.epsilon,
+          .scale = attributes.scale,
+          .causal = attributes.causal,
+          .descending = attributes.descending,
+          .dtype = attributes.dtype,
+          .combine = attributes.combine};
+}
+
+FixedAttributes fixed(const Attributes& attributes) {
+  SizeValues none;
+  return evaluate(attributes, none);
 }
 
 Op op_named(std::string_view name) {

@@ -17,6 +17,9 @@ namespace dmlx {
 enum class Op : uint8_t {
   Input,
   Constant,
+  Parameter,  // a value that a loop carries, of `dtype` and `shape`, while its body is built
+  SizeValue,  // `sizes[0]`, as a 0-d int64
+  Iota,       // 0, 1, 2... as a vector of `dtype` and `shape`
 
   // Element-wise: the operands and the result have one shape.
   Negative,
@@ -116,6 +119,18 @@ enum class Op : uint8_t {
   // optional additive mask [B, H, L, S]. Head h reads group h / (H / G). With `causal`, query i
   // sees keys 0 to i. A query whose scores are all -infinity gives zeros.
   Attention,
+
+  // The host carries these out, between the stages that a device runs. Only a Result may read them.
+  ReadSizes,  // (int64 vector): its elements become the named sizes `defines`
+  If,         // (0-d bool, the inputs of the first body, those of the second): runs one of the two
+  // (carried values, what else the body reads): runs the body, whose outputs are carried on, as
+  // often as `trips` says, if it has an entry. If `tested`, it stops when the first value is false.
+  Loop,
+  // (float32 boxes [B, N, 4] as opposite corners, float32 scores [B, C, N], and 0-d: the int64 most
+  // boxes for a class, the float32 overlap limit and score threshold). Greedy non-maximum
+  // suppression; the one result has a row (batch, class, box) for each box that is kept.
+  Suppress,
+  Result,  // (one of those): its result at `position`, of `dtype` and `shape`
 };
 
 // Decides an operator's shape rule, and how the passes treat it.
@@ -130,6 +145,7 @@ enum class Family : uint8_t {
   MatMul,
   Window,
   Attention,
+  Host,
 };
 
 // Bit sets of the element types that an operator accepts.
@@ -176,15 +192,17 @@ inline std::string to_text(Op op) { return std::string(info(op).name); }
 [[noreturn]] void fail_unknown(Op op, std::string_view where);
 
 // Each operator reads the fields that its comment names, and leaves the others at their defaults.
-struct Attributes {
+// `S` is Size in a graph, and int64_t once a call's sizes are known.
+template <class S>
+struct AttributesOf {
   Axes axes = {};
-  Shape shape = {};
-  Shape starts = {};
+  std::vector<S> shape = {};
+  std::vector<S> starts = {};
   Shape steps = {};
   Shape window = {};
   Shape dilations = {};
-  Shape pad_before = {};
-  Shape pad_after = {};
+  std::vector<S> pad_before = {};
+  std::vector<S> pad_after = {};
   int64_t groups = 1;
   double epsilon = 0;
   double scale = 1;
@@ -192,9 +210,17 @@ struct Attributes {
   bool descending = false;
   std::optional<DType> dtype = {};
   std::optional<Op> combine = {};  // Add, Multiply, Minimum or Maximum
+  std::vector<S> sizes = {};       // on If and Loop: the outer named sizes that the bodies use
+  std::vector<S> defines = {};     // named sizes; on a Parameter or Result, some of its axes
+  std::vector<S> trips = {};
+  bool tested = false;
+  int64_t position = 0;
 
-  bool operator==(const Attributes&) const = default;
+  bool operator==(const AttributesOf&) const = default;
 };
+
+using Attributes = AttributesOf<Size>;
+using FixedAttributes = AttributesOf<int64_t>;
 
 // Calls `visit` with the name of each field, and a pointer to that member.
 template <class Visit>
@@ -214,6 +240,24 @@ void for_each_attribute(const Visit& visit) {
   visit("descending", &Attributes::descending);
   visit("dtype", &Attributes::dtype);
   visit("combine", &Attributes::combine);
+  visit("sizes", &Attributes::sizes);
+  visit("defines", &Attributes::defines);
+  visit("trips", &Attributes::trips);
+  visit("tested", &Attributes::tested);
+  visit("position", &Attributes::position);
 }
+
+// Calls `visit` with each Size that the attributes use, which leaves out those that they define.
+template <class AnyAttributes, class Visit>
+void for_each_size(AnyAttributes& attributes, const Visit& visit) {
+  for (auto* sizes : {&attributes.shape, &attributes.starts, &attributes.pad_before,
+                      &attributes.pad_after, &attributes.sizes, &attributes.trips}) {
+    for (auto& size : *sizes) visit(size);
+  }
+}
+
+// Those of an operator that a device runs, in one call.
+FixedAttributes evaluate(const Attributes& attributes, SizeValues& values);
+FixedAttributes fixed(const Attributes& attributes);
 
 }  // namespace dmlx

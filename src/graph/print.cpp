@@ -43,10 +43,20 @@ std::string label_text(const Node& node) {
 }  // namespace
 
 std::string describe(const Node& node) {
+  if (family(node.op) == Family::Host) return to_text(node.op) + label_text(node);
   return text("{} {}{}{}", node.op, node.dtype, node.shape, label_text(node));
 }
 
-std::string to_text(const Graph& graph) {
+std::string indented(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (result.empty() || result.back() == '\n') result += "  ";
+    result += letter;
+  }
+  return result;
+}
+
+std::string to_text(const Graph& graph) {  // NOLINT(misc-no-recursion)
   std::string result;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -56,6 +66,7 @@ std::string to_text(const Graph& graph) {
     }
     result += text("%{} = {}({}) : {}{}{}\n", id, node.op, arguments, node.dtype, node.shape,
                    label_text(node));
+    for (const auto& body : node.bodies) result += indented(to_text(*body));
   }
   if (!graph.outputs().empty()) result += text("return {}\n", id_list(graph.outputs()));
   return result;

@@ -2,9 +2,9 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "passes/rewrite.h"
+#include "passes/specialize.h"
 
 namespace dmlx {
 namespace {
@@ -43,9 +43,9 @@ class Composer {
 
   // The heads that share keys and values become extra rows of one product.
   NodeId attention(const std::vector<NodeId>& operands, const Node& node) {
-    const Shape& q = graph_[operands[0]].shape;
-    const Shape& k = graph_[operands[1]].shape;
-    const int64_t rows = q[1] / k[1] * q[2];
+    const Sizes& q = graph_[operands[0]].shape;
+    const Sizes& k = graph_[operands[1]].shape;
+    const Size rows = q[1] / k[1] * q[2];
     const NodeId queries = graph_.reshape(operands[0], {q[0], k[1], rows, q[3]});
     NodeId scores = graph_.add(Op::MatMul, {queries, graph_.transpose(operands[1], {0, 1, 3, 2})});
     scores = graph_.reshape(scores, {q[0], q[1], q[2], k[2]});
@@ -74,15 +74,12 @@ class Composer {
     return graph_.add(Op::Where, {graph_.broadcast(condition, graph_[a].shape), a, b});
   }
 
-  NodeId positions(Shape shape) {
-    std::vector<int32_t> values(element_count(shape));
-    std::iota(values.begin(), values.end(), 0);
-    return graph_.add_constant(Constant::copy_of(values.data(), std::ssize(values) * 4),
-                               DType::Int32, std::move(shape));
+  NodeId positions(const Sizes& shape) {
+    return graph_.reshape(add_positions(graph_, shape[0], DType::Int32), shape);
   }
 
   NodeId hide_later_keys(NodeId scores) {
-    const Shape& shape = graph_[scores].shape;
+    const Sizes& shape = graph_[scores].shape;
     const NodeId queries = graph_.broadcast(positions({shape[2], 1}), {shape[2], shape[3]});
     return select(binary(Op::Less, queries, positions({shape[3]})), like(scores, -INFINITY),
                   scores);

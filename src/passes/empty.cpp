@@ -7,7 +7,7 @@
 namespace dmlx {
 namespace {
 
-bool is_empty(const Node& node) { return element_count(node.shape) == 0; }
+bool is_empty(const Node& node) { return dmlx::is_empty(node.shape); }
 
 NodeId add_empty(Graph& graph, const Node& like) {
   return graph.add_constant(Constant::copy_of(nullptr, 0), like.dtype, like.shape);

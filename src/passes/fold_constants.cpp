@@ -22,12 +22,13 @@ std::vector<bool> find_foldable(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const auto is_foldable = [&](NodeId operand) { return foldable[operand]; };
-    if (node.op == Op::Input || !std::ranges::all_of(node.operands, is_foldable)) continue;
-    if (node.op == Op::Constant) source_bytes[id] = node.bytes();
-    int64_t largest = node.bytes();
+    if (node.op == Op::Input || !is_fixed(node) || !std::ranges::all_of(node.operands, is_foldable))
+      continue;
+    if (node.op == Op::Constant) source_bytes[id] = node.bytes().fixed();
+    int64_t largest = node.bytes().fixed();
     for (const NodeId operand : node.operands) {
       source_bytes[id] = std::max(source_bytes[id], source_bytes[operand]);
-      largest = std::max(largest, graph[operand].bytes());
+      largest = std::max(largest, graph[operand].bytes().fixed());
     }
     foldable[id] = family(node.op) == Family::View ||
                    largest <= std::max(kFreeBytes, kGrowth * source_bytes[id]);
@@ -43,7 +44,7 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<bool>& folda
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     const bool free_view =
-        family(node.op) == Family::View &&
+        foldable[id] && family(node.op) == Family::View &&
         !(node.op == Op::Reshape && graph[node.operands[0]].op == Op::Transpose &&
           node.bytes() <= graph[view_source(graph, id)].bytes());
     if (foldable[id] && !(needed[id] && free_view)) continue;
@@ -76,11 +77,12 @@ Graph fold_constants(const Graph& graph, const Evaluator& evaluate) {
       const auto lazy = lazy_depths.find(recipe[id].constant.get());
       if (lazy != lazy_depths.end()) depth = std::max(depth, lazy->second + 1);
     }
+    const int64_t bytes = node.bytes().fixed();
     ConstantPtr constant;
-    if (node.bytes() <= kEagerBytes || depth > kMaxLazyDepth) {
-      constant = Constant::adopt(evaluate(recipe), node.bytes());
+    if (bytes <= kEagerBytes || depth > kMaxLazyDepth) {
+      constant = Constant::adopt(evaluate(recipe), bytes);
     } else {
-      constant = std::make_shared<Constant>(node.bytes(), recipe_fingerprint(recipe),
+      constant = std::make_shared<Constant>(bytes, recipe_fingerprint(recipe),
                                             [recipe, evaluate] { return evaluate(recipe); });
       lazy_depths.emplace(constant.get(), depth);
     }

@@ -40,7 +40,7 @@ class ConvolutionFolder {
     if (!constant_[r.node().operands[slot]]) return {};
     NodeId id = r.operand(slot);
     if (r.target[id].op == Op::Broadcast) id = r.target[id].operands[0];
-    const Shape& shape = r.target[id].shape;
+    const Sizes& shape = r.target[id].shape;
     if (element_count(shape) != shape[1]) return {};
     return r.target.broadcast(id, {1, r.node().shape[1], 1, 1});
   }
@@ -50,7 +50,7 @@ class ConvolutionFolder {
     if (op == Op::Multiply || op == Op::Divide) {
       const Node& convolution = graph[value.convolution];
       const NodeId weights = convolution.operands[1];
-      const Shape& shape = graph[weights].shape;
+      const Sizes& shape = graph[weights].shape;
       const NodeId factors = graph.broadcast(graph.reshape(amount, {shape[0], 1, 1, 1}), shape);
       value.convolution =
           graph.add_like(convolution, {convolution.operands[0], graph.add(op, {weights, factors})});

@@ -10,7 +10,7 @@ constexpr size_t kLongestChain = 4;  // keeps the pass linear
 
 // What `view` would turn into `id`, if that takes no copy.
 std::optional<NodeId> beneath(Graph& graph, const Node& view, NodeId id) {
-  const Shape& shape = graph[view.operands[0]].shape;
+  const Sizes& shape = graph[view.operands[0]].shape;
   const Node& node = graph[id];
   if (node.op == view.op && node.attributes == view.attributes &&
       graph[node.operands[0]].shape == shape) {
@@ -22,9 +22,9 @@ std::optional<NodeId> beneath(Graph& graph, const Node& view, NodeId id) {
     return graph.broadcast(graph.transpose(inner, inverse_permutation(view.attributes.axes)),
                            shape);
   }
-  const std::optional<Shape> sizes =
+  const std::optional<Sizes> sizes =
       element_count(graph[inner].shape) == 1
-          ? Shape(shape.size(), 1)
+          ? Sizes(shape.size(), 1)
           : across_unit_axes(graph[inner].shape, node.shape, shape, 1);
   if (!sizes) return {};
   return graph.broadcast(graph.reshape(inner, *sizes), shape);

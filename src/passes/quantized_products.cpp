@@ -43,12 +43,12 @@ std::optional<double> largest_magnitude(const Graph& graph, NodeId id) {
 
 // Converts before broadcasting, so that weights shared by a batch are held once.
 NodeId float_piece(Graph& graph, NodeId id, size_t axis, int64_t start, int64_t length) {
-  Shape shape = graph[id].shape;
+  Sizes shape = graph[id].shape;
   if (graph[id].op == Op::Broadcast && graph[graph[id].operands[0]].shape[axis] == shape[axis]) {
     id = graph[id].operands[0];
   }
   Attributes slice{
-      .shape = graph[id].shape, .starts = Shape(shape.size(), 0), .steps = Shape(shape.size(), 1)};
+      .shape = graph[id].shape, .starts = Sizes(shape.size(), 0), .steps = Shape(shape.size(), 1)};
   slice.starts[axis] = start;
   slice.shape[axis] = shape[axis] = length;
   return graph.broadcast(graph.add(Op::Slice, {graph.cast(id, DType::Float32)}, slice), shape);
@@ -60,7 +60,9 @@ std::optional<NodeId> quantized_product(const Rewrite& r) {
   const auto a = largest_magnitude(r.source, node.operands[0]);
   const auto b = largest_magnitude(r.source, node.operands[1]);
   if (!a || !b) return {};
-  const int64_t depth = r.source[node.operands[0]].shape.back();
+  const Size& inner = r.source[node.operands[0]].shape.back();
+  if (!inner.is_fixed()) return {};
+  const int64_t depth = inner.fixed();
   const auto longest = static_cast<int64_t>(kLargestExactSum / (*a * *b));
   if (longest < kShortestPiece || depth > longest * kMostPieces) return {};
 

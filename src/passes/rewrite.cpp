@@ -43,9 +43,10 @@ Graph remove_dead_nodes(const Graph& graph) {
   std::vector<char> live(graph.size());
   for (const NodeId id : graph.inputs()) live[id] = 1;
   for (const NodeId id : graph.outputs()) live[id] = 1;
+  const auto keep = [&](NodeId id) { live[id] = 1; };
+  for (const Check& check : graph.checks()) for_each_definer(graph, check.condition.value, keep);
   for (NodeId id = graph.size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (const NodeId operand : graph[id].operands) live[operand] = 1;
+    if (live[id]) for_each_dependency(graph, id, keep);
   }
   if (std::ranges::count(live, 0) == 0) return graph;
 
@@ -55,13 +56,14 @@ Graph remove_dead_nodes(const Graph& graph) {
     if (live[id]) renamed[id] = target.add_copy(graph, id, rename(graph[id].operands, renamed));
   }
   for (const NodeId id : graph.outputs()) target.add_output(renamed[id]);
+  target.checks() = graph.checks();
   return target;
 }
 
-std::optional<Shape> across_unit_axes(const Shape& values, const Shape& from, const Shape& to,
+std::optional<Sizes> across_unit_axes(const Sizes& values, const Sizes& from, const Sizes& to,
                                       int64_t fill) {
   if (element_count(from) != element_count(to)) return {};
-  Shape result(to.size(), fill);
+  Sizes result(to.size(), fill);
   size_t source = 0;
   for (size_t axis = 0; axis < to.size(); ++axis) {
     if (to[axis] == 1) continue;

@@ -30,7 +30,7 @@ Graph remove_dead_nodes(const Graph& graph);
 
 // Carries a value for each axis of `from` over to `to`, whose axes of size 1 take `fill`. Gives
 // nothing unless the shapes differ in such axes alone.
-std::optional<Shape> across_unit_axes(const Shape& values, const Shape& from, const Shape& to,
+std::optional<Sizes> across_unit_axes(const Sizes& values, const Sizes& from, const Sizes& to,
                                       int64_t fill);
 
 }  // namespace dmlx

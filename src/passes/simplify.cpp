@@ -43,8 +43,8 @@ Result view_of_scalar(const Rewrite& r) {
   if (family(r.node().op) != Family::View) return {};
   const Node& inner = r.target[r.operand(0)];
   if (inner.op != Op::Broadcast || element_count(r.target[inner.operands[0]].shape) != 1) return {};
-  const Shape& shape = r.node().shape;
-  return r.target.broadcast(r.target.reshape(inner.operands[0], Shape(shape.size(), 1)), shape);
+  const Sizes& shape = r.node().shape;
+  return r.target.broadcast(r.target.reshape(inner.operands[0], Sizes(shape.size(), 1)), shape);
 }
 
 // x * 1, 1 * x, x / 1, x ** 1  ->  x, and x ** 2  ->  x * x
@@ -64,11 +64,12 @@ Result sink_broadcast(const Rewrite& r) {
   const Node& node = r.node();
   if (family(node.op) != Family::Elementwise) return {};
   std::vector<NodeId> operands = r.operands();
-  Shape common(node.shape.size(), 1);
+  Sizes common(node.shape.size(), 1);
   for (NodeId& operand : operands) {
     if (r.target[operand].op != Op::Broadcast) return {};
     operand = r.target[operand].operands[0];
-    std::ranges::transform(common, r.target[operand].shape, common.begin(), std::ranges::max);
+    std::ranges::transform(common, r.target[operand].shape, common.begin(),
+                           [](const Size& a, const Size& b) { return a == 1 ? b : a; });
   }
   if (common == node.shape) return {};
   for (NodeId& operand : operands) operand = r.target.broadcast(operand, common);
@@ -82,16 +83,16 @@ Result absorb_padding(const Rewrite& r) {
   const Node& image = r.target[r.operand(0)];
   const Node& pad = image.op == Op::Reshape ? r.target[image.operands[0]] : image;
   if (pad.op != Op::Pad || uniform_value(r.target, pad.operands[1]) != 0) return {};
-  const auto carried = [&](const Shape& values, int64_t fill) {
+  const auto carried = [&](const Sizes& values, int64_t fill) {
     return across_unit_axes(values, pad.shape, image.shape, fill);
   };
-  const std::optional<Shape> shape = carried(r.target[pad.operands[0]].shape, 1);
+  const std::optional<Sizes> shape = carried(r.target[pad.operands[0]].shape, 1);
   if (!shape || (*shape)[0] != image.shape[0] || (*shape)[1] != image.shape[1]) return {};
   Attributes attributes = r.node().attributes;
   for (const auto side : {&Attributes::pad_before, &Attributes::pad_after}) {
-    const Shape more = *carried(pad.attributes.*side, 0);
+    const Sizes more = *carried(pad.attributes.*side, 0);
     for (size_t axis = 0; axis < 2; ++axis) (attributes.*side)[axis] += more[2 + axis];
-    if (std::ranges::max(attributes.*side) > kMostPadding) return {};
+    if ((attributes.*side)[0] > kMostPadding || (attributes.*side)[1] > kMostPadding) return {};
   }
   const NodeId x = r.target.reshape(pad.operands[0], *shape);
   return r.target.add(Op::Conv2d, {x, r.operand(1)}, std::move(attributes));

@@ -23,7 +23,7 @@ class PlanBuilder {
     defer_joined_groups();
   }
 
-  Plan build() && {
+  SymbolicPlan build() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!fusion_.absorbed[id] && !deferred_[id]) views_[id] = lower(id);
     }
@@ -47,13 +47,13 @@ class PlanBuilder {
     }
   }
 
-  View lower(NodeId id) {
+  SymbolicView lower(NodeId id) {
     const Node& node = graph_[id];
     switch (node.op) {
       case Op::Input:
-        return add_storage(node, {Storage::Kind::Input, node.bytes(), inputs_++});
+        return add_storage(node, {StorageKind::Input, node.bytes(), inputs_++});
       case Op::Constant:
-        return add_storage(node, {Storage::Kind::Constant, node.bytes(), 0, 0, node.constant});
+        return add_storage(node, {StorageKind::Constant, node.bytes(), 0, 0, node.constant});
       case Op::Concat:
         return concat(id);
       case Op::Pad:
@@ -83,34 +83,34 @@ class PlanBuilder {
     }
   }
 
-  View add_storage(const Node& node, Storage storage) {
+  SymbolicView add_storage(const Node& node, SymbolicStorage storage) {
     plan_.storages.push_back(std::move(storage));
     return {static_cast<StorageId>(plan_.storages.size() - 1), node.dtype, node.shape,
             packed_strides(node.shape)};
   }
 
-  View allocate(const Node& node, const Order& order) {
-    View view = add_storage(node, {Storage::Kind::Arena, node.bytes()});
+  SymbolicView allocate(const Node& node, const Order& order) {
+    SymbolicView view = add_storage(node, {StorageKind::Arena, node.bytes()});
     view.strides = strides_in_order(node.shape, order);
     return view;
   }
 
   // Appends the step, and returns its output as it was before any axes were merged.
-  View finish(Step step) {
-    View output = step.output;
+  SymbolicView finish(SymbolicStep step) {
+    SymbolicView output = step.output;
     if (!step.op) merge_elementwise_axes(step);
     if (step.op == Op::MatMul) merge_batch_axes(step);
     plan_.steps.push_back(std::move(step));
     return output;
   }
 
-  static Step start(const Node& node) {
+  static SymbolicStep start(const Node& node) {
     return {.op = node.op, .attributes = node.attributes, .sources = {describe(node)}};
   }
 
   // Formulas
 
-  int32_t add_leaf(Step& step, NodeId id) const {
+  int32_t add_leaf(SymbolicStep& step, NodeId id) const {
     Term term{Term::Kind::Load, graph_[id].dtype};
     if (const Node* scalar = scalar_source(graph_, id)) {
       term.kind = Term::Kind::Scalar;
@@ -123,7 +123,7 @@ class PlanBuilder {
     return static_cast<int32_t>(step.formula.size() - 1);
   }
 
-  void add_formula(Step& step, const FusedGroup& group) const {
+  void add_formula(SymbolicStep& step, const FusedGroup& group) const {
     std::map<NodeId, int32_t> terms;
     if (group.producer) {
       terms[*group.producer] = 0;
@@ -144,14 +144,14 @@ class PlanBuilder {
   }
 
   // Writes a node's value, or that of a 0-d node everywhere, into `destination`.
-  View write(NodeId id, View destination, const Node& cause) {
-    Step step{.op = std::nullopt, .output = std::move(destination)};
+  SymbolicView write(NodeId id, SymbolicView destination, const Node& cause) {
+    SymbolicStep step{.op = std::nullopt, .output = std::move(destination)};
     if (deferred_[id]) {
       add_formula(step, fusion_.groups.at(id));
     } else {
       add_leaf(step, id);
     }
-    for (View& load : step.loads) {
+    for (SymbolicView& load : step.loads) {
       load.strides = broadcast_strides(load.shape, load.strides, step.output.shape);
       load.shape = step.output.shape;
     }
@@ -161,15 +161,31 @@ class PlanBuilder {
 
   // Layouts
 
-  View packed(NodeId id, const Order& order) {
-    View view = views_[id];
-    if (!is_packed_in_order(view, order)) {
-      const auto [copy, is_new] = copies_.try_emplace({id, order});
-      if (is_new) copy->second = write(id, allocate(graph_[id], order), graph_[id]);
-      return copy->second;
-    }
+  SymbolicView packed(NodeId id, const Order& order) {
+    SymbolicView view = views_[id];
+    if (!is_packed_in_order(view, order)) return copied(id, order);
     view.strides = strides_in_order(view.shape, order);
     return view;
+  }
+
+  SymbolicView copied(NodeId id, const Order& order) {
+    const auto [copy, is_new] = copies_.try_emplace({id, order});
+    if (is_new) copy->second = write(id, allocate(graph_[id], order), graph_[id]);
+    return copy->second;
+  }
+
+  // Backends pack weights once, so a part of a constant that changes with the sizes is copied.
+  SymbolicView as_weights(NodeId id) {
+    SymbolicView distinct = views_[id];
+    for (size_t axis = 0; axis < distinct.shape.size(); ++axis) {
+      if (identical(distinct.strides[axis], 0) && axis + 2 < distinct.shape.size()) {
+        distinct.shape[axis] = 1;
+      } else if (identical(distinct.shape[axis], 1)) {
+        distinct.strides[axis] = 0;
+      }
+    }
+    const bool is_constant = plan_.storages[distinct.storage].kind == StorageKind::Constant;
+    return is_constant && !is_fixed(distinct) ? copied(id, row_major(id)) : views_[id];
   }
 
   Order row_major(NodeId id) const { return all_axes(graph_[id].shape.size()); }
@@ -178,16 +194,16 @@ class PlanBuilder {
   Order choose_order(NodeId id, const std::vector<NodeId>& sources) const {
     const LayoutWish& wish = wishes_[id];
     if (wish.order) return *wish.order;
-    const View* model = nullptr;
+    const SymbolicView* model = nullptr;
     for (const NodeId source : sources) {
-      const View& view = views_[source];
+      const SymbolicView& view = views_[source];
       if (deferred_[source] || repeats_elements(view)) continue;
-      if (model == nullptr || element_count(view.shape) > element_count(model->shape))
+      if (model == nullptr || hint(element_count(view.shape)) > hint(element_count(model->shape)))
         model = &view;
     }
     if (model == nullptr) return row_major(id);
     const Order order = order_of(*model);
-    const Shape& shape = graph_[id].shape;
+    const Sizes& shape = graph_[id].shape;
     const bool blocks_reshape =
         wish.reshaped_to &&
         !reshape_strides(shape, strides_in_order(shape, order), *wish.reshaped_to);
@@ -196,10 +212,10 @@ class PlanBuilder {
 
   // Operators
 
-  View view(const Node& node) {
+  SymbolicView view(const Node& node) {
     const NodeId x = node.operands[0];
     const Attributes& attributes = node.attributes;
-    View view = views_[x];
+    SymbolicView view = views_[x];
     if (node.op == Op::Transpose) return transposed(std::move(view), attributes.axes);
     if (node.op == Op::Slice) {
       return sliced(std::move(view), attributes.starts, attributes.steps, node.shape);
@@ -216,28 +232,32 @@ class PlanBuilder {
     return view;
   }
 
-  View fused(NodeId root) {
+  SymbolicView fused(NodeId root) {
     const FusedGroup& group = fusion_.groups.at(root);
     const Node& node = graph_[root];
-    Step step = group.producer ? producer_step(graph_[*group.producer], node.dtype)
-                               : Step{.op = std::nullopt,
+    SymbolicStep step =
+        group.producer ? producer_step(graph_[*group.producer], node.dtype)
+                       : SymbolicStep{.op = std::nullopt,
                                       .output = allocate(node, choose_order(root, group.leaves))};
     add_formula(step, group);
     return finish(std::move(step));
   }
 
   // A product, window, norm or attention, storing `dtype`.
-  Step producer_step(const Node& node, DType dtype) {
-    Step step = start(node);
-    for (const NodeId id : node.operands) step.operands.push_back(views_[id]);
+  SymbolicStep producer_step(const Node& node, DType dtype) {
+    SymbolicStep step = start(node);
+    const bool has_weights = node.op == Op::MatMul || node.op == Op::Conv2d;
+    for (const NodeId id : node.operands) {
+      step.operands.push_back(has_weights ? as_weights(id) : views_[id]);
+    }
     Order order = all_axes(node.shape.size());
     if (family(node.op) == Family::Window) order = channels_last();
     if (node.op == Op::Attention) {
       order = {0, 2, 1, 3};
       for (size_t slot = 0; slot < 3; ++slot) {
         const NodeId id = node.operands[slot];
-        View& view = step.operands[slot];
-        if (view.shape[3] > 1 && view.strides[3] != 1) view = packed(id, row_major(id));
+        SymbolicView& view = step.operands[slot];
+        if (view.shape[3] != 1 && view.strides[3] != 1) view = packed(id, row_major(id));
         view.strides[3] = 1;
       }
     } else if (node.op != Op::MatMul) {
@@ -248,31 +268,31 @@ class PlanBuilder {
   }
 
   // A reduction, a scan or a gather, in whatever order its operand already lies if it can.
-  View along_axes(const Node& node) {
+  SymbolicView along_axes(const Node& node) {
     const NodeId x = node.operands[0];
-    const Shape& shape = graph_[x].shape;
+    const Sizes& shape = graph_[x].shape;
     const Axes& axes = node.attributes.axes;
     Order order = order_of(views_[x]);
     if (!is_packed_in_order(views_[x], order)) order = row_major(x);
     if (!are_neighbours(shape, order, axes)) {
       std::ranges::stable_partition(order, [&](int64_t a) { return !std::ranges::count(axes, a); });
     }
-    Step step = start(node);
+    SymbolicStep step = start(node);
     step.operands.push_back(around_axes(packed(x, order), shape, order, axes));
     if (node.op == Op::Gather) step.operands.push_back(packed(node.operands[1], {0}));
-    const View result = allocate(node, order);
+    const SymbolicView result = allocate(node, order);
     step.output = around_axes(result, shape, order, axes);
     finish(std::move(step));
     return result;
   }
 
-  View scatter(NodeId id) {
+  SymbolicView scatter(NodeId id) {
     const Node& node = graph_[id];
     const Axes& axes = node.attributes.axes;
     const Order order = row_major(id);
-    const View result = write(node.operands[0], allocate(node, order), node);
+    const SymbolicView result = write(node.operands[0], allocate(node, order), node);
     plan_.steps.back().skip_if_in_place = graph_[node.operands[0]].op == Op::Input;
-    Step step = start(node);
+    SymbolicStep step = start(node);
     step.operands = {packed(node.operands[1], {0}),
                      around_axes(packed(node.operands[2], order), node.shape, order, axes)};
     step.output = around_axes(result, node.shape, order, axes);
@@ -280,11 +300,11 @@ class PlanBuilder {
     return result;
   }
 
-  View concat(NodeId id) {
+  SymbolicView concat(NodeId id) {
     const Node& node = graph_[id];
     const int64_t axis = node.attributes.axes[0];
-    const View result = allocate(node, choose_order(id, node.operands));
-    View part = result;
+    const SymbolicView result = allocate(node, choose_order(id, node.operands));
+    SymbolicView part = result;
     for (const NodeId operand : node.operands) {
       part.shape = graph_[operand].shape;
       write(operand, part, node);
@@ -294,19 +314,19 @@ class PlanBuilder {
   }
 
   // Fills the borders axis by axis, each time narrowing to what is left, and then the middle.
-  View pad(NodeId id) {
+  SymbolicView pad(NodeId id) {
     const Node& node = graph_[id];
-    const View result = allocate(node, choose_order(id, {node.operands[0]}));
-    View rest = result;
+    const SymbolicView result = allocate(node, choose_order(id, {node.operands[0]}));
+    SymbolicView rest = result;
     for (const int64_t axis : order_of(result)) {
-      const int64_t before = node.attributes.pad_before[axis];
-      const int64_t after = node.attributes.pad_after[axis];
+      const Size& before = node.attributes.pad_before[axis];
+      const Size& after = node.attributes.pad_after[axis];
       for (const auto& [start, size] :
-           {std::pair(int64_t{0}, before), {node.shape[axis] - after, after}}) {
-        View border = rest;
+           {std::pair(Size(0), before), {node.shape[axis] - after, after}}) {
+        SymbolicView border = rest;
         border.offset += start * rest.strides[axis];
         border.shape[axis] = size;
-        if (size > 0) write(node.operands[1], std::move(border), node);
+        if (!identical(size, 0)) write(node.operands[1], std::move(border), node);
       }
       rest.offset += before * rest.strides[axis];
       rest.shape[axis] -= before + after;
@@ -319,13 +339,13 @@ class PlanBuilder {
   void deliver(size_t position) {
     const NodeId id = graph_.outputs()[position];
     const Node& node = graph_[id];
-    const View& view = views_[id];
-    const Storage output{Storage::Kind::Output, node.bytes(), position};
-    Storage& storage = plan_.storages[view.storage];
-    if (storage.kind == Storage::Kind::Arena && storage.bytes == output.bytes &&
+    const SymbolicView& view = views_[id];
+    const SymbolicStorage output{StorageKind::Output, node.bytes(), position};
+    SymbolicStorage& storage = plan_.storages[view.storage];
+    if (storage.kind == StorageKind::Arena && storage.bytes == output.bytes &&
         is_packed(view.shape, view.strides)) {
       storage = output;
-    } else if (const View destination = add_storage(node, output); output.bytes > 0) {
+    } else if (const SymbolicView destination = add_storage(node, output); output.bytes > 0) {
       write(id, destination, node);
     }
   }
@@ -333,16 +353,16 @@ class PlanBuilder {
   const Graph& graph_;
   const Fusion fusion_;
   const std::vector<LayoutWish> wishes_;
-  std::vector<View> views_;
+  std::vector<SymbolicView> views_;
   std::vector<bool> deferred_;
-  std::map<std::pair<NodeId, Order>, View> copies_;
+  std::map<std::pair<NodeId, Order>, SymbolicView> copies_;
   size_t inputs_ = 0;
-  Plan plan_;
+  SymbolicPlan plan_;
 };
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const PlanOptions& options) {
+SymbolicPlan make_plan(const Graph& graph, const PlanOptions& options) {
   return PlanBuilder(graph, options).build();
 }
 

@@ -1,4 +1,6 @@
 // A graph lowered for the backends that take kernels: fused steps over strided buffers.
+//
+// Each part has a symbolic form, whose `S` is Size, and a form for one call, whose `S` is int64_t.
 #pragma once
 
 #include <array>
@@ -12,10 +14,13 @@ namespace dmlx {
 
 using StorageId = int32_t;
 
-struct Storage {
-  enum class Kind : uint8_t { Input, Output, Constant, Arena };
+enum class StorageKind : uint8_t { Input, Output, Constant, Arena };
+
+template <class S>
+struct StorageOf {
+  using Kind = StorageKind;
   Kind kind;
-  int64_t bytes;
+  S bytes;
   size_t position = 0;        // Input, Output: which one. Both are packed row-major.
   int64_t arena_offset = 0;   // Arena
   ConstantPtr constant = {};  // Constant
@@ -23,12 +28,13 @@ struct Storage {
 
 // Element [i, j, ...] lies `offset + i * strides[0] + j * strides[1] + ...` elements into the
 // storage. A stride may be zero or negative; that of an axis of size 1 means nothing.
-struct View {
+template <class S>
+struct ViewOf {
   StorageId storage;
   DType dtype;
-  Shape shape;
-  Strides strides;
-  int64_t offset = 0;
+  std::vector<S> shape;
+  std::vector<S> strides;
+  S offset = 0;
 };
 
 // One value of a fused element-wise expression.
@@ -47,7 +53,9 @@ struct Term {
   uint64_t bits = 0;
 };
 
-// One kernel's work. No step has an empty view. By the family of `op`:
+// One kernel's work. No step has an empty view, except an element-wise one whose sizes vary, which
+// must then be skipped. The weights of a product or convolution are a Constant only if the view of
+// them is the same in every call, but for its repeats. By the family of `op`:
 //
 //   none (element-wise)  No operands; `formula` gives the output, which may be strided. Axes are
 //                        merged where possible, slowest first; there is at least one.
@@ -65,15 +73,16 @@ struct Term {
 //                        The output [B, H, L, V] lies packed in the order B, L, H, V.
 //
 // Views, Concat and Pad need no kernel of their own: they become strides and element-wise steps.
-struct Step {
+template <class S>
+struct StepOf {
   std::optional<Op> op;
-  Attributes attributes = {};
-  std::vector<View> operands = {};
+  AttributesOf<S> attributes = {};
+  std::vector<ViewOf<S>> operands = {};
   // The last term is stored. Empty for an operator with no epilogue. Float16 and bfloat16 terms
   // may be held in float32; only a Cast to those types has to round.
   std::vector<Term> formula = {};
-  std::vector<View> loads = {};  // each has the output's shape
-  View output = {};
+  std::vector<ViewOf<S>> loads = {};  // each has the output's shape
+  ViewOf<S> output = {};
   // A plain copy of a whole input to an output: skip it when one Tensor is bound to both.
   bool skip_if_in_place = false;
   // Ascending. Steps of one wave touch no memory that another of them writes.
@@ -83,17 +92,27 @@ struct Step {
 };
 
 // Calls `visit` with each view that the step reads, apart from a scatter's own output.
-template <class Visit>
-void for_each_read(const Step& step, Visit visit) {
-  for (const View& view : step.operands) visit(view);
-  for (const View& view : step.loads) visit(view);
+template <class S, class Visit>
+void for_each_read(const StepOf<S>& step, Visit visit) {
+  for (const ViewOf<S>& view : step.operands) visit(view);
+  for (const ViewOf<S>& view : step.loads) visit(view);
 }
 
-struct Plan {
-  std::vector<Storage> storages;
-  std::vector<Step> steps;
+template <class S>
+struct PlanOf {
+  std::vector<StorageOf<S>> storages;
+  std::vector<StepOf<S>> steps;
   int64_t arena_bytes = 0;  // set by `assign_arena`
 };
+
+using Storage = StorageOf<int64_t>;
+using View = ViewOf<int64_t>;
+using Step = StepOf<int64_t>;
+using Plan = PlanOf<int64_t>;
+using SymbolicStorage = StorageOf<Size>;
+using SymbolicView = ViewOf<Size>;
+using SymbolicStep = StepOf<Size>;
+using SymbolicPlan = PlanOf<Size>;
 
 struct PlanOptions {
   // Whether this MatMul, Window or Norm node's kernel can apply a formula before it stores.
@@ -102,7 +121,15 @@ struct PlanOptions {
 };
 
 // Fuses, and chooses layouts. A backend may then split, merge or add steps and Arena storages.
-Plan make_plan(const Graph& graph, const PlanOptions& options);
+SymbolicPlan make_plan(const Graph& graph, const PlanOptions& options);
+
+bool is_fixed(const SymbolicView& view);
+bool is_fixed(const SymbolicStep& step);
+// The plan for one call's sizes.
+Plan evaluate(const SymbolicPlan& plan, SizeValues& values);
+// Each gives other sizes to a part of that result, without allocating.
+void resize(Step& step, const SymbolicStep& symbolic, SizeValues& values);
+void resize_storages(Plan& plan, const SymbolicPlan& symbolic, SizeValues& values);
 
 enum class Concurrency : uint8_t {
   Serial,  // each step is its own wave, in the order given

@@ -64,6 +64,7 @@ from .arithmetic import (
 from .assembly import diag
 from .attention import rotary_embedding, scaled_dot_product_attention
 from .contraction import einsum
+from .control import cond, scan, while_loop
 from .convolution import (
     conv1d,
     conv2d,
@@ -180,6 +181,7 @@ from .reductions import (
 from .resampling import interpolate
 from .sampling import affine_grid, grid_sample
 from .searching import bincount, histogram, interp, searchsorted
+from .selection import arange, argwhere, compress, extract, flatnonzero, nms, nonzero, unique
 from .series import convolve, correlate
 from .sorting import argsort, sort, topk
 from .statistics import average, corrcoef, cov
@@ -269,6 +271,7 @@ __all__ = [
     "affine_grid",
     "all",
     "any",
+    "arange",
     "arccos",
     "arccosh",
     "arcsin",
@@ -279,6 +282,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "array_split",
     "as_strided",
     "asin",
@@ -306,8 +310,10 @@ __all__ = [
     "celu",
     "cholesky",
     "clip",
+    "compress",
     "concat",
     "concatenate",
+    "cond",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -343,7 +349,9 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "extract",
     "fabs",
+    "flatnonzero",
     "flatten",
     "flip",
     "floor",
@@ -427,6 +435,8 @@ __all__ = [
     "multiply",
     "nan_to_num",
     "negative",
+    "nms",
+    "nonzero",
     "normalize",
     "not_equal",
     "one_hot",
@@ -462,6 +472,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scaled_dot_product_attention",
+    "scan",
     "scatter",
     "scatter_add",
     "scatter_nd",
@@ -505,6 +516,7 @@ __all__ = [
     "true_divide",
     "trunc",
     "unfold",
+    "unique",
     "unstack",
     "update_slice",
     "var",
@@ -512,5 +524,6 @@ __all__ = [
     "vector_norm",
     "vstack",
     "where",
+    "while_loop",
     "zeros_like",
 ]

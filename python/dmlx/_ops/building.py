@@ -6,15 +6,28 @@ import functools
 import operator as python_operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import as_dtype, read_array
+from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from .._expression import Expression
-from .dtypes import BOOL, DType, Weak, float_type, is_float, promote_types, working_type
+from .._sizes import Size, at_most, from_core, is_fixed, same, same_shape, shapes_agree, stretched
+from .dtypes import (
+    BOOL,
+    INT64,
+    DType,
+    Weak,
+    float_type,
+    is_float,
+    is_integer,
+    promote_types,
+    working_type,
+)
 
 if TYPE_CHECKING:
     from .._graph import Graph
@@ -25,6 +38,9 @@ Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 # Bounds the host memory of the index tables that some operators work out while building.
 MAX_TABLE_ENTRIES = 2**26
+
+# The graph that a model is being translated into, for an operator that meets no Expression.
+translating: ContextVar[Graph | None] = ContextVar("translating", default=None)
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -75,7 +91,7 @@ def apply(op: str, *operands: Expression, **attributes: Any) -> Expression:
 def graph_of(*values: object) -> Graph:
     graph = None
     for value in values:
-        if isinstance(value, Expression):
+        if isinstance(value, Expression | Size):
             if graph is not None and value._graph is not graph:
                 raise ArgumentError("the operands belong to different graphs")
             graph = value._graph
@@ -98,6 +114,12 @@ def operand_array(value: Operand) -> NDArray[Any]:
 
 def tensor(value: Operand, graph: Graph | None = None, dtype: DType | None = None) -> Expression:
     """`value` as an expression of `graph`, cast to `dtype` if one is given."""
+    if isinstance(value, Size):
+        if dtype is not None and is_integer(dtype) and dtype != INT64:
+            limits = np.iinfo(dtype)
+            if not (at_most(limits.min, value) and at_most(value, min(limits.max, 2**62))):
+                raise NumberOverflowError(f"the size {value} does not fit in {dtype}")
+        value = value._graph._apply("size_value", [], sizes=[value])
     if isinstance(value, Expression):
         if graph is not None and value._graph is not graph:
             raise ArgumentError("the operands belong to different graphs")
@@ -124,7 +146,7 @@ def tensors(*values: Operand) -> list[Expression]:
 def type_of(value: Operand) -> DType | Weak:
     if isinstance(value, Expression):
         return value.dtype
-    if type(value) is int:
+    if type(value) is int or isinstance(value, Size):
         return int
     if type(value) is float:
         return float
@@ -174,7 +196,7 @@ def in_working_type(formula: Callable[..., Expression], *values: Operand) -> Exp
 
 def reshaped(x: Expression, shape: Sequence[int]) -> Expression:
     shape = tuple(shape)
-    return x if x.shape == shape else apply("reshape", x, shape=shape)
+    return x if same_shape(x.shape, shape) else apply("reshape", x, shape=shape)
 
 
 def permuted(x: Expression, axes: Sequence[int]) -> Expression:
@@ -184,23 +206,23 @@ def permuted(x: Expression, axes: Sequence[int]) -> Expression:
 
 def broadcasted(x: Expression, shape: Sequence[int]) -> Expression:
     shape = tuple(shape)
-    if x.shape == shape:
+    if same_shape(x.shape, shape):
         return x
     aligned = (1,) * (len(shape) - x.ndim) + x.shape
     if len(aligned) != len(shape) or any(
-        a not in (1, b) for a, b in zip(aligned, shape, strict=True)
+        is_fixed(a, b) and a not in (1, b) for a, b in zip(aligned, shape, strict=True)
     ):
         raise ShapeError(f"cannot broadcast {x.shape} to {shape}")
     x = reshaped(x, aligned)
-    return x if aligned == shape else apply("broadcast", x, shape=shape)
+    return x if same_shape(aligned, shape) else apply("broadcast", x, shape=shape)
 
 
 def sliced(x: Expression, axis: int, start: int, count: int, step: int = 1) -> Expression:
     """`count` elements along `axis`, from `start`, `step` apart."""
-    if (start, count, step) == (0, x.shape[axis], 1):
+    if same_shape((start, count, step), (0, x.shape[axis], 1)):
         return x
-    starts = replaced((0,) * x.ndim, axis, start if count else 0)
-    steps = replaced((1,) * x.ndim, axis, step if count > 1 else 1)
+    starts = replaced((0,) * x.ndim, axis, 0 if same(count, 0) else start)
+    steps = replaced((1,) * x.ndim, axis, 1 if is_fixed(count) and count <= 1 else step)
     return apply("slice", x, starts=starts, steps=steps, shape=replaced(x.shape, axis, count))
 
 
@@ -221,13 +243,13 @@ def along(vector: Expression, axis: int, rank: int) -> Expression:
 def common_shape(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result or not shape:
+        if not shape or same_shape(shape, result):
             continue
         extra = len(shape) - len(result)
         pairs = list(zip((1,) * extra + result, (1,) * -extra + shape, strict=True))
-        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        if any(is_fixed(a, b) and a != b and a != 1 and b != 1 for a, b in pairs):
             raise ShapeError(f"cannot broadcast {result} with {shape}")
-        result = tuple([b if a == 1 else a for a, b in pairs])
+        result = tuple([stretched(a, b) for a, b in pairs])
     return result
 
 
@@ -248,6 +270,7 @@ def integer(value: Any, name: str) -> int:
 
 
 def real(value: Any, name: str) -> float:
+    value = int(value) if isinstance(value, Size) else value
     if not isinstance(value, int | float | np.number | np.ndarray) or np.size(value) != 1:
         raise DTypeError(f"{name} must be a number, not {value!r}")
     return float(np.asarray(value).item())
@@ -269,6 +292,42 @@ def is_sequence(value: object) -> bool:
 def integers(values: Any, name: str) -> Shape:
     """One integer or a sequence of them, as a tuple."""
     return tuple([integer(v, name) for v in (values if is_sequence(values) else [values])])
+
+
+def read_sizes(x: Expression, name: str, low: float = -(2.0**63)) -> list[int]:
+    """The elements of an integer tensor, as sizes. The host reads them in the middle of a run."""
+    if not is_integer(x.dtype):
+        raise DTypeError(f"{name} must be an integer, not {x!r}")
+    graph, count = x._graph, integer(x.size, "the number of sizes")
+    if (known := graph._evaluate(x)) is not None:
+        return [int(value) for value in known.ravel().tolist()]
+    high = 2.0**63 if low < 0 else MAX_TENSOR_BYTES
+    names = [graph._names.add(f"{name}#{len(graph._names.all)}", low, high) for _ in range(count)]
+    if names:
+        apply("read_sizes", reshaped(cast(x, INT64), (count,)), defines=names)
+    return [from_core(graph, size) for size in names]
+
+
+def extent(value: Any, name: str) -> int:
+    """As `integer`, for an argument that may vary: a Size stays one, and a tensor becomes one."""
+    if isinstance(value, Expression) and not value.ndim:
+        return read_sizes(value, name.removeprefix("a "))[0]
+    return value if isinstance(value, Size) else integer(value, name)
+
+
+def extents(values: Any, name: str) -> Shape:
+    """One `extent` or a sequence of them, as a tuple."""
+    if isinstance(values, Expression):
+        return tuple(read_sizes(values, name.removeprefix("a ")))
+    return tuple([extent(v, name) for v in (values if is_sequence(values) else [values])])
+
+
+def extent_from(minimum: int, value: Any, name: str) -> int:
+    """As `at_least`, for an `extent`."""
+    result = extent(value, name)
+    if not at_most(minimum, result):
+        raise ArgumentError(f"{name} must be at least {minimum}, not {result}")
+    return result
 
 
 def axis_index(axis: SupportsIndex, rank: int) -> int:
@@ -309,7 +368,7 @@ def require_rank(x: Expression, minimum: int, name: str = "the operand") -> None
 
 
 def require_shape(x: Expression, shape: Shape, name: str) -> Expression:
-    if x.shape != shape:
+    if not shapes_agree(x.shape, shape):
         raise ShapeError(f"{name} must have shape {shape}, not {x.shape}")
     return x
 

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._sizes import at_most
+
 DType: TypeAlias = np.dtype[Any]
 # A Python number has only a kind, and takes its width from the other operands.
 Weak: TypeAlias = type[int] | type[float]
@@ -59,4 +61,4 @@ def working_type(dtype: DType) -> DType:
 
 def index_type(size: int) -> DType:
     """The type for positions among `size` elements. GPUs are much faster with 32 bits."""
-    return INT32 if size < 2**31 else INT64
+    return INT32 if at_most(size, 2**31 - 1) else INT64

@@ -12,8 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, ShapeError
 from .._expression import Expression
+from .._sizes import (
+    Size,
+    at_most,
+    bounds,
+    is_fixed,
+    is_negative,
+    larger,
+    same,
+    same_shape,
+    shapes_agree,
+    smaller,
+)
 from .arithmetic import clip, minimum
 from .building import (
     AxisError,
@@ -26,12 +39,16 @@ from .building import (
     broadcasted,
     cast,
     common_shape,
+    extent,
+    extent_from,
+    filled,
     flat_or_along,
     graph_of,
     integer,
     operand_array,
     operator,
     permuted,
+    read_sizes,
     replaced,
     require_choice,
     require_rank,
@@ -53,6 +70,8 @@ class IndexTypeError(DTypeError, IndexError):
 def positions(x: Expression, count: int) -> Expression:
     """0 to `count` - 1, in the graph of `x`."""
     dtype = index_type(count + _LONGEST_STORED_RANGE)
+    if not is_fixed(count):
+        return x._graph._apply("iota", [], shape=(count,), dtype=dtype)
     if count <= _LONGEST_STORED_RANGE:
         return x._graph.constant(np.arange(count, dtype=dtype))
     rows = cast(positions(x, -(-count // _LONGEST_STORED_RANGE)), dtype)
@@ -60,7 +79,34 @@ def positions(x: Expression, count: int) -> Expression:
     return sliced(reshaped(grid, (grid.size,)), 0, 0, count)
 
 
+def true_places(mask: Expression) -> Expression:
+    """The flat positions at which `mask` is not zero. How many there are is a new size."""
+    graph = mask._graph
+    if mask._node not in graph._selections:
+        total, dtype = mask.size, positions(mask, mask.size).dtype
+        flags = reshaped(cast(mask, BOOL), (total,))
+        ones = cast(flags, dtype)
+        [count] = read_sizes(apply("reduce_sum", ones, axes=(0,)), "count", low=0)
+        # Each position goes to its rank among the true ones, and the others to a spare place.
+        ranks = where(flags, apply("cum_sum", ones, axes=(0,)) - 1, total)
+        padded = filled(graph, (total + 1,), 0, dtype)
+        padded = apply("scatter", padded, ranks, positions(mask, total), axes=(0,))
+        graph._selections[mask._node] = sliced(padded, 0, 0, count)._node
+    return graph._node(graph._selections[mask._node])
+
+
+def true_coordinates(mask: Expression) -> list[Expression]:
+    """`true_places`, as a vector for each axis."""
+    places, columns = true_places(mask), []
+    for size in mask.shape[:0:-1]:
+        columns.append(places % size)
+        places = places // size
+    return [places, *columns[::-1]]
+
+
 def _integer_indices(indices: Operand) -> Any:
+    if isinstance(indices, Size):
+        return tensor(indices)
     if not isinstance(indices, Expression):
         indices = operand_array(indices)
         indices = indices if indices.size else indices.astype(INT32)
@@ -73,12 +119,18 @@ def checked_indices(x: Expression, indices: Operand, size: int) -> Expression:
     """Indices into an axis of `size`, in a type that the gather and scatter primitives take."""
     given = _integer_indices(indices)
     if isinstance(given, Expression):
-        if size == 0 and given.size:
+        if is_fixed(size, given.size) and size == 0 and given.size:
             raise AxisError("cannot index an axis of size 0")
         given = tensor(given, x._graph)
         if given.dtype == UINT64:
             return cast(minimum(given, size), index_type(size))
         return cast(given, promote_types(given.dtype, INT32))
+    if not is_fixed(size):
+        if given.size and not (
+            at_most(-size, int(given.min())) and at_most(int(given.max()) + 1, size)
+        ):
+            raise AxisError(f"an index is out of range for an axis of size {size}")
+        return x._graph.constant(given.astype(index_type(size)))
     for index in (int(given.min()), int(given.max())) if given.size else ():
         if not -size <= index < size:
             raise AxisError(f"index {index} is out of range for an axis of size {size}")
@@ -93,7 +145,7 @@ def merged_indices(x: Expression, indices: Sequence[Operand], sizes: Shape) -> E
     merged = tensor(0, x._graph, dtype)
     for axis, (given, size) in enumerate(zip(indices, sizes, strict=True)):
         index = checked_indices(x, given, size)
-        if isinstance(given, Expression):
+        if isinstance(given, Expression) or not is_fixed(given, size):
             index = cast(index, promote_types(index.dtype, index_type(size)))
             index = clip(where(index < 0, index + size, index), 0, size - 1)
         merged = cast(index, dtype) if axis == 0 else merged * size + cast(index, dtype)
@@ -105,22 +157,31 @@ def gathered(x: Expression, index: Expression, axis: int) -> Expression:
     return reshaped(picked, replaced(x.shape, axis, *index.shape))
 
 
+class Span(NamedTuple):
+    """`count` positions from `start`, `step` apart."""
+
+    start: int
+    count: int  # type: ignore[assignment]
+    step: int = 1
+
+
 class Subscript(NamedTuple):
     """A key of `x[key]`, resolved against the shape of `x`."""
 
     shape: Shape  # that of x, with an axis of size 1 for each None
-    spans: list[range]  # for each of those axes, what a slice or a lone integer keeps
+    spans: list[Span]  # for each of those axes, what a slice or a lone integer keeps
     dropped: list[int]  # the axes of lone integers
     indices: dict[int, Operand]  # the advanced index of an axis
     place: int  # where the result has the broadcast axes of the advanced indices
 
 
 def _key_item(item: Any) -> Any:
-    if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
-        return item
-    if isinstance(item, Expression):
-        if item.dtype == BOOL:
-            raise IndexTypeError("the shape would depend on the mask's values; use where instead")
+    if (
+        item is None
+        or item is Ellipsis
+        or isinstance(item, slice | Size | Expression)
+        or type(item) is int
+    ):
         return item
     array = operand_array(item)
     if array.dtype == BOOL:
@@ -128,26 +189,54 @@ def _key_item(item: Any) -> Any:
     return _integer_indices(array) if array.ndim else int(_integer_indices(array))
 
 
+def is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray | Expression) and item.dtype == BOOL
+
+
 def _axes_consumed(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if isinstance(item, np.ndarray) and item.dtype == BOOL else 1
+    return item.ndim if is_mask(item) else 1
 
 
-def _span(item: slice | int, size: int) -> range:
-    if isinstance(item, int):
-        if not -size <= item < size:
-            raise AxisError(f"index {item} is out of range for an axis of size {size}")
-        return range(item % size, item % size + 1)
-    if item.step is not None and integer(item.step, "the step of a slice") == 0:
-        raise ArgumentError("the step of a slice cannot be 0")
+def _from_start(place: int, size: int) -> int:
+    """`place`, which counts from the end if it is negative."""
+    return place + size * is_negative(place)
+
+
+def _bound(value: Any, item: slice, size: int) -> int:
     try:
-        return range(size)[item]
-    except TypeError:
-        raise IndexTypeError(
-            f"the bounds of {item} must be integers; for a start known only at run time, "
-            "index with start + numpy.arange(length)"
-        ) from None
+        place = value if isinstance(value, int) else extent(value, "a bound")
+    except DTypeError:
+        raise IndexTypeError(f"the bounds of {item} must be integers") from None
+    if is_fixed(place) and abs(place) > MAX_TENSOR_BYTES:
+        return size if place > 0 else -1
+    if max(map(abs, bounds(place))) >= 2**63:
+        place = smaller(larger(place, -2 * MAX_TENSOR_BYTES), 2 * MAX_TENSOR_BYTES)
+    return _from_start(place, size)
+
+
+def span_of(item: slice | int, size: int) -> Span:
+    """What a slice or an integer keeps of an axis."""
+    if not isinstance(item, slice):
+        if not (at_most(-size, item) and at_most(item + 1, size)):
+            raise AxisError(f"index {item} is out of range for an axis of size {size}")
+        return Span(_from_start(item, size), 1)
+    step = 1 if item.step is None else integer(item.step, "the step of a slice")
+    if step == 0:
+        raise ArgumentError("the step of a slice cannot be 0")
+    step = max(-MAX_TENSOR_BYTES, min(step, MAX_TENSOR_BYTES))
+    start, stop = [None if x is None else _bound(x, item, size) for x in (item.start, item.stop)]
+    if step > 0:
+        start = 0 if start is None else larger(start, 0)
+        reach = (size if stop is None else smaller(stop, size)) - start
+    else:
+        start = size - 1 if start is None else smaller(start, size - 1)
+        reach = start - (-1 if stop is None else larger(stop, -1))
+    count = ((reach if same(reach, size) else larger(reach, 0)) + abs(step) - 1) // abs(step)
+    if is_fixed(count) and count <= 1:
+        return Span(start if count else 0, count)
+    return Span(start, count, step)
 
 
 def _per_axis(shape: Shape, items: list[Any]) -> list[tuple[int, Any]]:
@@ -162,11 +251,13 @@ def _per_axis(shape: Shape, items: list[Any]) -> list[tuple[int, Any]]:
             axes.append((1, slice(None)))
         elif item is Ellipsis:
             axes += [(next(sizes), slice(None)) for _ in range(spare)]
-        elif isinstance(item, np.ndarray) and item.dtype == BOOL:
+        elif is_mask(item):
             covered = tuple([next(sizes) for _ in item.shape])
-            if covered != item.shape:
+            if not shapes_agree(covered, item.shape):
                 raise AxisError(f"a mask of shape {item.shape} does not fit the axes {covered}")
-            axes += zip(covered or (1,), np.atleast_1d(item).nonzero(), strict=True)
+            is_computed = isinstance(item, Expression)
+            columns = true_coordinates(item) if is_computed else np.atleast_1d(item).nonzero()
+            axes += zip(covered or (1,), columns, strict=True)
         else:
             axes.append((next(sizes), item))
     return axes
@@ -175,12 +266,14 @@ def _per_axis(shape: Shape, items: list[Any]) -> list[tuple[int, Any]]:
 def resolve(shape: Shape, key: Any) -> Subscript:
     items = [_key_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     axes = _per_axis(shape, items)
-    indices = {a: item for a, (_, item) in enumerate(axes) if not isinstance(item, slice | int)}
-    dropped = [a for a, (_, item) in enumerate(axes) if isinstance(item, int)]
-    spans = [range(n) if a in indices else _span(item, n) for a, (n, item) in enumerate(axes)]
+    indices = {
+        a: item for a, (_, item) in enumerate(axes) if not isinstance(item, slice | int | Size)
+    }
+    dropped = [a for a, (_, item) in enumerate(axes) if isinstance(item, int | Size)]
+    spans = [Span(0, n) if a in indices else span_of(item, n) for a, (n, item) in enumerate(axes)]
     # As in NumPy, integers count as advanced indices here, and separated ones go to the front.
     advanced = [
-        i for i, item in enumerate(items) if isinstance(item, int | np.ndarray | Expression)
+        i for i, item in enumerate(items) if isinstance(item, int | Size | np.ndarray | Expression)
     ]
     adjacent = bool(indices) and advanced[-1] - advanced[0] < len(advanced)
     place = min([*indices, *dropped]) if adjacent else 0
@@ -189,11 +282,10 @@ def resolve(shape: Shape, key: Any) -> Subscript:
 
 def _basic(x: Expression, subscript: Subscript) -> Expression:
     x, spans = reshaped(x, subscript.shape), subscript.spans
-    if all(span == range(size) for span, size in zip(spans, x.shape, strict=True)):
+    if all(same_shape(span, Span(0, size)) for span, size in zip(spans, x.shape, strict=True)):
         return x
-    starts = [span.start if span else 0 for span in spans]
-    steps = [span.step if len(span) > 1 else 1 for span in spans]
-    return apply("slice", x, starts=starts, steps=steps, shape=[len(span) for span in spans])
+    starts, counts, steps = zip(*spans, strict=True)
+    return apply("slice", x, starts=starts, steps=steps, shape=counts)
 
 
 @operator
@@ -224,7 +316,7 @@ def take(
     require_choice(mode, ("raise", "wrap", "clip"), "mode")
     x, axis = flat_or_along(tensor(x, graph_of(x, indices)), axis)
     size = x.shape[axis]
-    if mode != "raise" and size:
+    if mode != "raise" and not same(size, 0):
         index = tensor(_integer_indices(indices), x._graph)
         index = index if index.dtype.itemsize == 8 else cast(index, INT64)
         indices = index % size if mode == "wrap" else clip(index, 0, size - 1)
@@ -237,8 +329,10 @@ def element_indices(x: Expression, indices: Operand, axis: int, shape: Shape) ->
     index = merged_indices(x, [0, indices], (1, x.shape[axis]))
     flat = cast(index, dtype) * math.prod(x.shape[axis + 1 :])
     for a, size in enumerate(shape):
-        if a != axis and x.shape[a] != 1:
-            steps = cast(positions(x, size), dtype) * math.prod(x.shape[a + 1 :])
+        if a != axis and not same(x.shape[a], 1):
+            # An axis that turns out to have one element broadcasts.
+            stride = math.prod(x.shape[a + 1 :]) * smaller(larger(x.shape[a] - 1, 0), 1)
+            steps = cast(positions(x, size), dtype) * stride
             flat = flat + along(steps, a, x.ndim)
     return broadcasted(flat, shape)
 
@@ -253,7 +347,7 @@ def shape_of_indices(x: Expression, indices: Operand) -> Shape:
 def shape_within(x: Expression, index: Operand, axis: int) -> Shape:
     """The shape of `index`, which by PyTorch's rule may be larger than `x` only on `axis`."""
     shape = shape_of_indices(x, index)
-    if any(a != axis and size > x.shape[a] for a, size in enumerate(shape)):
+    if any(a != axis and not at_most(size, x.shape[a]) for a, size in enumerate(shape)):
         raise ShapeError(f"indices of shape {shape} may exceed {x.shape} only on axis {axis}")
     return shape
 
@@ -298,7 +392,7 @@ def gather_nd(x: Operand, indices: Operand, batch_dims: int = 0) -> Expression:
     """
     x, batch_dims = tensor(x, graph_of(x, indices)), at_least(0, batch_dims, "batch_dims")
     columns, shape = coordinates(x, indices, batch_dims), _integer_indices(indices).shape[:-1]
-    if shape[:batch_dims] != x.shape[:batch_dims]:
+    if not shapes_agree(shape[:batch_dims], x.shape[:batch_dims]):
         raise ShapeError(f"the batch axes {x.shape[:batch_dims]} and {shape[:batch_dims]} differ")
     batches = [along(positions(x, shape[a]), a, len(shape)) for a in range(batch_dims)]
     return getitem(x, (*batches, *columns))
@@ -320,5 +414,5 @@ def one_hot(indices: Operand, num_classes: int) -> Expression:
     [[0, 0, 1], [1, 0, 0]]
     """
     x = _integer_indices(tensor(indices))
-    classes = positions(x, at_least(1, num_classes, "num_classes"))
+    classes = positions(x, extent_from(1, num_classes, "num_classes"))
     return cast(reshaped(x, (*x.shape, 1)) == classes, INT64)

@@ -13,6 +13,7 @@ from .._arrays import as_dtype
 from .._core import MAX_NODES
 from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from .._expression import Expression
+from .._sizes import Size, agree, at_most, bounds, is_fixed, larger, same, shapes_agree, smaller
 from .building import (
     Ints,
     Operand,
@@ -20,6 +21,9 @@ from .building import (
     at_least,
     axis_index,
     broadcasted,
+    extent,
+    extent_from,
+    extents,
     filled,
     flat_or_along,
     integer,
@@ -28,6 +32,7 @@ from .building import (
     operand_array,
     operator,
     promote,
+    read_sizes,
     replaced,
     require_choice,
     require_rank,
@@ -36,8 +41,8 @@ from .building import (
     sliced,
     tensor,
 )
-from .dtypes import index_type, is_integer
-from .indexing import positions, take
+from .dtypes import INT32, INT64, index_type, is_integer
+from .indexing import positions, span_of, take
 from .logic import where
 from .views import expand_dims, flip, ravel
 
@@ -65,7 +70,9 @@ def concatenate(
     first = parts[0]
     axis = axis_index(axis, first.ndim)
     for part in parts:
-        if part.ndim != first.ndim or replaced(part.shape, axis) != replaced(first.shape, axis):
+        if part.ndim != first.ndim or not shapes_agree(
+            replaced(part.shape, axis), replaced(first.shape, axis)
+        ):
             raise ShapeError(f"{first.shape} and {part.shape} may differ only on axis {axis}")
     return first if len(parts) == 1 else apply("concat", *parts, axes=(axis,))
 
@@ -77,7 +84,7 @@ def stack(
     """Joins tensors of one shape along a new axis."""
     parts = _parts(arrays, dtype)
     for part in parts:
-        if part.shape != parts[0].shape:
+        if not shapes_agree(part.shape, parts[0].shape):
             raise ShapeError(f"the shapes {parts[0].shape} and {part.shape} differ")
     return concatenate([expand_dims(part, axis) for part in parts], axis)
 
@@ -111,14 +118,15 @@ def array_split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Ex
     axis = axis_index(axis, x.ndim)
     size = x.shape[axis]
     if is_sequence(indices_or_sections):
-        cuts = [0, *integers(indices_or_sections, "an index"), size]
+        cuts = [0, *extents(indices_or_sections, "an index"), size]
     else:
         sections = at_least(1, indices_or_sections, "the number of sections")
         if sections > MAX_NODES:
             raise UnsupportedError(f"{sections} sections exceed a graph's {MAX_NODES} nodes")
-        cuts = [i * (size // sections) + min(i, size % sections) for i in range(sections + 1)]
-    spans = [range(size)[start:stop] for start, stop in itertools.pairwise(cuts)]
-    return [sliced(x, axis, span.start, len(span)) for span in spans]
+        counts = [(size + sections - 1 - i) // sections for i in range(sections)]
+        starts = itertools.accumulate(counts, initial=0)
+        return [sliced(x, axis, *span) for span in zip(starts, counts, strict=False)]
+    return [sliced(x, axis, *span_of(slice(*ends), size)) for ends in itertools.pairwise(cuts)]
 
 
 @operator
@@ -129,13 +137,32 @@ def split(x: Operand, indices_or_sections: Ints, axis: int = 0) -> list[Expressi
     [[1], [2, 3, 4]]
     """
     parts = array_split(x, indices_or_sections, axis)
-    if not is_sequence(indices_or_sections) and parts[0].shape != parts[-1].shape:
+    if is_sequence(indices_or_sections):
+        return parts
+    x = tensor(x)
+    axis = axis_index(axis, x.ndim)
+    count, rest = divmod(x.shape[axis], len(parts))
+    if not agree(rest, 0):
         raise ShapeError(f"axis {axis} does not divide into {len(parts)} equal sections")
-    return parts
+    return (
+        parts if is_fixed(count) else [sliced(x, axis, i * count, count) for i in range(len(parts))]
+    )
+
+
+def _holds_a_size(values: Any) -> bool:
+    return (
+        any(map(_holds_a_size, values))
+        if isinstance(values, list | tuple)
+        else isinstance(values, Size)
+    )
+
+
+def _pads_nothing(before: int, after: int) -> bool:
+    return same(before, 0) and same(after, 0)
 
 
 def _per_axis(values: ArrayLike, rank: int, name: str) -> list[tuple[Any, Any]]:
-    array = operand_array(values)
+    array = np.array(values, object) if _holds_a_size(values) else operand_array(values)
     if (
         array.ndim > 2
         or array.shape[-1:] not in ((), (1,), (2,))
@@ -146,7 +173,7 @@ def _per_axis(values: ArrayLike, rank: int, name: str) -> list[tuple[Any, Any]]:
 
 
 def _pad_with(x: Expression, pairs: Pairs, value: Operand) -> Expression:
-    if not any(before or after for before, after in pairs):
+    if all(_pads_nothing(*pair) for pair in pairs):
         return x
     if isinstance(value, Expression):
         # The primitive takes a constant, so a value known only at run time is selected afterwards.
@@ -157,10 +184,23 @@ def _pad_with(x: Expression, pairs: Pairs, value: Operand) -> Expression:
     return apply("pad", x, fill, pad_before=before, pad_after=after)
 
 
+def _sources(places: Expression, size: int, mode: str) -> Expression:
+    """Where in an axis of `size` each of the places, which may lie outside it, takes its value."""
+    if mode == "edge":
+        return places.clip(0, size - 1)
+    if mode == "wrap":
+        return places % size
+    period = larger(2 * size - 2, 1) if mode == "reflect" else 2 * size
+    places = places % period
+    return where(places < size, places, (period - (mode == "symmetric")) - places)
+
+
 def _pad_from_itself(x: Expression, axis: int, before: int, after: int, mode: str) -> Expression:
     size = x.shape[axis]
-    if size == 0:
+    if not at_most(smaller(before + after, 1), size):
         raise ShapeError(f"the empty axis {axis} can be padded only with a constant")
+    if not is_fixed(size, before, after) or (mode != "edge" and max(before, after) >= size):
+        return take(x, _sources(positions(x, before + size + after) - before, size, mode), axis)
     if mode == "edge":
         ends = [(0, before), (size - 1, after)]
         head, tail = [
@@ -168,12 +208,6 @@ def _pad_from_itself(x: Expression, axis: int, before: int, after: int, mode: st
         ]
     else:
         skip = int(mode == "reflect" and size > 1)
-        mirrored = sliced(flip(x, axis), axis, skip, size - 2 * skip)
-        period = x if mode == "wrap" else concatenate([x, mirrored], axis)
-        length = period.shape[axis]
-        if max(before, after) > size - skip:
-            places = positions(x, before + size + after) - before
-            return take(period, places % length, axis)
         if mode == "wrap":
             head, tail = sliced(x, axis, size - before, before), sliced(x, axis, 0, after)
         else:
@@ -192,16 +226,19 @@ def pad_or_crop(
     for axis, (before, after) in enumerate(pairs):
         size = x.shape[axis]
         total = size + before + after
-        if total < 0:
+        if bounds(before)[0] >= 0 and bounds(after)[0] >= 0:
+            growth.append((before, after))
+            continue
+        if not at_most(0, total):
             raise ShapeError(f"cannot pad axis {axis} of size {size} by {(before, after)}")
-        kept = max(size + min(before, 0) + min(after, 0), 0)
-        x = sliced(x, axis, max(-before, 0), kept)
-        before = min(max(before, 0), total - kept)
+        kept = larger(size + smaller(before, 0) + smaller(after, 0), 0)
+        x = sliced(x, axis, larger(-before, 0), kept)
+        before = smaller(larger(before, 0), total - kept)
         growth.append((before, total - kept - before))
     if mode == "constant":
         return _pad_with(x, growth, value)
     for axis, (before, after) in enumerate(growth):
-        if before or after:
+        if not _pads_nothing(before, after):
             x = _pad_from_itself(x, axis, before, after, mode)
     return x
 
@@ -219,7 +256,7 @@ def pad(
     """
     x = tensor(x)
     widths = _per_axis(pad_width, x.ndim, "pad_width")
-    pairs = [(at_least(0, a, "pad_width"), at_least(0, b, "pad_width")) for a, b in widths]
+    pairs = [(extent_from(0, a, "pad_width"), extent_from(0, b, "pad_width")) for a, b in widths]
     if mode != "constant" or not is_sequence(constant_values):
         return pad_or_crop(x, pairs, mode, constant_values)
     values = _per_axis(operand_array(constant_values), x.ndim, "constant_values")
@@ -233,7 +270,7 @@ def pad(
 def _repeated(x: Expression, axis: int, outer: int, inner: int) -> Expression:
     """Each element `inner` times, and the whole axis `outer` times."""
     size = x.shape[axis]
-    if outer == inner == 1:
+    if same(outer, 1) and same(inner, 1):
         return x
     spread = reshaped(x, replaced(x.shape, axis, 1, size, 1))
     spread = broadcasted(spread, replaced(x.shape, axis, outer, size, inner))
@@ -247,11 +284,23 @@ def tile(x: Operand, reps: Ints) -> Expression:
     >>> run(dmlx.tile(constant([1, 2]), (2, 2)))
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    x, counts = tensor(x), integers(reps, "reps")
+    x, counts = tensor(x), extents(reps, "reps")
     x = reshaped(x, (1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
-        x = _repeated(x, axis, at_least(0, count, "reps"), 1)
+        x = _repeated(x, axis, extent_from(0, count, "reps"), 1)
     return x
+
+
+def _owners(counts: Expression) -> Expression:
+    """Each position of `counts`, as often as its entry says. A negative count is taken as 0."""
+    if not is_integer(counts.dtype):
+        raise DTypeError(f"repeats must be integers, not {counts.dtype}")
+    counts = counts.astype(INT64).clip(0)
+    [total] = read_sizes(counts.sum(), "total", low=0)
+    marks = filled(counts._graph, (total + 1,), 0, INT32)
+    ones = filled(counts._graph, counts.shape, 1, INT32)
+    marks = apply("scatter", marks, counts.cumsum(), ones, axes=(0,), combine="add")
+    return apply("cum_sum", sliced(marks, 0, 0, total), axes=(0,))
 
 
 @operator
@@ -262,10 +311,14 @@ def repeat(x: Operand, repeats: Ints, axis: int | None = None) -> Expression:
     [1, 1, 2]
     """
     x, axis = flat_or_along(x, axis)
-    counts = [at_least(0, count, "repeats") for count in integers(repeats, "repeats")]
+    if isinstance(repeats, Expression) and repeats.ndim:
+        return take(
+            x, _owners(broadcasted(tensor(repeats, x._graph), x.shape[axis : axis + 1])), axis
+        )
+    counts = [extent_from(0, count, "repeats") for count in extents(repeats, "repeats")]
     if len(counts) == 1:
         return _repeated(x, axis, 1, counts[0])
-    if len(counts) != x.shape[axis]:
+    if not agree(len(counts), x.shape[axis]):
         raise ShapeError(f"there are {len(counts)} repeats for an axis of size {x.shape[axis]}")
     require_table(sum(counts))
     return take(x, np.repeat(np.arange(len(counts)), counts), axis)
@@ -277,13 +330,15 @@ def roll(x: Operand, shift: Ints, axis: Ints | None = None) -> Expression:
     x = tensor(x)
     if axis is None:
         return reshaped(roll(ravel(x), shift, 0), x.shape)
-    shifts, axes = integers(shift, "shift"), integers(axis, "an axis")
+    shifts, axes = extents(shift, "shift"), integers(axis, "an axis")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"the shifts {shifts} and the axes {axes} differ in length")
-    for places, a in np.broadcast(shifts, axes):
+    for places, a in np.broadcast(np.array(shifts, object), axes):
         index = axis_index(a, x.ndim)
         size = x.shape[index]
-        if size and places % size:
+        if not is_fixed(size, places):
+            x = take(x, (positions(x, size) - places % larger(size, 1)) % size, index)
+        elif size and places % size:
             x = concatenate(split(x, [-places % size], index)[::-1], index)
     return x
 
@@ -293,7 +348,7 @@ def _triangle(x: Operand, k: Operand, upper: bool) -> Expression:
     require_rank(x, 1)
     rows, columns = (x.shape * 2)[-2:]
     if not isinstance(k, Expression):
-        k = max(-rows, min(integer(k, "k"), columns))
+        k = larger(-rows, smaller(extent(k, "k"), columns))
     elif not is_integer(k.dtype):
         raise DTypeError(f"k must be an integer, not {k.dtype}")
     offsets = positions(x, columns) - reshaped(positions(x, rows), (rows, 1))
@@ -322,7 +377,7 @@ def full_like(
 ) -> Expression:
     """`fill_value` with the shape and type of `x`, unless others are given."""
     x = tensor(x)
-    sizes = x.shape if shape is None else integers(shape, "a size")
+    sizes = x.shape if shape is None else extents(shape, "a size")
     return filled(x._graph, sizes, fill_value, x.dtype if dtype is None else as_dtype(dtype))
 
 

@@ -274,7 +274,7 @@ def call_function(function: Any, arguments: tuple[Any, ...], options: dict[str, 
     if function not in _functions():
         raise _missing(name)
     if function is np.where and len(arguments) == 1:
-        raise _missing("numpy.nonzero")
+        return _ops.nonzero(*arguments)
     return _call(name, _functions()[function], arguments, options)
 
 

@@ -6,6 +6,7 @@ import math
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import agree, shapes_agree
 from . import reductions
 from .building import (
     Ints,
@@ -43,7 +44,7 @@ def matmul(x1: Operand, x2: Operand) -> Expression:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     left = a if rows else reshaped(a, (1, *a.shape))
     right = b if columns else reshaped(b, (*b.shape, 1))
-    if left.shape[-1] != right.shape[-2]:
+    if not agree(left.shape[-1], right.shape[-2]):
         raise ShapeError(
             f"cannot multiply {a.shape} by {b.shape}: "
             f"the inner sizes {left.shape[-1]} and {right.shape[-2]} must match"
@@ -61,7 +62,7 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Expressi
     [13, 26]
     """
     x, weight = tensors(x, weight)
-    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+    if weight.ndim not in (1, 2) or not shapes_agree(x.shape[-1:], weight.shape[-1:]):
         raise ShapeError(f"a weight [outputs, inputs] of {weight.shape} does not fit {x.shape}")
     product = matmul(x, weight.T)
     return product if bias is None else product + bias
@@ -76,7 +77,7 @@ def tensordot(a: Operand, b: Operand, axes: int | tuple[Ints, Ints] = 2) -> Expr
         axes = (range(-count, 0), range(count))
     left, right = axis_indices(axes[0], a.ndim), axis_indices(axes[1], b.ndim)
     summed = [a.shape[axis] for axis in left]
-    if summed != [b.shape[axis] for axis in right]:
+    if not shapes_agree(summed, [b.shape[axis] for axis in right]):
         raise ShapeError(f"the axes {left} of {a.shape} and {right} of {b.shape} differ in size")
     a = permuted(a, [*[axis for axis in range(a.ndim) if axis not in left], *left])
     b = permuted(b, [*right, *[axis for axis in range(b.ndim) if axis not in right]])

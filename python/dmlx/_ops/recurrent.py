@@ -1,12 +1,13 @@
-"""Recurrent layers, unrolled. Weights and gate orders are those of `torch.nn`'s layers."""
+"""Recurrent layers. Weights and gate orders are those of `torch.nn`'s layers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from .._errors import ShapeError, UnsupportedError
+from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import same
 from .activations import relu, sigmoid
 from .building import (
     Operand,
@@ -17,13 +18,13 @@ from .building import (
     require_shape,
     tensor,
 )
+from .control import scan
+from .indexing import positions
 from .logic import where
-from .movement import split, stack, zeros_like
+from .movement import split, zeros_like
 from .products import linear
 from .transcendental import tanh
 from .views import swapaxes
-
-MAX_STEPS = 10_000
 
 Activation: TypeAlias = Callable[[Expression], Expression]
 State: TypeAlias = tuple[Expression, ...]
@@ -36,6 +37,7 @@ class Cell(NamedTuple):
 
     gates: int
     step: Callable[[Expression, State, Expression, Expression | None], State]
+    adds_biases: bool = True  # so that bias_hh may join bias_ih, outside the loop
 
 
 def rnn_cell(activation: Activation = tanh) -> Cell:
@@ -62,7 +64,7 @@ def gru_cell(
             new = g(x[:, cut:] + project(reset * h, slice(cut, None)))
         return (new + update * (h - new),)
 
-    return Cell(3, step)
+    return Cell(3, step, adds_biases=False)
 
 
 def lstm_cell(
@@ -87,7 +89,7 @@ def lstm_cell(
     return Cell(4, step)
 
 
-def unroll(
+def recur(
     cell: Cell,
     x: Expression,
     state: Sequence[Operand | None],
@@ -96,10 +98,8 @@ def unroll(
     lengths: Operand | None = None,
 ) -> tuple[Expression, State]:
     """The outputs [T, N, H] for x [T, N, I], and the last state. None in `state` is zeros."""
-    if x.ndim != 3 or len(x) == 0:
+    if x.ndim != 3 or same(x.shape[0], 0):
         raise ShapeError(f"the input must be [steps, batch, features] with steps, not {x.shape}")
-    if len(x) > MAX_STEPS:
-        raise UnsupportedError(f"cannot unroll {len(x)} steps; the limit is {MAX_STEPS}")
 
     def parameter(value: Operand, shape: tuple[int, ...], name: str) -> Expression:
         return require_shape(tensor(value, x._graph, require_float(x).dtype), shape, name)
@@ -109,22 +109,27 @@ def unroll(
     rows, shape = cell.gates * width, (x.shape[1], width)
     require_shape(recurrent, (rows, width), "weight_hh")
     biases = [None if bias is None else parameter(bias, (rows,), "a bias") for bias in weights[2:]]
+    if cell.adds_biases and biases[1] is not None:
+        biases = [biases[1] if biases[0] is None else biases[0] + biases[1], None]
     projected = linear(x, parameter(weights[0], (rows, x.shape[2]), "weight_ih"), biases[0])
     zeros = zeros_like(x, shape=shape)
     current = tuple([zeros if s is None else parameter(s, shape, "the state") for s in state])
     ends = (
         None if lengths is None else require_shape(tensor(lengths, x._graph), shape[:1], "lengths")
     )
-    outputs = [zeros] * len(x)
-    for t in reversed(range(len(x))) if reverse else range(len(x)):
-        following = cell.step(projected[t], current, recurrent, biases[1])
-        if ends is None:
-            outputs[t], current = following[0], following
-        else:
-            active = ends[:, None] > t
-            outputs[t] = where(active, following[0], zeros)
-            current = tuple([where(active, *pair) for pair in zip(following, current, strict=True)])
-    return stack(outputs), current
+
+    def advance(
+        state: State, item: tuple[Expression, Expression | None]
+    ) -> tuple[State, Expression]:
+        following, active = cell.step(item[0], state, recurrent, biases[1]), item[1]
+        if active is None:
+            return following, following[0]
+        kept = tuple([where(active, *pair) for pair in zip(following, state, strict=True)])
+        return kept, where(active, following[0], zeros)
+
+    actives = None if ends is None else positions(x, x.shape[0])[:, None, None] < ends[:, None]
+    last, outputs = scan(advance, current, (projected, actives), reverse=reverse)
+    return outputs, last
 
 
 def _layer(
@@ -137,9 +142,7 @@ def _layer(
     lengths: Operand | None,
 ) -> tuple[Expression, State]:
     x = tensor(x, graph_of(x, *weights))
-    y, last = unroll(
-        cell, swapaxes(x, 0, 1) if batch_first else x, state, weights, reverse, lengths
-    )
+    y, last = recur(cell, swapaxes(x, 0, 1) if batch_first else x, state, weights, reverse, lengths)
     return swapaxes(y, 0, 1) if batch_first else y, last
 
 
@@ -159,7 +162,7 @@ def rnn(
 ) -> tuple[Expression, Expression]:
     """One layer and direction of `torch.nn.RNN`: the outputs [T, N, H] and the last state [N, H].
 
-    x is [T, N, I], with at most 10,000 steps, and `hx` is the first state, by default zeros.
+    x is [T, N, I], and `hx` is the first state, by default zeros.
     `reverse` runs from the last step to the first. Past its entry in `lengths` [N], a sequence
     keeps its state and gives zeros.
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import is_fixed, larger, same
 from .building import (
     Ints,
     Operand,
@@ -34,14 +35,23 @@ from .transcendental import exp, log, sqrt
 _OF_NOTHING = {"reduce_sum": 0, "reduce_prod": 1, "reduce_mean": math.nan}
 
 
+def _is_empty(*sizes: int) -> bool:
+    return builtins.any(same(size, 0) for size in sizes)
+
+
 def _reduce(op: str, x: Expression, axis: Ints | None, keepdims: bool) -> Expression:
     axes = sorted(axis_indices(axis, x.ndim))
     kept = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
-    if 0 in [x.shape[a] for a in axes]:
+    if _is_empty(*[x.shape[a] for a in axes]):
         if op not in _OF_NOTHING:
             raise ShapeError(f"an empty axis of {x.shape} has no smallest or largest element")
         return filled(x._graph, kept, _OF_NOTHING[op], x.dtype)
     return reshaped(apply(op, x, axes=axes) if axes else x, kept)
+
+
+def _may_be_empty(x: Expression, axis: Ints | None) -> bool:
+    count = math.prod([x.shape[a] for a in axis_indices(axis, x.ndim)])
+    return not is_fixed(count) or count == 0
 
 
 def ordered(x: Expression) -> Expression:
@@ -123,7 +133,11 @@ def _variance(x: Expression, axis: Ints | None, ddof: float, keepdims: bool) -> 
     deviation = x - mean(x, axis, keepdims=True)
     if ddof == 0:
         return mean(deviation * deviation, axis, keepdims=keepdims)
-    degrees_of_freedom = builtins.max(count - float(ddof), 0)
+    degrees_of_freedom: Operand
+    if is_fixed(count):
+        degrees_of_freedom = builtins.max(count - float(ddof), 0)
+    else:
+        degrees_of_freedom = (tensor(count, dtype=x.dtype) - float(ddof)).clip(0)
     return sum(deviation * deviation, axis, keepdims=keepdims) / degrees_of_freedom
 
 
@@ -163,14 +177,20 @@ def std(
 def any(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
     """Whether some element is non-zero."""
     flags = ordered(truth(tensor(x)))
-    return truth(_reduce("reduce_max" if flags.size else "reduce_sum", flags, axis, keepdims))
+    if _may_be_empty(flags, axis):
+        return ~truth(_reduce("reduce_prod", 1 - flags, axis, keepdims))
+    return truth(_reduce("reduce_max", flags, axis, keepdims))
 
 
 @operator
 def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
     """Whether every element is non-zero."""
     flags = ordered(truth(tensor(x)))
-    return truth(_reduce("reduce_min" if flags.size else "reduce_prod", flags, axis, keepdims))
+    return truth(
+        _reduce(
+            "reduce_prod" if _may_be_empty(flags, axis) else "reduce_min", flags, axis, keepdims
+        )
+    )
 
 
 @operator
@@ -184,7 +204,7 @@ def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -
     """`log(sum(exp(x)))`, without overflow."""
 
     def formula(v: Expression) -> Expression:
-        if v.size == 0:
+        if _is_empty(v.size):
             return log(sum(v, axis, keepdims=keepdims))
         largest = max(v, axis, keepdims=True)
         shift = where(isfinite(largest), largest, 0)
@@ -207,7 +227,7 @@ def vector_norm(
     def formula(v: Expression) -> Expression:
         if ord == 0:
             return sum(cast(v != 0, v.dtype), axis, keepdims=keepdims)
-        if ord == 1 or (ord == math.inf and v.size == 0):
+        if ord == 1 or (ord == math.inf and _is_empty(v.size)):
             return sum(abs(v), axis, keepdims=keepdims)
         if math.isinf(ord):
             return (max if ord > 0 else min)(abs(v), axis, keepdims=keepdims)
@@ -266,8 +286,10 @@ def diff(x: Operand, n: int = 1, axis: int = -1) -> Expression:
     """The differences between neighbours along `axis`, taken `n` times."""
     x = tensor(x)
     axis = axis_index(axis, x.ndim)
-    for _ in range(builtins.min(at_least(0, n, "n"), x.shape[axis])):
-        count = x.shape[axis] - 1
+    for _ in range(at_least(0, n, "n")):
+        if _is_empty(x.shape[axis]):
+            break
+        count = larger(x.shape[axis] - 1, 0)
         later, earlier = sliced(x, axis, 1, count), sliced(x, axis, 0, count)
         x = later != earlier if x.dtype == BOOL else later - earlier
     return x

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from .._errors import ShapeError
 from .._expression import Expression
-from .building import Operand, apply, at_least, either_axis, flat_or_along, operator, sliced
+from .._sizes import at_most, same
+from .building import Operand, apply, either_axis, extent_from, flat_or_along, operator, sliced
 from .indexing import take_along_axis
 from .reductions import argmax, ordered
 
@@ -59,10 +60,10 @@ def topk(
     [[9, 5], [1, 3]]
     """
     x, axis = flat_or_along(x, either_axis(axis, dim, -1))
-    k = at_least(0, k, "k")
-    if k > x.shape[axis]:
+    k = extent_from(0, k, "k")
+    if not at_most(k, x.shape[axis]):
         raise ShapeError(f"cannot pick {k} of {x.shape[axis]} elements")
-    if k == 1 and largest:
+    if same(k, 1) and largest:
         indices = argmax(x, axis, keepdims=True)
     else:
         indices = sliced(argsort(x, axis, descending=largest), axis, 0, k)

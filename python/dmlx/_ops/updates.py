@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import at_most, is_negative, shapes_agree
 from .arithmetic import clip
 from .building import (
     AxisError,
@@ -20,8 +21,8 @@ from .building import (
     axis_index,
     broadcasted,
     cast,
+    extent,
     graph_of,
-    integer,
     operator,
     replaced,
     require_choice,
@@ -35,6 +36,7 @@ from .indexing import (
     coordinates,
     element_indices,
     getitem,
+    is_mask,
     merged_indices,
     positions,
     shape_within,
@@ -103,15 +105,15 @@ def update_slice(x: Operand, update: Operand, start: Operand, axis: int = 0) -> 
     x, update = _with_updates(x, start, update)
     axis = axis_index(axis, x.ndim)
     size, count = x.shape[axis], update.shape[axis] if update.ndim == x.ndim else 1
-    if count > size:
+    if not at_most(count, size):
         raise ShapeError(f"an update of shape {update.shape} does not fit in {x.shape}")
     if isinstance(start, Expression):
         first = checked_indices(x, start.reshape(()), size)
         start = clip(where(first < 0, first + size, first), 0, size - count)
     else:
-        given = integer(start, "start")
-        start = given + size if given < 0 else given
-        if not 0 <= start <= size - count:
+        given = extent(start, "start")
+        start = given + size * is_negative(given)
+        if not (at_most(0, start) and at_most(start, size - count)):
             raise AxisError(f"{count} slices from {given} do not fit in an axis of size {size}")
     return _slices_updated(x, axis, positions(x, count) + start, update, None)
 
@@ -163,6 +165,17 @@ def index_put(x: Operand, key: Any, values: Operand, *, reduce: str | None = Non
     [[0, 2], [0, 4]]
     """
     x, values = _with_updates(x, key, values)
+    if (
+        isinstance(key, Expression)
+        and is_mask(key)
+        and key.ndim + values.ndim <= x.ndim
+        and reduce is None
+    ):
+        # No size depends on the mask when every place that it picks gets the same values.
+        if not shapes_agree(key.shape, x.shape[: key.ndim]):
+            raise AxisError(f"a mask of shape {key.shape} does not fit {x.shape}")
+        mask = reshaped(key, x.shape[: key.ndim] + (1,) * (x.ndim - key.ndim))
+        return where(mask, broadcasted(values, x.shape[key.ndim :]), x)
     dtype = index_type(x.size)
     # The key picks from each axis's coordinates; those are views, so nothing of x's size is stored.
     places = getitem(broadcasted(tensor(0, x._graph, dtype), x.shape), key)

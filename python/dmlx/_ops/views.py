@@ -6,13 +6,17 @@ import math
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import agree, at_most, bounds, is_fixed, is_zero, larger, same, smaller
 from .building import (
     Ints,
     Operand,
+    Shape,
+    apply,
     axis_index,
     axis_indices,
     broadcasted,
     common_shape,
+    extents,
     integer,
     integers,
     operator,
@@ -24,6 +28,24 @@ from .building import (
     tensor,
     tensors,
 )
+from .dtypes import index_type
+
+
+def _resolved(sizes: Shape, count: int) -> Shape:
+    """With the size that is -1, which data may decide too, made to give `count` elements."""
+    missing = [0 if bounds(size)[0] >= 0 else is_zero(size + 1) for size in sizes]
+    if all(same(flag, 0) for flag in missing) or sum(same(flag, 1) for flag in missing) > 1:
+        return sizes
+    known = [
+        larger(size, -size) if not is_fixed(flag) else 1 if flag else size
+        for size, flag in zip(sizes, missing, strict=True)
+    ]
+    product = math.prod(known)
+    if is_fixed(product) and product <= 0:
+        return sizes
+    return tuple(
+        [n + flag * (count // product - 1) for n, flag in zip(known, missing, strict=True)]
+    )
 
 
 @operator
@@ -33,13 +55,10 @@ def reshape(x: Operand, shape: Ints, order: str = "C") -> Expression:
     >>> dmlx.reshape(constant(np.zeros((2, 6))), (3, -1)).shape
     (3, 4)
     """
-    x, sizes = tensor(x), integers(shape, "a size")
+    x, sizes = tensor(x), extents(shape, "a size")
     require_choice(order, ("C", "F"), "order")
-    known = math.prod([size for size in sizes if size != -1])
-    resolved = sizes
-    if sizes.count(-1) == 1 and known > 0:
-        resolved = tuple([x.size // known if size == -1 else size for size in sizes])
-    if min(resolved, default=0) < 0 or math.prod(resolved) != x.size:
+    resolved = _resolved(sizes, x.size)
+    if not (all(at_most(0, size) for size in resolved) and agree(math.prod(resolved), x.size)):
         raise ShapeError(f"cannot arrange the {x.size} elements of {x.shape} as {sizes}")
     return reshaped(x, resolved) if order == "C" else reshaped(x.T, resolved[::-1]).T
 
@@ -47,7 +66,7 @@ def reshape(x: Operand, shape: Ints, order: str = "C") -> Expression:
 @operator
 def ravel(x: Operand, order: str = "C") -> Expression:
     """All elements along one axis."""
-    return reshape(x, -1, order)
+    return reshape(x, tensor(x).size, order)
 
 
 @operator
@@ -70,9 +89,10 @@ def squeeze(x: Operand, axis: Ints | None = None) -> Expression:
     """Removes the given axes of size 1, or all of them."""
     x = tensor(x)
     axes = axis_indices(axis, x.ndim)
-    if axis is not None and any(x.shape[a] != 1 for a in axes):
+    if axis is not None and not all(agree(x.shape[a], 1) for a in axes):
         raise ShapeError(f"axis {axis} of {x.shape} does not have size 1")
-    return reshaped(x, [size for a, size in enumerate(x.shape) if size != 1 or a not in axes])
+    dropped = [a for a in axes if axis is not None or x.shape[a] == 1]
+    return reshaped(x, [size for a, size in enumerate(x.shape) if a not in dropped])
 
 
 @operator
@@ -130,7 +150,7 @@ def moveaxis(x: Operand, source: Ints, destination: Ints) -> Expression:
 @operator
 def broadcast_to(x: Operand, shape: Ints) -> Expression:
     """Repeats `x` along new leading axes and along its axes of size 1."""
-    return broadcasted(tensor(x), integers(shape, "a size"))
+    return broadcasted(tensor(x), extents(shape, "a size"))
 
 
 @operator
@@ -162,5 +182,10 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Exp
     x = moveaxis(x, (axis1, axis2), (-2, -1))
     rows, columns = x.shape[-2:]
     row, column = max(-offset, 0), max(offset, 0)
-    count = max(min(rows - row, columns - column), 0)
+    count = larger(smaller(rows - row, columns - column), 0)
+    if not is_fixed(columns):
+        # A slice's step cannot vary.
+        steps = x._graph._apply("iota", [], shape=(count,), dtype=index_type(rows * columns))
+        places = steps * (columns + 1) + (row * columns + column)
+        return apply("gather", flatten(x, -2), places, axes=(x.ndim - 2,))
     return sliced(flatten(x, -2), x.ndim - 2, row * columns + column, count, columns + 1)

@@ -7,28 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _core
 from .._arrays import Array
+from .._calling import ValueInfo as ValueInfo
 
 # Tensors up to this size may be worked on with NumPy while a model is specialised.
 SMALL = 4096
-
-
-class ValueInfo(NamedTuple):
-    """The declared type of a model's input or output.
-
-    Each axis is a size, the name of a symbolic dimension, or None. `shape` is None if the model
-    does not declare a rank, and `dtype` if it does not declare a type.
-    """
-
-    dtype: np.dtype[Any] | None
-    shape: tuple[int | str | None, ...] | None
-
-    def __str__(self) -> str:
-        dtype = "?" if self.dtype is None else self.dtype
-        return f"{dtype}{'' if self.shape is None else self.shape}"
 
 
 class Weight:

@@ -3,10 +3,11 @@
 from .._errors import UnsupportedError
 
 MAX_NODES = 500_000  # after inlining functions and unrolling loops
-MAX_ITERATIONS = 10_000  # of one loop or scan
+MAX_ITERATIONS = 10_000  # of a loop that has to be unrolled
 MAX_NESTING = 32  # functions and subgraphs within each other
 MAX_TABLE_ELEMENTS = 1 << 27  # of all the tables that the importer computes, such as Ranges
-MAX_PINNED_ELEMENTS = 4096  # of an input whose value decides a shape or a branch
+MAX_READ_ELEMENTS = 4096  # of a computed tensor that is read as sizes, such as a shape
+MAX_SIZES = 32  # a longer tensor of sizes is computed on the device
 
 
 class LimitError(UnsupportedError):

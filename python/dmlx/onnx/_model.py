@@ -1,33 +1,35 @@
-"""Model: an ONNX model that compiles into a Program for each set of input shapes."""
+"""Model: an ONNX model that is translated once, for all the sizes of its dynamic axes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, as_array, convert
+from .. import _model
+from .._arrays import admits, as_array
 from .._calling import Runnable, match_arguments
 from .._device import Device, Tensor, as_device
-from .._errors import ShapeError, UnsupportedError
-from .._jit import Specializations
+from .._errors import GuardError, ShapeError
+from .._expression import Expression
+from .._graph import Graph, Outputs
+from .._model import Port, Request, Translation
 from .._profile import Profile
 from .._program import Program
-from .._recipe import Precision, check_precision
+from .._recipe import Precision
 from ._ir import Source, ValueInfo
-from ._limits import MAX_PINNED_ELEMENTS
 from ._order import running_order
 from ._reader import ModelLike, read_model
-from ._translate import NeedsValues, translate
+from ._translate import translate
 
 
-class Model(Runnable):
+class Model(_model.Model, Runnable):
     """An ONNX model for one device, made by `dmlx.from_onnx`. Threads may share it.
 
-    It is called and run like a Program, and compiles one for each new set of input shapes. It
+    It is called and run like a Program, on any sizes of the axes that the file leaves open. It
     pickles for transport, not for storage: the receiver compiles it for its own default device.
     """
 
@@ -39,7 +41,6 @@ class Model(Runnable):
         precision: Precision = "float32",
         tune: bool = False,
     ) -> None:
-        check_precision(precision)
         self._start(read_model(model), as_device(device), precision, tune)
 
     @property
@@ -58,15 +59,14 @@ class Model(Runnable):
         return dict(self._source.outputs)
 
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
-        """The Program that a call with these inputs runs.
-
-        It takes the same inputs, but ignores any whose value decides a shape or a branch.
-        """
-        return self._program(match_arguments(self._input_names, inputs, named))
+        """A Program for the shapes of these inputs alone. It takes the same inputs."""
+        request = self._request(match_arguments(self._input_names, inputs, named), fixed=True)
+        return self._serve(request, lambda found: found.program._as_for(request.inputs))
 
     def profile(self, /, *inputs: Any, **named: Any) -> Profile:
         """Runs once to warm up, and once more timing each fused step."""
-        return self.specialize(*inputs, **named).profile(*inputs, **named)
+        request = self._request(match_arguments(self._input_names, inputs, named))
+        return self._serve(request, lambda found: found.program._profile(request.inputs))
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -88,16 +88,12 @@ class Model(Runnable):
         return self
 
     def _start(self, source: Source, device: Device, precision: Precision, tune: bool) -> None:
+        super().__init__(precision, tune)
         self._source = source
         self._device = device
-        self._precision = precision
-        self._tune = tune
         self._input_names = list(source.inputs)
         self._output_count = len(source.outputs)
-        self._programs: Specializations[Program] = Specializations()
-        # The positions of the inputs whose values have been found to decide a shape or a branch.
-        self._pinned: tuple[int, ...] = ()
-        self._run_plain = lambda _: None  # later that of the latest Program
+        self._latest: Program | None = None
 
     def _cut_short(self, outputs: Sequence[str], device: Device, precision: Precision) -> Model:
         """The part of this model that computes the values named `outputs`, with its weights."""
@@ -108,62 +104,57 @@ class Model(Runnable):
         part._start(replace(self._source, body=body, outputs=infos), device, precision, self._tune)
         return part
 
+    def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:  # type: ignore[override]
+        if (program := self._latest) is not None:
+            with suppress(GuardError, ShapeError):  # the longer way finds or makes what fits
+                return program._run_plain(inputs)
+        return None
+
     def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
-        return self._program(inputs).run(inputs, out=out)
+        request = self._request(inputs)
 
-    def _program(self, inputs: Sequence[Any]) -> Program:
-        shapes = [
-            (value if isinstance(value, np.ndarray | Tensor) else as_array(value, name)).shape
-            for name, value in zip(self._input_names, inputs, strict=True)
-        ]
-        while True:
-            try:
-                return self._specialized(shapes, self._pinned_values(inputs, shapes))
-            except NeedsValues as need:
-                self._pin(need, shapes)
+        def run(translation: Translation) -> list[Any]:
+            results = translation.program.run(request.inputs, out=out)
+            self._latest = translation.program
+            return results
 
-    def _pinned_values(
-        self, inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]
-    ) -> dict[int, Array]:
-        values = {}
-        for i in self._pinned:
-            if math.prod(shapes[i]) <= MAX_PINNED_ELEMENTS:
-                name = self._input_names[i]
-                dtype: Any = self._source.inputs[name].dtype
-                values[i] = convert(as_array(inputs[i], name), dtype, name)
-        return values
+        return self._serve(request, run)
 
-    def _pin(self, need: NeedsValues, shapes: Sequence[tuple[int, ...]]) -> None:
-        positions = [i for i in range(len(shapes)) if need.sources >> i & 1]
-        for i in positions:
-            if math.prod(shapes[i]) > MAX_PINNED_ELEMENTS:
-                raise UnsupportedError(
-                    f"the values of input {self._input_names[i]!r} decide a shape or a branch at "
-                    f"{need.node}, and dmlx compiles for the values of an input only up to "
-                    f"{MAX_PINNED_ELEMENTS:,} elements"
-                ) from None
-        self._pinned = tuple(sorted({*self._pinned, *positions}))
-
-    def _specialized(self, shapes: list[tuple[int, ...]], pinned: dict[int, Array]) -> Program:
-        key = (*shapes, *[(i, value.tobytes()) for i, value in pinned.items()])
-        program = self._programs.get(key, lambda: self._compile(shapes, pinned))
-        if not pinned:
-            self._run_plain = program._run_plain
-        return program
-
-    def _compile(self, shapes: list[tuple[int, ...]], pinned: dict[int, Array]) -> Program:
-        for (name, info), shape in zip(self._source.inputs.items(), shapes, strict=True):
-            if not _admits(info, shape):
+    def _request(self, inputs: Sequence[Any], fixed: bool = False) -> Request:
+        """Exporters reuse names carelessly, so an axis that differs from its namesake is let be."""
+        arrays, ports, conflicts = [], [], []
+        seen: dict[str, tuple[int, str]] = {}
+        for value, (name, info) in zip(inputs, self._source.inputs.items(), strict=True):
+            arrays.append(
+                value if isinstance(value, np.ndarray | Tensor) else as_array(value, name)
+            )
+            shape = arrays[-1].shape
+            if info.shape is not None and not admits(info.shape, shape):
                 raise ShapeError(f"{name!r} must have the shape {info.shape}, not {shape}")
-        graph, outputs = translate(self._source, shapes, pinned)
-        return graph.compile(outputs, self._device, precision=self._precision, tune=self._tune)
+            axes = list(info.shape or [None] * len(shape))
+            for axis, (declared, size) in enumerate(zip(axes, shape, strict=True)):
+                if isinstance(declared, str) and declared.isprintable() and declared:
+                    first, owner = seen.setdefault(declared, (size, name))
+                    if first == size:
+                        continue
+                    conflicts.append(
+                        f"{declared!r} is {first} in {owner!r}, but {size} in {name!r}"
+                    )
+                axes[axis] = size if isinstance(declared, int) else f"{name!r}.shape[{axis}]"
+            ports.append(shape if fixed else tuple(axes))
+        return Request(tuple(ports), arrays, self._device, conflicts)
 
+    def _ports(self, request: Request) -> list[Port]:
+        axes: Any = request.key
+        pairs = zip(self._source.inputs.items(), axes, strict=True)
+        return [Port(name, np.dtype(info.dtype), sizes) for (name, info), sizes in pairs]
 
-def _admits(info: ValueInfo, shape: tuple[int, ...]) -> bool:
-    """Axes that share a symbolic name may differ, since exporters reuse names carelessly."""
-    if info.shape is None:
-        return True
-    return len(info.shape) == len(shape) and all(
-        size == declared or not isinstance(declared, int)
-        for size, declared in zip(shape, info.shape, strict=True)
-    )
+    def _build(
+        self, request: Request, graph: Graph, inputs: list[Expression]
+    ) -> tuple[Outputs, Any]:
+        try:
+            return translate(self._source, graph, inputs), None
+        except ShapeError as error:
+            if not request.details:
+                raise
+            raise ShapeError(f"the size {request.details[0]}; {error}") from None

@@ -18,11 +18,14 @@ class Converter(NamedTuple):
     """A function, and the form in which it takes each input: an Expression, unless listed here."""
 
     function: Callable[..., Any]
-    known: tuple[int, ...] = ()  # as an array: its value decides a shape or a branch
+    known: tuple[int, ...] = ()  # as an array: its value decides a shape; see `Call.known`
     literal: tuple[int, ...] = ()  # as an array if it happens to be a small constant
     described: tuple[int, ...] = ()  # only its shape and dtype are read
     folds: bool = False  # all as arrays, if all are small constants
     raw: bool = False  # all as Values, which it also returns
+    # The same operator on small tensors of sizes: from Values to Values, or none if it cannot.
+    on_sizes: Callable[..., list[Any]] | None = None
+    computes: bool = False  # on sizes, it does more than move them
 
 
 CONVERTERS: dict[str, Converter] = {}

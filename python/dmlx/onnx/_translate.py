@@ -1,11 +1,11 @@
-"""Building a dmlx graph from a model, for one set of input shapes."""
+"""Building a dmlx graph from a model."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, TypeProto, helper
@@ -14,8 +14,19 @@ from .._arrays import Array
 from .._errors import ArgumentError, Error, UnsupportedError
 from .._expression import Expression
 from .._graph import Graph
+from .._ops import bitcast, stack
+from .._ops.building import cast, read_sizes, reshaped, tensor
+from .._ops.dtypes import BOOL, INT64, is_float
+from .._sizes import Size, is_fixed, same
 from ._ir import SMALL, Body, Node, Source, Weight
-from ._limits import MAX_NESTING, MAX_NODES, MAX_TABLE_ELEMENTS, check_limit
+from ._limits import (
+    MAX_NESTING,
+    MAX_NODES,
+    MAX_READ_ELEMENTS,
+    MAX_SIZES,
+    MAX_TABLE_ELEMENTS,
+    check_limit,
+)
 from ._reader import read_standard_body, refusal
 from ._registry import CONVERTERS, Converter
 from ._schemas import standard_body
@@ -29,16 +40,26 @@ class Value:
     expression: Expression | None = None
     weight: Weight | None = None
     items: tuple[Value, ...] | None = None
-    sources: int = 0  # bit i is set if it depends on the value of the model's input i
+    sizes: Sizes | None = None
+    # Works out `sizes` from the node's inputs, so that a computed shape keeps its fixed parts.
+    derive: Callable[[], Value | None] | None = None
 
     @staticmethod
-    def of(result: Any, sources: int) -> Value:
+    def of(result: Any) -> Value:
         """What a converter returned: an Expression, an array, a Value, or None if unused."""
         if isinstance(result, Expression):
-            return Value(expression=result, sources=sources)
+            return Value(expression=result)
         if isinstance(result, Value):
             return result
         return Value() if result is None else Value(np.asarray(result))
+
+    @staticmethod
+    def of_sizes(sizes: Any, dtype: np.dtype[Any]) -> Value:
+        """Ints and Sizes, as the elements of a tensor of `dtype`."""
+        elements = np.array(sizes, object)
+        if is_fixed(*elements.flat):
+            return Value(elements.astype(dtype))
+        return Value(sizes=Sizes(elements, dtype))
 
     @staticmethod
     def of_weight(weight: Weight) -> Value:
@@ -46,16 +67,36 @@ class Value:
         return Value(weight.small, weight=weight)
 
     @property
+    def form(self) -> Any:
+        """Whichever form it has, for its shape and dtype. None unless it is a tensor."""
+        forms = (self.array, self.expression, self.sizes, self.weight and self.weight.constant)
+        return next((form for form in forms if form is not None), None)
+
+    @property
     def is_tensor(self) -> bool:
         """False for a sequence and for an empty optional."""
-        return self.array is not None or self.expression is not None or self.weight is not None
+        return self.form is not None
 
 
-class NeedsValues(Exception):
-    """A shape or a branch depends on the values of the inputs in the bit set `sources`."""
+class Sizes(NamedTuple):
+    """A small tensor of integers or booleans that vary with the sizes of a call."""
 
-    def __init__(self, sources: int, node: Node) -> None:
-        self.sources, self.node = sources, node
+    elements: Array  # of objects
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.elements.shape
+
+
+def _could_be_sizes(value: Value) -> bool:
+    form = value.form
+    return (
+        form is not None
+        and (form.dtype == BOOL or (form.dtype.kind == "i" and form.dtype.itemsize >= 4))
+        and is_fixed(*form.shape)
+        and math.prod(form.shape) <= MAX_SIZES
+    )
 
 
 @dataclass(slots=True)
@@ -69,29 +110,20 @@ class Frame:
     scope: dict[str, Value] = field(default_factory=dict)
 
 
-def translate(
-    source: Source, shapes: Sequence[tuple[int, ...]], pinned: Mapping[int, Array]
-) -> tuple[Graph, dict[str, Expression]]:
-    """The graph and its outputs. Inputs at the positions in `pinned` count as constants."""
-    translator = Translator(source)
-    inputs = []
-    for position, (name, info) in enumerate(source.inputs.items()):
-        expression = translator.graph.input(name, shapes[position], np.dtype(info.dtype))
-        if position in pinned:
-            inputs.append(Value(pinned[position]))
-        else:
-            inputs.append(Value(expression=expression, sources=1 << position))
+def translate(source: Source, graph: Graph, inputs: Sequence[Expression]) -> dict[str, Expression]:
+    """Adds the model to `graph`, and gives its outputs."""
+    translator = Translator(source, graph)
     with np.errstate(all="ignore"):
-        outputs = translator.run(source.body, inputs, Frame({}))
+        outputs = translator.run(source.body, [Value.of(x) for x in inputs], Frame({}))
     named = zip(source.body.outputs, outputs, strict=True)
-    return translator.graph, {name: translator.expression(value) for name, value in named}
+    return {name: translator.expression(value) for name, value in named}
 
 
 class Translator:
-    """Owns the graph being built."""
+    """Holds the graph being built."""
 
-    def __init__(self, source: Source) -> None:
-        self.graph = Graph()
+    def __init__(self, source: Source, graph: Graph) -> None:
+        self.graph = graph
         self.source = source
         self.nodes_run = 0
         self.table_elements = 0
@@ -103,6 +135,10 @@ class Translator:
                 value.expression = self.graph._shared(value.weight.constant)
             elif value.array is not None:
                 value.expression = self.graph.constant(value.array)
+            elif value.sizes is not None:
+                elements, dtype = value.sizes
+                parts = [tensor(size, self.graph, INT64) for size in elements.flat]
+                value.expression = cast(reshaped(stack(parts), elements.shape), dtype)
             else:
                 raise UnsupportedError("expected a tensor, not a sequence or an empty optional")
         return value.expression
@@ -152,17 +188,38 @@ class Call:
         """Whether anything reads the node's output at this position."""
         return output < len(self.node.outputs) and bool(self.node.outputs[output])
 
-    def known(self, value: Value) -> Array:
-        """The elements of `value`, which decide a shape or a branch."""
-        if value.array is not None:
+    def constant(self, value: Value) -> Array | None:
+        """The elements of `value`, if they are the same in every call."""
+        if value.array is not None or value.sizes is not None:
             return value.array
-        if value.sources:
-            raise NeedsValues(value.sources, self.node)
         array = self.graph._evaluate(self.translator.expression(value))
-        assert array is not None
-        if array.size <= SMALL:
+        if array is not None and array.size <= SMALL:
             value.array = array
         return array
+
+    def known(self, value: Value) -> Array:
+        """The elements of `value`, which decide a shape or a branch.
+
+        Integers that vary come as an array of objects, ints and Sizes. Floats that vary are pinned.
+        """
+        if value.derive is not None:
+            derived, value.derive = value.derive(), None
+            if derived is not None:
+                value.array, value.sizes = derived.array, derived.sizes
+        if value.sizes is None and (array := self.constant(value)) is not None:
+            return array
+        if value.sizes is None:
+            x = self.translator.expression(value)
+            check_limit(int(x.size), MAX_READ_ELEMENTS, "computed elements that decide a shape")
+            shape = tuple(map(int, x.shape))
+            if is_float(x.dtype):
+                bits = bitcast(x, f"int{8 * x.dtype.itemsize}")
+                numbers = np.array(list(map(int, read_sizes(bits, "bits"))), bits.dtype)
+                value.array = numbers.reshape(shape).view(x.dtype)
+                return value.array
+            sizes = read_sizes(cast(x, INT64), "size")
+            value.sizes = Sizes(np.array(sizes, object).reshape(shape), x.dtype)
+        return value.sizes.elements
 
     def reserve_table(self, elements: int) -> None:
         """Call before computing, on the host, a table whose size the model chooses."""
@@ -233,23 +290,34 @@ class Call:
     def _type_proto(self, value: Value | None) -> TypeProto:
         if value is None:
             return TypeProto()
-        tensor = self.translator.expression(value)
-        return helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape
-        )
+        x = self.translator.expression(value)
+        shape = [str(size) if isinstance(size, Size) else size for size in x.shape]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
     def _apply(
         self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
     ) -> list[Value]:
         self._check_narrow_weights(inputs)
-        if converter.raw:
-            results, sources = converter.function(self, *inputs, **attributes), 0
-        else:
-            operands, sources = self._operands(converter, inputs)
-            results = converter.function(self, *operands, **attributes)
-        if not isinstance(results, tuple):
-            results = (results,)
-        return [Value.of(result, sources) for result in results]
+        on_sizes, given = converter.on_sizes, [value for value in inputs if value is not None]
+        if on_sizes is None or not all(map(_could_be_sizes, given)):
+            return self._call(converter, inputs, attributes)
+        varying = [value.sizes is not None for value in given if value.array is None]
+        if varying and all(varying) and (results := on_sizes(self, inputs, attributes)):
+            return results
+        results = self._call(converter, inputs, attributes)
+        first = results[0]
+        # One computed number is read as it is: working it out from its inputs would read them all.
+        is_one_number = converter.computes and same(first.form.size, 1)
+        if first.array is None and _could_be_sizes(first) and not is_one_number:
+            first.derive = lambda: next(iter(on_sizes(self, inputs, attributes)), None)
+        return results
+
+    def _call(
+        self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> list[Value]:
+        operands = inputs if converter.raw else self._operands(converter, inputs)
+        results = converter.function(self, *operands, **attributes)
+        return [Value.of(x) for x in (results if isinstance(results, tuple) else (results,))]
 
     def _check_narrow_weights(self, inputs: Sequence[Value | None]) -> None:
         """Only dequantizing gives the same result from a widened type as from the stored one."""
@@ -258,38 +326,28 @@ class Call:
             if narrow and not self.node.op.endswith(("DequantizeLinear", "::GatherBlockQuantized")):
                 raise UnsupportedError(f"only DequantizeLinear can read {narrow} weights")
 
-    def _operands(
-        self, converter: Converter, inputs: Sequence[Value | None]
-    ) -> tuple[list[Any], int]:
-        """The inputs in the forms that `converter` takes, and the model inputs they depend on."""
+    def _operands(self, converter: Converter, inputs: Sequence[Value | None]) -> list[Any]:
+        """The inputs in the forms that `converter` takes."""
         operands: list[Any] = [None] * len(inputs)
-        computed = {}
+        computed, folds = {}, converter.folds
         for slot, value in enumerate(inputs):
             if value is None:
                 continue
             if slot in converter.known:
                 operands[slot] = self.known(value)
+                folds = folds and operands[slot].dtype != object
             elif slot in converter.described:
-                described = value.array
                 operands[slot] = (
-                    self.translator.expression(value) if described is None else described
+                    value.form if value.is_tensor else self.translator.expression(value)
                 )
             else:
                 computed[slot] = value
         # The product of the sizes bounds the result of broadcasting, gathering or joining them.
-        folds = (
-            converter.folds
-            and math.prod(
-                math.inf if value.array is None else value.array.size or 1
-                for value in computed.values()
-            )
-            <= SMALL
-        )
-        sources = 0
+        counts = [math.inf if x.array is None else x.array.size or 1 for x in computed.values()]
+        folds = folds and math.prod(counts) <= SMALL
         for slot, value in computed.items():
             if folds or (slot in converter.literal and value.array is not None):
                 operands[slot] = value.array
             else:
                 operands[slot] = self.translator.expression(value)
-                sources |= value.sources
-        return operands, sources
+        return operands

@@ -10,7 +10,7 @@ namespace {
 
 class HostBuffer final : public Buffer {
  public:
-  explicit HostBuffer(int64_t bytes) : data_(allocate_bytes(bytes)), bytes_(bytes) {}
+  HostBuffer(Bytes data, int64_t bytes) : data_(std::move(data)), bytes_(bytes) {}
 
   void write(const std::byte* source) override {
     if (bytes_ > 0) std::memmove(data_.get(), source, bytes_);
@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
 
   const DeviceInfo& info() const override { return info_; }
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {
-    return std::make_unique<HostBuffer>(bytes);
+    return std::make_unique<HostBuffer>(allocate_bytes(bytes), bytes);
   }
 
   bool has_native(const Node& node) const override {
@@ -45,8 +45,13 @@ class CpuBackend final : public Backend {
   }
   bool prefers_half_activations() const override { return false; }
 
-  std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
-    return std::make_unique<CpuExecutable>(engine_, graph, options);
+  Resizing resizing() const override { return Resizing::Free; }
+  std::shared_ptr<Workspace> make_workspace() override { return std::make_shared<HostWorkspace>(); }
+
+  std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
+                                    std::shared_ptr<Workspace> workspace) override {
+    return std::make_shared<CpuCompiled>(engine_, graph, options,
+                                         std::static_pointer_cast<HostWorkspace>(workspace));
   }
 
   void run(std::span<Binding* const> bindings, int64_t times) override {
@@ -65,6 +70,10 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+std::unique_ptr<Buffer> borrow(const std::byte* memory, int64_t bytes) {
+  return std::make_unique<HostBuffer>(Bytes(Bytes(), const_cast<std::byte*>(memory)), bytes);
+}
 
 Discovery discover() { return {{describe_processor()}, {}}; }
 

@@ -2,41 +2,10 @@
 
 #include <chrono>
 
-#include "backends/cpu/prepare.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
-
-TaskPtr make_task(Builder& builder, const Step& step) {
-  if (!step.op) return make_elementwise(builder, step);
-  switch (family(*step.op)) {
-    case Family::Movement:
-      if (step.op == Op::Gather) return make_gather(builder, step);
-      if (step.op == Op::Scatter) return make_scatter(builder, step);
-      break;
-    case Family::Reduction:
-    case Family::AlongAxis:
-      return make_along_axis(builder, step);
-    case Family::MatMul:
-      return make_matmul(builder, step);
-    case Family::Window:
-      return make_window(builder, step);
-    case Family::Norm:
-      return make_norm(builder, step);
-    case Family::Attention:
-      return make_attention(builder, step);
-    default:
-      break;
-  }
-  fail_unknown(*step.op, "the CPU engine");
-}
-
-Plan plan_for(const Graph& graph) {
-  PlanOptions options;
-  options.takes_epilogue = [](const Node& node) { return node.dtype == DType::Float32; };
-  return make_plan(prepare(graph), options);
-}
 
 StepProfile summarize(std::span<const Step> steps, std::string_view method) {
   StepProfile summary;
@@ -56,72 +25,58 @@ StepProfile summarize(std::span<const Step> steps, std::string_view method) {
 
 }  // namespace
 
-CpuExecutable::CpuExecutable(Engine& engine, const Graph& graph, const CompileOptions& options)
-    : engine_(engine), plan_(plan_for(graph)), ranges_(chain_steps(plan_, engine)) {
-  Builder builder(engine, plan_, options);
-  for (const StepRange& range : ranges_) {
-    report_compile_progress(range.first, plan_.steps.size());
-    builder.begin_step();
-    const std::span steps = range.of(plan_);
-    tasks_.push_back(range.count == 1 ? make_task(builder, steps[0]) : make_banded(builder, steps));
-  }
-  allocate(builder);
-
-  weights_ = builder.needs().weights;
-  std::ranges::sort(weights_);
-  weights_.erase(std::unique(weights_.begin(), weights_.end()), weights_.end());
-  for (const auto& weight : weights_) memory_.weights += weight->bytes;
-  // Nothing is loaded again, so the constants may go with the user's graph.
-  for (Storage& storage : plan_.storages) storage.constant.reset();
+CpuExecutable::CpuExecutable(std::shared_ptr<CpuCompiled> compiled, Tasks tasks, SizeValues values)
+    : compiled_(std::move(compiled)),
+      tasks_(std::move(tasks)),
+      values_(std::move(values)),
+      shared_offset_(round_up(tasks_.arena_bytes, kHostAlignment)),
+      scratch_offset_(shared_offset_ + tasks_.needs.workspace_bytes),
+      bytes_(scratch_offset_ + tasks_.needs.scratch_bytes * compiled_->pool().threads()) {
+  compiled_->workspace().reserve(bytes_);
 }
 
-void CpuExecutable::allocate(Builder& builder) {
-  const int64_t workspace_offset = round_up(plan_.arena_bytes, kHostAlignment);
-  const int64_t scratch_offset = workspace_offset + builder.needs().workspace_bytes;
-  scratch_stride_ = builder.needs().scratch_bytes;
-  const int64_t bytes = scratch_offset + scratch_stride_ * builder.threads();
-  memory_.arena = plan_.arena_bytes;
-  memory_.staging = bytes - plan_.arena_bytes;
-  arena_ = allocate_pages(bytes);
-  scratch_ = arena_.get() + scratch_offset;
-
-  addresses_.resize(plan_.storages.size() + 1);
-  for (StorageId id = 0; id < builder.workspace_storage(); ++id) {
-    const Storage& storage = plan_.storages[id];
-    if (storage.kind == Storage::Kind::Arena) {
-      addresses_[id] = arena_.get() + storage.arena_offset;
-    } else if (storage.kind == Storage::Kind::Constant) {
-      addresses_[id] = const_cast<std::byte*>(builder.constant_data(id));
+void CpuExecutable::place_storages() {
+  const std::vector<Storage>& storages = compiled_->plan().storages;
+  base_ = compiled_->workspace().data();
+  addresses_.resize(storages.size() + 1);
+  arguments_.clear();
+  for (StorageId id = 0; id < std::ssize(storages); ++id) {
+    if (storages[id].kind == Storage::Kind::Arena) {
+      addresses_[id] = base_ + tasks_.arena_offsets[id];
+    } else if (storages[id].kind == Storage::Kind::Constant) {
+      addresses_[id] = const_cast<std::byte*>(compiled_->builder().constant_data(id));
     } else {
       arguments_.push_back(id);
     }
   }
-  addresses_.back() = arena_.get() + workspace_offset;
+  addresses_.back() = base_ + shared_offset_;
 }
 
 Frame CpuExecutable::frame_for(HostInputs inputs, HostOutputs outputs) {
+  if (base_ != compiled_->workspace().data()) place_storages();
   for (const StorageId id : arguments_) {
-    const Storage& storage = plan_.storages[id];
+    const Storage& storage = compiled_->plan().storages[id];
     addresses_[id] = storage.kind == Storage::Kind::Input
                          ? const_cast<std::byte*>(inputs[storage.position])
                          : outputs[storage.position];
   }
-  return {addresses_.data(), scratch_, scratch_stride_, engine_.pool};
+  return {addresses_.data(), base_ + scratch_offset_, tasks_.needs.scratch_bytes,
+          compiled_->pool()};
 }
 
 void CpuExecutable::run_task(size_t index, const Frame& frame) const {
-  const Step& step = plan_.steps[ranges_[index].first];
+  const Step& step = compiled_->plan().steps[tasks_.ranges[index].first];
   if (step.skip_if_in_place &&
       addresses_[step.loads[0].storage] == addresses_[step.output.storage]) {
     return;
   }
   if (index > 0) check_interrupt();
-  tasks_[index]->run(frame);
+  if (const auto& task = tasks_.tasks[index]) task->run(frame);
 }
 
 void CpuExecutable::run(HostInputs inputs, HostOutputs outputs) {
   const Frame frame = frame_for(inputs, outputs);
-  for (size_t index = 0; index < tasks_.size(); ++index) run_task(index, frame);
+  for (size_t index = 0; index < tasks_.tasks.size(); ++index) run_task(index, frame);
 }
 
 std::unique_ptr<Binding> CpuExecutable::bind(std::span<Buffer* const> inputs,
@@ -135,13 +90,15 @@ std::unique_ptr<Binding> CpuExecutable::bind(std::span<Buffer* const> inputs,
 
 std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs outputs) {
   using Clock = std::chrono::steady_clock;
+  const Plan& plan = compiled_->plan_at(values_);
   std::vector<StepProfile> profiles;
-  profiles.reserve(tasks_.size());
-  for (size_t index = 0; index < tasks_.size(); ++index) {
-    profiles.push_back(summarize(ranges_[index].of(plan_), tasks_[index]->method()));
+  profiles.reserve(tasks_.tasks.size());
+  for (size_t index = 0; index < tasks_.tasks.size(); ++index) {
+    const auto& task = tasks_.tasks[index];
+    profiles.push_back(summarize(tasks_.ranges[index].of(plan), task ? task->method() : ""));
   }
   const Frame frame = frame_for(inputs, outputs);
-  for (size_t index = 0; index < tasks_.size(); ++index) {
+  for (size_t index = 0; index < tasks_.tasks.size(); ++index) {
     const auto start = Clock::now();
     run_task(index, frame);
     profiles[index].seconds = std::chrono::duration<double>(Clock::now() - start).count();
@@ -149,6 +106,13 @@ std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs o
   return profiles;
 }
 
-std::string CpuExecutable::describe() const { return to_text(plan_); }
+MemoryUse CpuExecutable::memory() const {
+  return {compiled_->builder().weight_bytes(), tasks_.arena_bytes, bytes_ - tasks_.arena_bytes};
+}
+
+std::string CpuExecutable::describe() const {
+  SizeValues values = values_;
+  return to_text(compiled_->plan_at(values));
+}
 
 }  // namespace dmlx::cpu

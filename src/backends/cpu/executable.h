@@ -1,37 +1,36 @@
-// A compiled graph: a list of tasks and the memory that they share.
+// A compiled graph at one set of sizes: a list of tasks, and where they find their memory.
 #pragma once
 
-#include "backends/cpu/bands.h"
+#include "backends/cpu/compiled.h"
 
 namespace dmlx::cpu {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Engine& engine, const Graph& graph, const CompileOptions& options);
+  CpuExecutable(std::shared_ptr<CpuCompiled> compiled, Tasks tasks, SizeValues values);
 
   void run(HostInputs inputs, HostOutputs outputs) override;
   std::unique_ptr<Binding> bind(std::span<Buffer* const> inputs,
                                 std::span<Buffer* const> outputs) override;
   std::vector<StepProfile> profile(HostInputs inputs, HostOutputs outputs) override;
-  MemoryUse memory() const override { return memory_; }
+  MemoryUse memory() const override;
   std::string describe() const override;
 
  private:
-  void allocate(Builder& builder);
+  void place_storages();
   Frame frame_for(HostInputs inputs, HostOutputs outputs);
   void run_task(size_t index, const Frame& frame) const;
 
-  Engine& engine_;
-  Plan plan_;
-  std::vector<StepRange> ranges_;
-  std::vector<TaskPtr> tasks_;  // one for each range
-  std::vector<std::shared_ptr<const Weight>> weights_;
-  std::vector<std::byte*> addresses_;  // of each storage, then of the workspace
+  std::shared_ptr<CpuCompiled> compiled_;
+  Tasks tasks_;
+  SizeValues values_;
+  // The workspace holds the arena, then what the threads share, then each thread's scratch.
+  int64_t shared_offset_;
+  int64_t scratch_offset_;
+  int64_t bytes_;
+  std::byte* base_ = nullptr;          // where it lay when `addresses_` was made
+  std::vector<std::byte*> addresses_;  // of each storage, then of what the threads share
   std::vector<StorageId> arguments_;
-  Bytes arena_;  // followed by the workspace and each thread's scratch
-  std::byte* scratch_ = nullptr;
-  int64_t scratch_stride_ = 0;
-  MemoryUse memory_;
 };
 
 struct CpuBinding final : Binding {

@@ -185,7 +185,8 @@ Panels::Panels(Builder& builder, const View& source, std::string_view arrangemen
   });
   constant_ = weight->data.get();
   layout_.dtype = weight->stored_as;
-  if (weight->rounded || element_count(source.shape) < kLargeWeight) return;
+  if (weight->rounded || element_count(source.shape) < kLargeWeight || builder.has_released(source))
+    return;
   builder.release_source(source, [self = *this, weight](std::byte* tensor) {
     unpack_all(*self.kernels_, self.layout_, self.matrices_, weight->data.get(),
                reinterpret_cast<float*>(tensor));

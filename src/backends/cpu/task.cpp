@@ -7,24 +7,22 @@
 namespace dmlx::cpu {
 namespace {
 
-int64_t bump(int64_t& used, int64_t& most, int64_t bytes) {
-  const int64_t offset = std::exchange(used, used + round_up(bytes, kHostAlignment));
-  most = std::max(most, used);
-  return offset;
+int64_t bump(int64_t& used, int64_t bytes) {
+  return std::exchange(used, used + round_up(bytes, kHostAlignment));
 }
 
 }  // namespace
 
 Place Builder::place(const View& view) {
-  used_[view.storage] = true;
+  if (is_constant(view) && constants_[view.storage] == nullptr) unloaded_.push_back(view.storage);
   return {view.storage, view.offset * item_size(view.dtype)};
 }
 
 Place Builder::workspace(int64_t bytes) {
-  return {workspace_storage(), bump(workspace_used_, needs_.workspace_bytes, bytes)};
+  return {workspace_storage(), bump(needs_.workspace_bytes, bytes)};
 }
 
-int64_t Builder::scratch(int64_t bytes) { return bump(scratch_used_, needs_.scratch_bytes, bytes); }
+int64_t Builder::scratch(int64_t bytes) { return bump(needs_.scratch_bytes, bytes); }
 
 bool Builder::is_constant(const View& view) const {
   return plan_.storages[view.storage].kind == Storage::Kind::Constant;
@@ -38,13 +36,14 @@ std::shared_ptr<const Weight> Builder::packed(const View& view, const Fingerprin
   });
 }
 
-void Builder::release_source(const View& view, std::function<void(std::byte*)> unpack) const {
+void Builder::release_source(const View& view, std::function<void(std::byte*)> unpack) {
   const Constant& constant = *plan_.storages[view.storage].constant;
   const int64_t size = constant.size();
   if (element_count(view.shape) * item_size(view.dtype) != size ||
       !is_packed_in_order(view, order_of(view))) {
     return;
   }
+  released_.insert(view.storage);
   constant.load_from([size, unpack = std::move(unpack)]() -> ConstBytes {
     Bytes values = allocate_pages(size);
     unpack(values.get());
@@ -52,17 +51,22 @@ void Builder::release_source(const View& view, std::function<void(std::byte*)> u
   });
 }
 
-const std::byte* Builder::constant_data(StorageId storage) {
-  if (!used_[storage]) return nullptr;
-  const Constant& constant = *plan_.storages[storage].constant;
-  const auto load = [&] { return Weight{constant.load(), constant.size()}; };
-  return keep(constant.fingerprint(), load)->data.get();
+void Builder::load_constants() {
+  for (; !unloaded_.empty(); unloaded_.pop_back()) {
+    const Constant& constant = *plan_.storages[unloaded_.back()].constant;
+    const auto load = [&] { return Weight{constant.load(), constant.size()}; };
+    constants_[unloaded_.back()] = keep(constant.fingerprint(), load)->data.get();
+  }
 }
 
 std::shared_ptr<const Weight> Builder::keep(const Fingerprint& key,
                                             const std::function<Weight()>& make) {
-  const auto share = [&] { return std::make_shared<const Weight>(make()); };
-  return needs_.weights.emplace_back(engine_.weights.get(key, share));
+  std::shared_ptr<const Weight>& weight = weights_[key];
+  if (!weight) {
+    weight = engine_.weights.get(key, [&] { return std::make_shared<const Weight>(make()); });
+    weight_bytes_ += weight->bytes;
+  }
+  return weight;
 }
 
 }  // namespace dmlx::cpu

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 #include <new>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -89,11 +91,11 @@ struct Frame {
   }
 };
 
-// Collects what the tasks of one program need.
+// Collects what the tasks of one plan need, and keeps its weights from one size to the next.
 class Builder {
  public:
   Builder(Engine& engine, const Plan& plan, const CompileOptions& options)
-      : engine_(engine), plan_(plan), options_(options), used_(plan.storages.size()) {}
+      : engine_(engine), plan_(plan), options_(options), constants_(plan.storages.size()) {}
 
   const Engine& engine() const { return engine_; }
   const Kernels& kernels() const { return engine_.kernels; }
@@ -114,7 +116,8 @@ class Builder {
                                        const std::function<Weight(const std::byte*)>& pack);
   // Frees a constant's own bytes if `view` shows them all. Should they be needed again, `unpack`
   // writes the view's elements, given the place of its first.
-  void release_source(const View& view, std::function<void(std::byte*)> unpack) const;
+  void release_source(const View& view, std::function<void(std::byte*)> unpack);
+  bool has_released(const View& view) const { return released_.contains(view.storage); }
   // Runs a loop of the packing on the device's threads.
   Frame packing_frame(std::byte* scratch, int64_t scratch_stride) const {
     return {nullptr, scratch, scratch_stride, engine_.pool};
@@ -123,13 +126,14 @@ class Builder {
   struct Needs {
     int64_t workspace_bytes = 0;
     int64_t scratch_bytes = 0;
-    std::vector<std::shared_ptr<const Weight>> weights;
   };
-  void begin_step() { workspace_used_ = scratch_used_ = 0; }
+  void begin_step() { needs_ = {}; }
+  void load_constants();
+  int64_t weight_bytes() const { return weight_bytes_; }
   // Where a constant's values lie, or null if no task reads them as they are.
-  const std::byte* constant_data(StorageId storage);
+  const std::byte* constant_data(StorageId storage) const { return constants_[storage]; }
   StorageId workspace_storage() const { return static_cast<StorageId>(plan_.storages.size()); }
-  const Needs& needs() const { return needs_; }
+  const Needs& needs() const { return needs_; }  // of the current step
 
  private:
   std::shared_ptr<const Weight> keep(const Fingerprint& key, const std::function<Weight()>& make);
@@ -137,9 +141,11 @@ class Builder {
   Engine& engine_;
   const Plan& plan_;
   CompileOptions options_;
-  std::vector<bool> used_;
-  int64_t workspace_used_ = 0;
-  int64_t scratch_used_ = 0;
+  std::vector<const std::byte*> constants_;  // by storage
+  std::vector<StorageId> unloaded_;
+  std::map<Fingerprint, std::shared_ptr<const Weight>> weights_;
+  int64_t weight_bytes_ = 0;
+  std::set<StorageId> released_;
   Needs needs_;
 };
 

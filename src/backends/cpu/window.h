@@ -68,7 +68,7 @@ struct Window {
 
  private:
   static WindowAxis axis(const Step& step, size_t index) {
-    const Attributes& given = step.attributes;
+    const FixedAttributes& given = step.attributes;
     return {step.operands[0].shape[2 + index],
             step.output.shape[2 + index],
             step.op == Op::Conv2d ? step.operands[1].shape[2 + index] : given.window[index],

@@ -67,7 +67,15 @@ class DirectMLBackend final : public Backend {
   }
   bool prefers_half_activations() const override { return capabilities().supports(DType::Float16); }
 
-  std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
+  Resizing resizing() const override { return Resizing::Never; }
+  std::shared_ptr<Workspace> make_workspace() override { return nullptr; }
+
+  std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
+                                    std::shared_ptr<Workspace> /*workspace*/) override {
+    return compile_later([this, graph, options] { return build(graph, options); });
+  }
+
+  std::unique_ptr<Executable> build(const Graph& graph, const CompileOptions& options) {
     const DML_EXECUTION_FLAGS flags =  // rule 95
         metacommands_ ? DML_EXECUTION_FLAG_NONE : DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;
     const bool narrows = options.precision == Precision::Float16 && options.optimize;

@@ -166,7 +166,7 @@ class CompiledGraph final : public Executable {
     Commands commands;
     std::vector<Allocation> read;
     for (size_t i = 0; i < input_sources_.size(); ++i) {
-      const int64_t bytes = input_sources_[i] ? graph[graph.inputs()[i]].bytes() : 0;
+      const int64_t bytes = input_sources_[i] ? graph[graph.inputs()[i]].bytes().fixed() : 0;
       const auto [device, host] = stage_argument(bytes, gpu_.uploads);
       read.push_back(device);
       host_inputs_.push_back(host);
@@ -174,7 +174,7 @@ class CompiledGraph final : public Executable {
     }
     std::vector<Allocation> written;
     for (const NodeId output : graph.outputs()) {
-      const int64_t bytes = graph[output].bytes();
+      const int64_t bytes = graph[output].bytes().fixed();
       const auto [device, host] = stage_argument(bytes, gpu_.readbacks);
       written.push_back(device);
       host_outputs_.push_back(host);

@@ -35,8 +35,8 @@ std::vector<Location> places(std::span<Buffer* const> buffers) {
 
 PortSizes port_sizes(const Graph& graph) {
   PortSizes sizes;
-  for (const NodeId id : graph.inputs()) sizes.inputs.push_back(graph[id].bytes());
-  for (const NodeId id : graph.outputs()) sizes.outputs.push_back(graph[id].bytes());
+  for (const NodeId id : graph.inputs()) sizes.inputs.push_back(graph[id].bytes().fixed());
+  for (const NodeId id : graph.outputs()) sizes.outputs.push_back(graph[id].bytes().fixed());
   return sizes;
 }
 
@@ -99,12 +99,21 @@ class VulkanBackend final : public Backend {
     return why_no_kernel(graph, id, device_.context.capabilities());
   }
 
-  std::unique_ptr<Executable> compile(const Graph& graph, const CompileOptions& options) override {
+  Resizing resizing() const override { return Resizing::Never; }
+  std::shared_ptr<Workspace> make_workspace() override { return nullptr; }
+
+  std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
+                                    std::shared_ptr<Workspace> /*workspace*/) override {
+    return compile_later([this, graph, options] { return build(graph, options); });
+  }
+
+  std::unique_ptr<Executable> build(const Graph& graph, const CompileOptions& options) {
     device_.context.require_alive();
     const Chooser choose = [&](const Plan& plan, const Step& step, size_t count) {
       return options.tune ? fastest_variant(device_, plan, step, count) : 0;
     };
-    const Plan plan = make_plan(graph, plan_options());
+    SizeValues none;
+    const Plan plan = evaluate(make_plan(graph, plan_options()), none);
     return std::make_unique<VulkanExecutable>(
         device_, lower(plan, device_.context.capabilities(), choose), port_sizes(graph));
   }

@@ -23,7 +23,7 @@ struct Scores {
   std::vector<Mask> masks = {};
 };
 
-bool same_matrices(const Shape& a, const Shape& b) {
+bool same_matrices(const Sizes& a, const Sizes& b) {
   return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
 }
 
@@ -90,7 +90,7 @@ std::optional<Weights> read_weights(const Rewrite& r, NodeId id) {
     const bool is_private = on_nan ? r.uses[condition] == 1 && r.uses[weights.softmax] == 2
                                    : r.uses[weights.softmax] == 1;
     if (!is_private || uniform_value(g, guard.operands[1]) != 0.0) return {};
-    const Shape& rows = g[weights.zeroed_rows.value_or(condition)].shape;
+    const Sizes& rows = g[weights.zeroed_rows.value_or(condition)].shape;
     if (!on_nan && (guard.shape != g[id].shape || rows.back() != 1)) return {};
   }
   const Node& softmax = g[weights.softmax];
@@ -116,22 +116,22 @@ NodeId untransposed(Graph& g, NodeId id, double& scale) {
 }
 
 // The matrices `id` as [batch, heads, rows, columns].
-NodeId as_heads(Graph& g, NodeId id, const Shape& scores) {
-  const Shape& shape = g[id].shape;
+NodeId as_heads(Graph& g, NodeId id, const Sizes& scores) {
+  const Sizes& shape = g[id].shape;
   return g.reshape(id, {scores[0], scores[1], shape[shape.size() - 2], shape.back()});
 }
 
 // [B, G, 1, S, E], given its heads repeated through [B, G, H / G, S, E] to [B, H, S, E].
-Match head_groups(const Graph& g, NodeId id, const Shape& scores) {
+Match head_groups(const Graph& g, NodeId id, const Sizes& scores) {
   const NodeId repeated = unbatched(g, id);
   const Match groups = operand_of(g, repeated, Op::Broadcast);
   if (!groups || g[repeated].shape.size() != 5 || g[repeated].shape[0] != scores[0]) return {};
-  Shape expected = g[repeated].shape;
+  Sizes expected = g[repeated].shape;
   expected[2] = 1;
   return g[*groups].shape == expected ? groups : std::nullopt;
 }
 
-Match additive_mask(const Rewrite& r, const std::vector<Mask>& masks, const Shape& scores) {
+Match additive_mask(const Rewrite& r, const std::vector<Mask>& masks, const Sizes& scores) {
   Graph& g = r.target;
   Match sum;
   for (const Mask& mask : masks) {
@@ -148,11 +148,11 @@ Match additive_mask(const Rewrite& r, const std::vector<Mask>& masks, const Shap
 }
 
 // [B, H, L, S]. A mask knows best which batch axis is which, so that it can stay a broadcast.
-Shape scores_shape(const Graph& g, const Scores& scores) {
+Sizes scores_shape(const Graph& g, const Scores& scores) {
   for (const Mask& mask : scores.masks) {
     if (g[mask.values].shape.size() == 4) return g[mask.values].shape;
   }
-  Shape shape = g[scores.product].shape;
+  Sizes shape = g[scores.product].shape;
   while (shape.size() < 4) shape.insert(shape.begin(), 1);
   while (shape.size() > 4) {
     shape[1] *= shape[0];
@@ -170,10 +170,10 @@ Match spelled_attention(const Rewrite& r) {
   const auto weights = read_weights(r, r.node().operands[0]);
   if (!weights) return {};
   const auto scores = read_scores(r, r.source[weights->softmax].operands[0]);
-  if (!scores || element_count(r.source[scores->product].shape) == 0) return {};
+  if (!scores || is_empty(r.source[scores->product].shape)) return {};
 
   Graph& g = r.target;
-  const Shape shape = scores_shape(r.source, *scores);
+  const Sizes shape = scores_shape(r.source, *scores);
   const std::vector<NodeId>& factors = r.source[scores->product].operands;
   double scale = scores->scale;
   const NodeId q = unscaled(g, r.renamed[factors[0]], scale);
@@ -181,7 +181,7 @@ Match spelled_attention(const Rewrite& r) {
   NodeId v = unbatched(g, r.operand(1));
   if (!std::isfinite(scale)) return {};
 
-  Shape groups = shape;
+  Sizes groups = shape;
   const Match k_groups = head_groups(g, k, shape);
   const Match v_groups = head_groups(g, v, shape);
   if (k_groups && v_groups && g[*k_groups].shape[1] == g[*v_groups].shape[1]) {

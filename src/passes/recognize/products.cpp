@@ -7,7 +7,7 @@ namespace dmlx::patterns {
 // ONNX's Gemm takes matrices alone, so exporters flatten around it, cutting it off from its tail.
 Match flattened_product(const Rewrite& r) {
   const Graph& source = r.source;
-  const Shape& shape = r.node().shape;
+  const Sizes& shape = r.node().shape;
   const Match flat = operand_of(source, r.id, Op::Reshape);
   if (!flat || r.uses[*flat] != 1 || source[*flat].shape.size() != 2 || shape.size() <= 2 ||
       shape.back() != source[*flat].shape[1]) {
@@ -25,8 +25,8 @@ Match flattened_product(const Rewrite& r) {
   }
   const NodeId a = r.renamed[source[product].operands[0]];
   const NodeId w = r.renamed[source[product].operands[1]];
-  Shape a_shape = shape;
-  Shape w_shape = shape;
+  Sizes a_shape = shape;
+  Sizes w_shape = shape;
   a_shape.back() = w_shape[shape.size() - 2] = g[w].shape[0];
   const NodeId result = g.add(Op::MatMul, {g.reshape(a, a_shape), g.broadcast(w, w_shape)});
   return bias ? g.add(Op::Add, {result, g.broadcast(*bias, shape)}) : result;

@@ -15,5 +15,6 @@ from . import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    size_arithmetic,
     windows,
 )

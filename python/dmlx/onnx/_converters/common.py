@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..._errors import UnsupportedError
+from ..._sizes import Size
 from .._registry import Operand
 
 
 def ints(values: Any) -> list[int]:
-    """An attribute, or an input whose value is known, as a list."""
-    return [int(value) for value in np.ravel(values).tolist()]
+    """An attribute, or an input whose value is known, as a list. A Size stays one."""
+    items = np.array(values, object).ravel().tolist()
+    return [value if isinstance(value, Size) else int(value) for value in items]
 
 
 def one_of(attribute: str, value: object, choices: Collection[object]) -> None:

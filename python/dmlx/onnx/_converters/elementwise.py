@@ -154,7 +154,7 @@ def _is_inf(call: Call, x: Operand, *, detect_negative: int, detect_positive: in
 def _dropout(
     call: Call, x: Value, ratio: Any = None, training_mode: Value | None = None, *, seed: int = 0
 ) -> tuple[Operand, ...]:
-    if training_mode and call.known(training_mode) and (ratio is None or call.known(ratio)):
+    if training_mode and call.known(training_mode).item() and (ratio is None or call.known(ratio)):
         raise UnsupportedError("training mode draws random numbers, which dmlx does not")
     if not call.wants(1):
         return (x,)

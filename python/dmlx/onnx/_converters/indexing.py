@@ -1,6 +1,6 @@
 """Reading and writing by index."""
 
-from collections.abc import Callable
+from collections.abc import Call
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from ... import _ops as ops
 from ..._ops.building import along, axis_index, widened
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
+from ..._ops.selection import suppress
+from ..._sizes import same
 from .._registry import Operand, converts
-from .._translate import Call
-from .common import at, one_of
+from .._translate import Call, Value
+from .common import at, ints, one_of
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "min": "min", "max": "max"}
 
@@ -87,28 +89,62 @@ def _tensor_scatter(
         places = places + along(starts, 0, cache.ndim)
     if mode == "circular":
         places = places % cache.shape[axis]
-    if places.size == update.shape[axis]:  # whole slices, which can be updated in place
-        return ops.index_copy(cache, axis, places.reshape(-1), update)
+    if same(places.size, update.shape[axis]):  # whole slices, which can be updated in place
+        return ops.index_copy(cache, axis, places.ravel(), update)
     return ops.scatter(cache, axis, ops.broadcast_to(places, update.shape), update)
 
 
 @converts("OneHot", known=(1,))
 def _one_hot(call: Call, indices: Operand, depth: Any, values: Operand, *, axis: int) -> Operand:
-    count, axis = int(depth.item()), axis_index(axis, indices.ndim + 1)
+    count, axis = ints(depth)[0], axis_index(axis, indices.ndim + 1)
     indices = ops.expand_dims(indices.astype(np.int64), axis)
     classes = along(positions(indices, count), axis, indices.ndim)
     return ops.where((indices == classes) | (indices == classes - count), values[1], values[0])
 
 
-@converts("Compress", known=(1,))
-def _compress(call: Call, x: Operand, condition: Any, *, axis: int | None = None) -> Operand:
-    return ops.take(x, np.flatnonzero(condition), axis)
+@converts("Compress", literal=(1,))
+def _compress(call: Call, x: Operand, condition: Operand, *, axis: int | None = None) -> Operand:
+    if isinstance(condition, np.ndarray):
+        return ops.take(x, np.flatnonzero(condition), axis)
+    return ops.compress(condition, x, axis)
 
 
-@converts("NonZero", known=(0,))
-def _non_zero(call: Call, x: Any) -> Operand:
-    call.reserve_table(x.size * x.ndim)
-    return np.argwhere(x).T.astype(np.int64)
+@converts("NonZero", raw=True)
+def _non_zero(call: Call, x: Value) -> Operand:
+    if (array := call.constant(x)) is None:
+        return ops.argwhere(call.translator.expression(x)).T
+    call.reserve_table(array.size * array.ndim)
+    return np.argwhere(array).T.astype(np.int64)
+
+
+@converts("Unique")
+def _unique(call: Call, x: Operand, *, sorted: int, axis: int | None = None) -> tuple[Operand, ...]:
+    values, firsts, inverse, counts = ops.unique(x, True, True, True, axis)
+    inverse = inverse.ravel()
+    if sorted:
+        return values, firsts, inverse, counts
+    order = ops.argsort(firsts)
+    values = ops.take(values, order, axis or 0)
+    return values, firsts[order], ops.argsort(order)[inverse], counts[order]
+
+
+@converts("NonMaxSuppression")
+def _non_max_suppression(
+    call: Call,
+    boxes: Operand,
+    scores: Operand,
+    most: Operand = None,
+    overlap: Operand = None,
+    threshold: Operand = None,
+    *,
+    center_point_box: int,
+) -> Operand:
+    one_of("center_point_box", center_point_box, (0, 1))
+    if center_point_box:
+        centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = ops.concatenate([centres - halves, centres + halves], -1)
+    given = zip((most, overlap, threshold), (0, 0, np.nan), strict=True)
+    return suppress(boxes, scores, *[default if x is None else x for x, default in given])
 
 
 @converts("ReverseSequence")

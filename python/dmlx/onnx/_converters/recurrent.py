@@ -104,7 +104,7 @@ def _recurrent_layer(
         given = (w[i], r[i], *([None, None] if b is None else ops.split(b[i], 2)))
         weights: Any = tuple(None if p is None else _reordered(p, layer.gates) for p in given)
         initial = [None if s is None else at(s, layout, i) for s in (initial_h, initial_c)]
-        y, last = recurrent.unroll(cell, steps, initial[: layer.states], weights, reverse, lengths)
+        y, last = recurrent.recur(cell, steps, initial[: layer.states], weights, reverse, lengths)
         outputs.append(ops.swapaxes(y, 0, 1) if layout else y)
         states.append(last)
     finals = (ops.stack(state, layout) for state in zip(*states, strict=True))

@@ -13,6 +13,7 @@ from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
 from .._registry import Operand, converts
 from .._translate import Call
+from .common import ints
 from .shapes import flatten
 
 _Axes = tuple[int, ...]
@@ -123,4 +124,4 @@ def _softmax(call: Call, x: Operand, *, axis: int) -> Operand:
 def _top_k(
     call: Call, x: Operand, k: Any, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Operand, ...]:
-    return tuple(ops.topk(x, np.asarray(k).item(), axis, largest=bool(largest)))
+    return tuple(ops.topk(x, ints(k)[0], axis, largest=bool(largest)))

@@ -19,7 +19,7 @@ def _items(sequence: Value) -> tuple[Value, ...]:
 
 
 def _position(call: Call, position: Value | None, length: int, last: int) -> int:
-    index: int = last if position is None else call.known(position).item()
+    index = last if position is None else int(call.known(position).item())
     if not -length <= index <= last:
         raise ArgumentError(f"position {index} is outside a sequence of {length} tensors")
     return index + length if index < 0 else index
@@ -59,9 +59,9 @@ def _erase(call: Call, sequence: Value, position: Value | None = None) -> Value:
 def _split(call: Call, x: Value, split: Value | None = None, *, axis: int, keepdims: int) -> Value:
     tensor = call.translator.expression(x) if x.array is None else x.array
     axis = axis_index(axis, tensor.ndim)
-    length = tensor.shape[axis]
     sizes = np.array(1) if split is None else call.known(split)
-    check_limit(length / max(sizes.item(), 1) if sizes.ndim == 0 else 0, MAX_ITERATIONS, "slices")
+    length = int(tensor.shape[axis]) if sizes.ndim == 0 else 0  # a sequence's length cannot vary
+    check_limit(length and length / max(sizes.item(), 1), MAX_ITERATIONS, "slices")
     if split is None and not keepdims:
         parts = tuple(at(tensor, axis, i) for i in range(length))
     elif sizes.ndim == 0:
@@ -69,7 +69,7 @@ def _split(call: Call, x: Value, split: Value | None = None, *, axis: int, keepd
         parts = tuple(at(tensor, axis, slice(i, i + step)) for i in range(0, length, step))
     else:
         parts = split_sizes(tensor, axis, ints(sizes))
-    return Value(items=tuple(Value.of(part, x.sources) for part in parts))
+    return Value(items=tuple(Value.of(part) for part in parts))
 
 
 @converts("ConcatFromSequence", raw=True)

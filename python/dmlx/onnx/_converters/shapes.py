@@ -9,9 +9,23 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import ShapeError
-from ..._ops.building import axis_index, axis_indices
-from ..._ops.dtypes import is_float
+from ..._ops.building import axis_index, axis_indices, sliced
+from ..._ops.dtypes import INT64, is_float
 from ..._ops.movement import pad_or_crop
+from ..._sizes import (
+    agree,
+    as_axis,
+    at_most,
+    bounds,
+    hint,
+    is_fixed,
+    is_zero,
+    larger,
+    same,
+    same_shape,
+    smaller,
+    stretched,
+)
 from .._ir import SMALL, Weight
 from .._reader import constant_weight
 from .._registry import Operand, converts
@@ -27,16 +41,20 @@ def _constant(call: Call, **attributes: Any) -> Value:
 
 @converts("Shape", described=(0,))
 def _shape(call: Call, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
-    return np.array(x.shape[start:end], np.int64)
+    return Value.of_sizes([as_axis(size) for size in x.shape[start:end]], INT64)
 
 
 @converts("Size", described=(0,))
 def _size(call: Call, x: Operand) -> Operand:
-    return np.array(math.prod(x.shape), np.int64)
+    return Value.of_sizes(as_axis(math.prod(x.shape)), INT64)
 
 
 def _broadcast(call: Call, x: Operand, shape: Sequence[int]) -> Operand:
-    if isinstance(x, np.ndarray) and math.prod(size or 1 for size in shape) > SMALL:
+    if (
+        isinstance(x, np.ndarray)
+        and x.dtype != object
+        and (not is_fixed(*shape) or math.prod(size or 1 for size in shape) > SMALL)
+    ):
         x = call.graph.constant(x)
     return np.broadcast_to(x, tuple(shape))
 
@@ -50,18 +68,23 @@ def _constant_of_shape(call: Call, shape: Any, *, value: Weight | None = None) -
 @converts("Expand", known=(1,), folds=True)
 def _expand(call: Call, x: Operand, shape: Any) -> Operand:
     pairs = itertools.zip_longest(x.shape[::-1], ints(shape)[::-1], fillvalue=1)
-    return _broadcast(call, x, [own if given == 1 else given for own, given in pairs][::-1])
+    return _broadcast(call, x, [stretched(given, own) for own, given in pairs][::-1])
 
 
-@converts("Range", known=(0, 1, 2))
-def _range(call: Call, start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Operand:
-    first, last, step = start.item(), limit.item(), delta.item()
-    if is_float(start.dtype):
-        count, dtype = math.ceil((last - first) / step), np.dtype(np.float64)
-    else:
-        count, dtype = -((first - last) // step), start.dtype
+@converts("Range", raw=True)
+def _range(call: Call, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Operand:
+    dtype, values = start.form.dtype, (start, limit, delta)
+    constants = [call.constant(value) for value in values]
+    if any(array is None for array in constants):
+        if is_float(dtype):
+            return ops.arange(*[call.translator.expression(value).reshape(()) for value in values])
+        first, last, step = [call.known(value).item() for value in values]
+        return ops.arange(first, last, step, dtype)
+    first, last, step = [np.asarray(array).item() for array in constants]
+    count = math.ceil((last - first) / step) if is_float(dtype) else -((first - last) // step)
     call.reserve_table(count)
-    return (first + np.arange(max(count, 0), dtype=dtype) * step).astype(start.dtype)
+    steps = np.arange(max(count, 0), dtype=np.float64 if is_float(dtype) else dtype)
+    return (first + steps * step).astype(dtype)
 
 
 @converts("EyeLike", described=(0,))
@@ -78,8 +101,15 @@ def _trilu(call: Call, x: Operand, k: Operand = None, *, upper: int) -> Operand:
 
 @converts("Reshape", known=(1,), folds=True)
 def _reshape(call: Call, x: Operand, shape: Any, *, allowzero: int = 0) -> Operand:
-    sizes = enumerate(ints(shape))
-    return x.reshape([x.shape[i] if size == 0 and not allowzero else size for i, size in sizes])
+    sizes = ints(shape)
+    for axis, size in enumerate(sizes if not allowzero else ()):
+        if same(size, 0):
+            sizes[axis] = x.shape[axis]
+        # The length of another tensor, which data decides, stands for itself even when it is 0.
+        elif axis < x.ndim and (hint(size) is not None or bounds(size)[0] < 0):
+            is_own = is_fixed(size) or same(size, x.shape[axis])
+            sizes[axis] = size if is_own else size + x.shape[axis] * is_zero(size)
+    return x.reshape(sizes)
 
 
 @converts("Flatten", folds=True)
@@ -92,7 +122,7 @@ def flatten(call: Call, x: Operand, *, axis: int) -> Operand:
 
 @converts("Squeeze", known=(1,), folds=True)
 def _squeeze(call: Call, x: Operand, axes: Any = None) -> Operand:
-    return np.squeeze(x, None if axes is None else tuple(ints(axes)))
+    return np.squeeze(x, None if axes is None or not np.size(axes) else tuple(map(int, ints(axes))))
 
 
 @converts("Unsqueeze", known=(1,), folds=True)
@@ -111,15 +141,19 @@ def _transpose(call: Call, x: Operand, *, perm: Sequence[int] | None = None) -> 
 @converts("Concat", folds=True)
 def _concat(call: Call, *parts: Operand, axis: int) -> Operand:
     # PyTorch joins an empty vector to a tensor of any rank, and exports just that.
-    return np.concatenate([part for part in parts if part.shape != (0,)] or parts, axis)
+    return np.concatenate(
+        [part for part in parts if not same_shape(part.shape, (0,))] or parts, axis
+    )
 
 
 def split_sizes(x: Operand, axis: int, sizes: Sequence[int]) -> tuple[Operand, ...]:
     """`x` cut along `axis` into pieces of these sizes."""
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+    if not (agree(sum(sizes), x.shape[axis]) and all(at_most(0, size) for size in sizes)):
         raise ShapeError(f"cannot split axis {axis} of {x.shape} into the sizes {sizes}")
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple(at(x, axis, slice(*edge)) for edge in edges)
+    spans = zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
+    if isinstance(x, np.ndarray):
+        return tuple(at(x, axis, slice(start, start + size)) for start, size in spans)
+    return tuple(sliced(x, axis, *span) for span in spans)
 
 
 @converts("Split", known=(1,), folds=True)
@@ -130,7 +164,7 @@ def _split(
     if split is None:
         length, count = x.shape[axis], len(call.node.outputs)
         size = -(-length // count)
-        split = [min(size, max(length - i * size, 0)) for i in range(count)]
+        split = [smaller(size, larger(length - i * size, 0)) for i in range(count)]
     return split_sizes(x, axis, ints(split))
 
 
@@ -144,7 +178,11 @@ def _slice(
     key = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Where Python would select nothing, ONNX clamps a backward slice's start to element 0.
-        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+        if step < 0:
+            start = larger(start, -x.shape[axis]) if bounds(start)[0] < 0 else start
+            # ONNX Runtime takes the largest integers to mean "all the way" in this direction too.
+            end = None if is_fixed(end) and end in (2**31 - 1, 2**63 - 1) else end
+        key[axis] = slice(start, end, step)
     return x[tuple(key)]
 
 

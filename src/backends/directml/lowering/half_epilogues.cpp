@@ -39,7 +39,8 @@ std::optional<NodeId> narrow_constant(Graph& graph, NodeId id, int views = 0) {
   }
   if (node.op != Op::Constant || element_count(node.shape) > kLargestBias) return std::nullopt;
   const ConstBytes bytes = node.constant->load();
-  const std::span values(reinterpret_cast<const float*>(bytes.get()), element_count(node.shape));
+  const std::span values(reinterpret_cast<const float*>(bytes.get()),
+                         element_count(node.shape).fixed());
   if (!std::ranges::all_of(values, [](float v) { return std::abs(v) <= kLargestHalf; })) {
     return std::nullopt;
   }

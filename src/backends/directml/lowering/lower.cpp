@@ -26,8 +26,8 @@ class NodeLowering {
   Value result() const {
     if (family(node_.op) == Family::Elementwise) return pointwise();
     const Value& x = operands_[0];
-    const Attributes& attributes = node_.attributes;
-    const Shape& shape = node_.shape;
+    const FixedAttributes attributes = fixed(node_.attributes);
+    const Shape shape = fixed(node_.shape);
     switch (node_.op) {
       case Op::Reshape:
         return reshape(x, shape);
@@ -112,8 +112,9 @@ class NodeLowering {
 };
 
 Value lower_source(const Node& node, size_t position, Network& network) {
-  const Value x = node.op == Op::Input ? network.input(position, node.dtype, node.shape)
-                                       : network.weight(node.constant, node.dtype, node.shape);
+  const Value x = node.op == Op::Input
+                      ? network.input(position, node.dtype, fixed(node.shape))
+                      : network.weight(node.constant, node.dtype, fixed(node.shape));
   return node.bytes() > 0 ? as_type(x, node.dtype) : x;  // nothing reads an empty one
 }
 
@@ -178,7 +179,7 @@ class GraphLowering {
 
 // Stands for an operand of any size, as one element repeated.
 Value placeholder(const Node& node, Network& network) {
-  return {&network, network.input(0, node.dtype, {}).source, node.dtype, node.shape,
+  return {&network, network.input(0, node.dtype, {}).source, node.dtype, fixed(node.shape),
           Strides(node.shape.size(), 0)};
 }
 

@@ -48,8 +48,9 @@ Value layer_norm(const Value& x, double epsilon);
 
 // matmul.cpp and windows.cpp
 Value matmul(const Value& a, const Value& b);
-Value convolve(const Value& x, const Value& w, const Attributes& attributes, const Shape& shape);
-Value pool(Op op, const Value& x, const Attributes& attributes, const Shape& shape);
+Value convolve(const Value& x, const Value& w, const FixedAttributes& attributes,
+               const Shape& shape);
+Value pool(Op op, const Value& x, const FixedAttributes& attributes, const Shape& shape);
 
 // fusion.cpp: each redoes the operator that made `x`, if that one can take on the extra work.
 std::optional<Value> fuse_addend(const Value& x, const Value& addend);

@@ -11,7 +11,7 @@ constexpr UINT kSpatialAxes = 2;
 
 // The attributes as DirectML takes them. The graph keeps each within 31 bits.
 struct Geometry {
-  explicit Geometry(const Attributes& attributes)
+  explicit Geometry(const FixedAttributes& attributes)
       : steps(to_uints(attributes.steps)),
         window(to_uints(attributes.window)),
         dilations(to_uints(attributes.dilations)),
@@ -30,13 +30,13 @@ Value lowest(const Value& like) {
   return is_signed_integer(like.dtype) ? sign_bit(like) : bits(like, 0);
 }
 
-Value padded(const Value& x, const Value& filler, const Attributes& attributes) {
+Value padded(const Value& x, const Value& filler, const FixedAttributes& attributes) {
   return pad(x, filler, {0, 0, attributes.pad_before[0], attributes.pad_before[1]},
              {0, 0, attributes.pad_after[0], attributes.pad_after[1]});
 }
 
 // [N, C, KH, KW, OH, OW], with overlapping strides.
-Value windows(const Value& x, const Value& filler, const Attributes& attributes,
+Value windows(const Value& x, const Value& filler, const FixedAttributes& attributes,
               const Shape& shape) {
   Value view = padded(x, filler, attributes);
   const Strides s = view.strides;
@@ -51,7 +51,7 @@ Value windows(const Value& x, const Value& filler, const Attributes& attributes,
   return view;
 }
 
-Value convolve_by_matmul(const Value& x, const Value& w, Attributes attributes,
+Value convolve_by_matmul(const Value& x, const Value& w, FixedAttributes attributes,
                          const Shape& shape) {
   attributes.window = {w.shape[2], w.shape[3]};
   const int64_t groups = attributes.groups;
@@ -62,7 +62,7 @@ Value convolve_by_matmul(const Value& x, const Value& w, Attributes attributes,
   return reshape(matmul(broadcast(filters, with_size(filters.shape, 0, shape[0])), columns), shape);
 }
 
-Value convolve_natively(const Value& x, const Value& w, const Attributes& attributes,
+Value convolve_natively(const Value& x, const Value& w, const FixedAttributes& attributes,
                         const Shape& shape) {
   const auto describe = [geometry = Geometry(attributes),
                          groups = static_cast<UINT>(attributes.groups)](const Tensors& t) {
@@ -121,7 +121,7 @@ Value average_pool_natively(const Value& x, const Geometry& geometry, const Shap
 }
 
 // Whether the windows are dense, and none of them lies in the padding alone (rules 82 and 83).
-bool has_plain_windows(const Attributes& attributes) {
+bool has_plain_windows(const FixedAttributes& attributes) {
   for (size_t i = 0; i < kSpatialAxes; ++i) {
     if (attributes.dilations[i] > 1 || attributes.pad_before[i] >= attributes.window[i] ||
         attributes.pad_after[i] >= attributes.window[i]) {
@@ -133,7 +133,8 @@ bool has_plain_windows(const Attributes& attributes) {
 
 }  // namespace
 
-Value convolve(const Value& x, const Value& w, const Attributes& attributes, const Shape& shape) {
+Value convolve(const Value& x, const Value& w, const FixedAttributes& attributes,
+               const Shape& shape) {
   // Windows 11 22H2's DirectML gets some grouped convolutions wrong (rule 93).
   if (attributes.groups > 1 && x.capabilities().level < DML_FEATURE_LEVEL_5_1) {
     return convolve_by_matmul(x, w, attributes, shape);
@@ -141,7 +142,7 @@ Value convolve(const Value& x, const Value& w, const Attributes& attributes, con
   return convert(convolve_natively(native(x), native(w), attributes, shape), x.dtype);
 }
 
-Value pool(Op op, const Value& x, const Attributes& attributes, const Shape& shape) {
+Value pool(Op op, const Value& x, const FixedAttributes& attributes, const Shape& shape) {
   const bool largest = op == Op::MaxPool2d;
   const Value input = native(x);
   if (is_float(x.dtype) && has_plain_windows(attributes)) {

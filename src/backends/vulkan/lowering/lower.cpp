@@ -21,10 +21,10 @@ constexpr int64_t kSoftwareRounds = 30000;
 std::optional<std::string> why_too_long_for_software(const Graph& graph, const Node& node) {
   int64_t rounds = 0;
   if (node.op == Op::Attention) {
-    const Shape& keys = graph[node.operands[1]].shape;
-    rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3]) / lanes_for(keys[3]);
+    const Shape keys = fixed(graph[node.operands[1]].shape);
+    rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3].fixed()) / lanes_for(keys[3]);
   } else if (node.op == Op::Conv2d) {
-    const Shape& weights = graph[node.operands[1]].shape;
+    const Shape weights = fixed(graph[node.operands[1]].shape);
     rounds = weights[1] == 1 ? weights[2] * weights[3] : 0;
   } else if (family(node.op) == Family::Window) {
     rounds = element_count(node.attributes.window);
@@ -39,7 +39,7 @@ bool reads_repeats_in_place(const Graph& graph, const Node& node, size_t slot) {
   const Node& operand = graph[node.operands[slot]];
   if (operand.op != Op::Broadcast) return false;
   if (node.op == Op::Attention) return slot == 3;
-  const Shape& matrices = graph[operand.operands[0]].shape;
+  const Sizes& matrices = graph[operand.operands[0]].shape;
   return node.op == Op::MatMul &&
          std::equal(matrices.end() - 2, matrices.end(), operand.shape.end() - 2);
 }
@@ -99,7 +99,8 @@ bool has_kernel(const Node& node) {
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
   if (node.op != Op::Attention) return true;
-  return node.dtype != DType::Float64 && node.shape[3] / lanes_for(node.shape[3]) <= kLargestValue;
+  return node.dtype != DType::Float64 &&
+         node.shape[3] / lanes_for(node.shape[3].fixed()) <= kLargestValue;
 }
 
 std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,

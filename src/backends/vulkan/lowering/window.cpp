@@ -17,7 +17,7 @@ void put_channels_last(Step& step) {
 
 Windows windows_of(const Step& step) {
   const Shape& x = step.operands[0].shape;
-  const Attributes& attributes = step.attributes;
+  const FixedAttributes& attributes = step.attributes;
   const bool is_weighted = step.op == Op::Conv2d;
   return {.in_height = x[1],
           .in_width = x[2],

@@ -1,0 +1,110 @@
+#include "backends/cpu/compiled.h"
+
+#include "backends/cpu/executable.h"
+#include "backends/cpu/prepare.h"
+#include "base/interrupt.h"
+
+namespace dmlx::cpu {
+namespace {
+
+TaskPtr make_task(Builder& builder, const Step& step) {
+  if (!step.op) return make_elementwise(builder, step);
+  switch (family(*step.op)) {
+    case Family::Movement:
+      if (step.op == Op::Gather) return make_gather(builder, step);
+      if (step.op == Op::Scatter) return make_scatter(builder, step);
+      break;
+    case Family::Reduction:
+    case Family::AlongAxis:
+      return make_along_axis(builder, step);
+    case Family::MatMul:
+      return make_matmul(builder, step);
+    case Family::Window:
+      return make_window(builder, step);
+    case Family::Norm:
+      return make_norm(builder, step);
+    case Family::Attention:
+      return make_attention(builder, step);
+    default:
+      break;
+  }
+  fail_unknown(*step.op, "the CPU engine");
+}
+
+SymbolicPlan plan_for(const Graph& graph) {
+  PlanOptions options;
+  options.takes_epilogue = [](const Node& node) { return node.dtype == DType::Float32; };
+  return make_plan(prepare(graph), options);
+}
+
+}  // namespace
+
+// Growing by a half spares a stream of ever larger sizes most of the new pages.
+void HostWorkspace::reserve(int64_t bytes) {
+  if (bytes <= capacity_) return;
+  constexpr int64_t kMostSlack = int64_t{64} << 20;
+  const int64_t capacity = data_ ? bytes + std::min(bytes / 2, kMostSlack) : bytes;
+  data_ = allocate_pages(capacity);
+  capacity_ = capacity;
+}
+
+CpuCompiled::CpuCompiled(Engine& engine, const Graph& graph, const CompileOptions& options,
+                         std::shared_ptr<HostWorkspace> workspace)
+    : engine_(engine),
+      workspace_(std::move(workspace)),
+      symbolic_(plan_for(graph)),
+      plan_(evaluate(symbolic_, hints())),
+      builder_(engine, plan_, options),
+      fixed_tasks_(plan_.steps.size()),
+      is_fixed_(symbols_of(graph).empty()) {
+  for (const SymbolicStep& step : symbolic_.steps) varies_.push_back(!is_fixed(step));
+}
+
+const Plan& CpuCompiled::plan_at(SizeValues& values) {
+  if (is_fixed_) return plan_;
+  resize_storages(plan_, symbolic_, values);
+  for (size_t i = 0; i < varies_.size(); ++i) {
+    if (varies_[i]) dmlx::resize(plan_.steps[i], symbolic_.steps[i], values);
+  }
+  return plan_;
+}
+
+CpuCompiled::Built CpuCompiled::build(const StepRange& range) {
+  const bool is_shared = range.count == 1 && !varies_[range.first];
+  if (is_shared && fixed_tasks_[range.first].task) return fixed_tasks_[range.first];
+  const std::span steps = range.of(plan_);
+  if (element_count(steps[0].output.shape) == 0) return {};
+  builder_.begin_step();
+  Built built{range.count == 1 ? make_task(builder_, steps[0]) : make_banded(builder_, steps),
+              builder_.needs()};
+  if (is_shared) fixed_tasks_[range.first] = built;
+  return built;
+}
+
+std::unique_ptr<Executable> CpuCompiled::resize(SizeValues& values) {
+  plan_at(values);
+  Tasks all;
+  all.ranges = chain_steps(plan_, engine_);
+  all.tasks.reserve(all.ranges.size());
+  for (const StepRange& range : all.ranges) {
+    const int64_t packed = builder_.weight_bytes();
+    auto [task, needs] = build(range);
+    all.tasks.push_back(std::move(task));
+    all.needs.workspace_bytes = std::max(all.needs.workspace_bytes, needs.workspace_bytes);
+    all.needs.scratch_bytes = std::max(all.needs.scratch_bytes, needs.scratch_bytes);
+    // Only packing takes long.
+    if (builder_.weight_bytes() > packed) report_compile_progress(range.first, plan_.steps.size());
+  }
+  builder_.load_constants();
+  all.arena_bytes = plan_.arena_bytes;
+  all.arena_offsets.reserve(plan_.storages.size());
+  for (const Storage& storage : plan_.storages) all.arena_offsets.push_back(storage.arena_offset);
+  if (is_fixed_) {
+    // Nothing is loaded again, so the constants may go with the user's graph.
+    symbolic_ = {};
+    for (Storage& storage : plan_.storages) storage.constant.reset();
+  }
+  return std::make_unique<CpuExecutable>(shared_from_this(), std::move(all), values.numbers());
+}
+
+}  // namespace dmlx::cpu
