@@ -10,10 +10,12 @@ from onnx_import.onnx_text import load, normal, parse
 HUGE = 2**45
 
 
-def loop(count, condition="", nodes="w = Neg(v)", next_condition="Identity(c)", names="xy"):
-    return f"""{names[1]} = Loop({count}, {condition}, {names[0]})
-        <body = b (int64 i, bool c, float[] v) => (bool d, float[] w)
-        {{ d = {next_condition} {nodes} }}>"""
+def loop(count, condition="", nodes="", next_condition="Identity(c)", names="xy"):
+    """It carries a sequence, and so has to be unrolled."""
+    return f"""s{names} = SequenceEmpty()
+        {names[1]}, t{names} = Loop({count}, {condition}, {names[0]}, s{names})
+        <body = b (int64 i, bool c, float[] v, seq(float[]) s) => (bool d, float[] w, seq(float[]) t)
+        {{ d = {next_condition} t = Identity(s) {nodes or "w = Neg(v)"} }}>"""
 
 
 def function_chain(depth, calls):
@@ -100,11 +102,12 @@ def test_tables_share_one_limit(monkeypatch):
         load(text.format("b = Range(zero, n, one) y = Add(a, b)"), zero=0, n=60, one=1)()
 
 
-def test_a_large_input_cannot_decide_a_shape():
-    model = load("g (float[n] x) => (int64[1, m] y) { [find] y = NonZero(x) }")
-    assert model([0.0, 2.0]).tolist() == [[1]]
-    with pytest.raises(dmlx.UnsupportedError, match=r"input 'x'.*NonZero 'find'.*4,096"):
-        model(normal(5000))
+def test_a_large_input_may_decide_a_size_but_not_be_a_shape():
+    model = load("g (float[n] x) => (int64[1, m] y) { y = NonZero(x) }")
+    assert model(normal(5000)).tolist() == [list(range(5000))]
+    model = load("g (int64[n] x) => (float[] y) { [fill] y = ConstantOfShape(x) }")
+    with pytest.raises(dmlx.UnsupportedError, match=r"ConstantOfShape 'fill'.*4,096"):
+        model(np.ones(5000, np.int64))
 
 
 def test_a_deep_graph_in_reverse_order_needs_no_recursion():

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmlx
-from dmlx._jit import MAX_SPECIALIZATIONS
+from dmlx._model import MAX_TRANSLATIONS
 from dmlx.onnx import backend
 from onnx_import.onnx_text import load, normal, parse
 
@@ -109,7 +109,7 @@ def test_shapes_specialise_and_plain_values_do_not():
     assert model.specialize(normal(2, 4, seed=1), [7]) is first
     assert model.specialize(normal(3, 4), [1]) is not first
     assert model(normal(0, 4), [1])[0].shape == (0, 3)
-    for length in range(MAX_SPECIALIZATIONS):
+    for length in range(MAX_TRANSLATIONS):
         model.specialize(normal(1, 4), np.zeros(length, np.int32))
     assert model.specialize(normal(2, 4), [1]) is not first
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dmlx
-from dmlx._jit import MAX_SPECIALIZATIONS
+from dmlx._model import MAX_TRANSLATIONS
 
 
 def test_one_trace_per_shape_and_type(device):
@@ -66,7 +66,7 @@ def test_it_runs_where_its_tensors_are(device):
 def test_the_cache_drops_what_was_used_longest_ago():
     function = dmlx.jit(lambda x: -x, device="cpu")
     kept, dropped = function.specialize(np.ones(1)), function.specialize(np.ones(2))
-    for size in range(MAX_SPECIALIZATIONS):
+    for size in range(MAX_TRANSLATIONS):
         function(np.ones(size + 3))
         assert function.specialize(np.ones(1)) is kept
     assert function.specialize(np.ones(2)) is not dropped

@@ -49,11 +49,14 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _dimension(text: str) -> tuple[str, int]:
+def _dimension(text: str) -> tuple[str, range]:
     name, _, size = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE")
-    return name, _count(size)
+    first, _, last = size.partition(":")
+    if not (sizes := range(_count(first), _count(last or first) + 1)):
+        raise argparse.ArgumentTypeError(f"the range {size!r} holds no size")
+    return name, sizes
 
 
 def _tolerance(text: str) -> float:
@@ -79,7 +82,8 @@ def _add_model_arguments(parser: argparse.ArgumentParser, *, invents_inputs: boo
             action="append",
             default=[],
             metavar="NAME=SIZE",
-            help="inputs left out are made up, with this size for a named axis (default: 1)",
+            help="inputs left out are made up, with this size for a named axis (default: 1);"
+            " bench also takes a range, such as length=8:128",
         )
 
 

@@ -67,7 +67,9 @@ def _add(inputs: Arrays, more: Arrays, names: Sequence[str]) -> None:
         inputs[name] = array
 
 
-def complete_inputs(given: Arrays, declared: Mapping[str, Any], sizes: dict[str, int]) -> Arrays:
+def complete_inputs(
+    given: Arrays, declared: Mapping[str, Any], sizes: dict[str, int], announces: bool = True
+) -> Arrays:
     """Makes up the missing inputs: random floats, and ones, which suit both masks and indices."""
     axes = {
         axis for info in declared.values() for axis in info.shape or () if isinstance(axis, str)
@@ -92,7 +94,8 @@ def complete_inputs(given: Arrays, declared: Mapping[str, Any], sizes: dict[str,
         except ValueError:
             raise ArgumentError(f"input {name!r} of shape {shape} is too large") from None
         inputs[name] = values.astype(info.dtype)
-        print(f"made up input {name!r}: {info.dtype} {shape}", file=sys.stderr)
+        if announces:
+            print(f"made up input {name!r}: {info.dtype} {shape}", file=sys.stderr)
     return inputs
 
 

@@ -3,11 +3,14 @@
 import argparse
 import statistics
 import timeit
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._device import Device
+from .._errors import ArgumentError
 from .._onnx import from_onnx
 from .arrays import Arrays, complete_inputs, read_inputs, save_arrays
 from .status import Status
@@ -16,16 +19,34 @@ if TYPE_CHECKING:
     from ..onnx import Model
 
 _VALUES_SHOWN = 8
+_WARMING_SIZES = 2  # a GPU compiles for the first size, and then for any
+
+
+def _open(arguments: argparse.Namespace) -> tuple["Model", Arrays]:
+    device = Device(arguments.device, threads=arguments.threads)
+    model = from_onnx(arguments.model, device=device, precision=arguments.precision)
+    return model, read_inputs(arguments.inputs, list(model.inputs))
 
 
 def load(arguments: argparse.Namespace) -> tuple["Model", Arrays]:
     """The model on its device, and its inputs."""
-    device = Device(arguments.device, threads=arguments.threads)
-    model = from_onnx(arguments.model, device=device, precision=arguments.precision)
-    inputs = read_inputs(arguments.inputs, list(model.inputs))
+    model, inputs = _open(arguments)
     if "dim" in arguments:
-        inputs = complete_inputs(inputs, model.inputs, dict(arguments.dim))
+        if any(len(sizes) > 1 for _, sizes in arguments.dim):
+            raise ArgumentError("only bench takes a range of sizes")
+        inputs = complete_inputs(inputs, model.inputs, _sizes_at(arguments, 0))
     return model, inputs
+
+
+def _sizes_at(arguments: argparse.Namespace, share: float) -> dict[str, int]:
+    return {name: sizes[round(share * (len(sizes) - 1))] for name, sizes in arguments.dim}
+
+
+def _summary(times: Sequence[float]) -> str:
+    return (
+        f"median {statistics.median(times) * 1e3:.3f} ms,"
+        f" fastest {min(times) * 1e3:.3f} ms, slowest {max(times) * 1e3:.3f} ms"
+    )
 
 
 def run(arguments: argparse.Namespace) -> Status:
@@ -40,14 +61,33 @@ def run(arguments: argparse.Namespace) -> Status:
 
 
 def bench(arguments: argparse.Namespace) -> Status:
+    if (longest := max([len(sizes) for _, sizes in arguments.dim], default=1)) > 1:
+        return _bench_sizes(arguments, min(longest, arguments.runs + _WARMING_SIZES))
     model, inputs = load(arguments)
     first, *times = timeit.repeat(lambda: model.run(inputs), repeat=1 + arguments.runs, number=1)
     print(f"{model.device.info.id} ({model.device.info.name}), {arguments.precision}")
     print(f"compile and first run: {first:.3f} s")
-    print(
-        f"{len(times)} runs: median {statistics.median(times) * 1e3:.3f} ms,"
-        f" fastest {min(times) * 1e3:.3f} ms, slowest {max(times) * 1e3:.3f} ms"
-    )
+    print(f"{len(times)} runs: {_summary(times)}")
+    return Status.SUCCESS
+
+
+def _bench_sizes(arguments: argparse.Namespace, count: int) -> Status:
+    """Runs twice at each of `count` sizes, which are spread over the ranges and then shuffled."""
+    model, given = _open(arguments)
+    new, seen = [], []
+    for share in np.random.default_rng(0).permutation(np.linspace(0, 1, count)):
+        sizes = _sizes_at(arguments, share)
+        inputs = complete_inputs(given, model.inputs, sizes, announces=not new)
+        first, second = timeit.repeat(partial(model.run, inputs), repeat=2, number=1)
+        new.append(first)
+        seen.append(second)
+    print(f"{model.device.info.id} ({model.device.info.name}), {arguments.precision}")
+    print(f"compile and first {_WARMING_SIZES} sizes: {sum(new[:_WARMING_SIZES]):.3f} s")
+    if later := new[_WARMING_SIZES:]:
+        print(f"{len(later)} new sizes: {_summary(later)}")
+        print(f"the same again: {_summary(seen[_WARMING_SIZES:])}")
+    work = model.statistics
+    print(f"translations: {work.translations}, compiles: {work.compiles}, resizes: {work.resizes}")
     return Status.SUCCESS
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -99,3 +99,5 @@ class Source:
     functions: dict[str, Function]
     opsets: dict[str, int]
     metadata: Metadata
+    # The weights that are also inputs. Each stays a constant until a call gives it a value.
+    defaults: dict[str, ValueInfo] = field(default_factory=dict)

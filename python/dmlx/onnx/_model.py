@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -50,7 +50,10 @@ class Model(_model.Model, Runnable):
 
     @property
     def inputs(self) -> dict[str, ValueInfo]:
-        """The inputs in order, as the model declares them. Initializers are not among them."""
+        """The inputs in order, as the model declares them. Initializers are not among them.
+
+        A call may still give, by name, an initializer that the file also lists as an input.
+        """
         return dict(self._source.inputs)
 
     @property
@@ -58,15 +61,24 @@ class Model(_model.Model, Runnable):
         """The outputs in order, as the model declares them."""
         return dict(self._source.outputs)
 
+    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
+        return Runnable.__call__(self._taking(named) if named else self, *inputs, out=out, **named)
+
+    def run(self, inputs: Mapping[str, Any] | Sequence[Any] = (), *, out: Any = None) -> list[Any]:
+        """Runs on a dict or a list of inputs. Always gives a list, in the order of the outputs."""
+        return Runnable.run(self._taking(inputs), inputs, out=out)
+
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
         """A Program for the shapes of these inputs alone. It takes the same inputs."""
-        request = self._request(match_arguments(self._input_names, inputs, named), fixed=True)
-        return self._serve(request, lambda found: found.program._as_for(request.inputs))
+        model = self._taking(named)
+        request = model._request(match_arguments(model._input_names, inputs, named), fixed=True)
+        return model._serve(request, lambda found: found.program._as_for(request.inputs))
 
     def profile(self, /, *inputs: Any, **named: Any) -> Profile:
         """Runs once to warm up, and once more timing each fused step."""
-        request = self._request(match_arguments(self._input_names, inputs, named))
-        return self._serve(request, lambda found: found.program._profile(request.inputs))
+        model = self._taking(named)
+        request = model._request(match_arguments(model._input_names, inputs, named))
+        return model._serve(request, lambda found: found.program._profile(request.inputs))
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -94,15 +106,35 @@ class Model(_model.Model, Runnable):
         self._input_names = list(source.inputs)
         self._output_count = len(source.outputs)
         self._latest: Program | None = None
+        self._overridden: dict[tuple[str, ...], Model] = {}
+
+    def _taking(self, given: Any) -> Model:
+        """This model, with inputs in the place of the default values that are `given` by name."""
+        defaults, body = self._source.defaults, self._source.body
+        if not defaults or not isinstance(given, Mapping):
+            return self
+        if not (names := tuple(name for name in defaults if name in given)):
+            return self
+        if names not in self._overridden:
+            weights = {name: value for name, value in body.weights.items() if name not in names}
+            body = replace(body, inputs=(*body.inputs, *names), weights=weights)
+            inputs = self._source.inputs | {name: defaults[name] for name in names}
+            self._overridden[names] = self._like(
+                self._device, self._precision, inputs=inputs, body=body
+            )
+        return self._overridden[names]
+
+    def _like(self, device: Device, precision: Precision, **changes: Any) -> Model:
+        other = Model.__new__(Model)
+        other._start(replace(self._source, defaults={}, **changes), device, precision, self._tune)
+        return other
 
     def _cut_short(self, outputs: Sequence[str], device: Device, precision: Precision) -> Model:
         """The part of this model that computes the values named `outputs`, with its weights."""
         body = self._source.body
         body = replace(body, outputs=tuple(outputs), nodes=running_order(body.nodes, outputs))
         infos = dict.fromkeys(outputs, ValueInfo(None, None))
-        part = Model.__new__(Model)
-        part._start(replace(self._source, body=body, outputs=infos), device, precision, self._tune)
-        return part
+        return self._like(device, precision, body=body, outputs=infos)
 
     def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:  # type: ignore[override]
         if (program := self._latest) is not None:

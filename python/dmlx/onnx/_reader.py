@@ -178,6 +178,12 @@ class _Reader:
                 model.model_version,
                 {entry.key: entry.value for entry in model.metadata_props},
             ),
+            # Before IR version 4, every weight had to be listed among the inputs.
+            {
+                value.name: _value_info(value)
+                for value in graph.input
+                if value.name not in body.inputs and model.ir_version >= 4
+            },
         )
 
     def function(self, function: FunctionProto) -> Function:

@@ -1,6 +1,6 @@
 """Reading and writing by index."""
 
-from collections.abc import Call
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
