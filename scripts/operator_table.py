@@ -70,6 +70,12 @@ ARGUMENTS = {
     "quantize dequantize quantile percentile": "x2, 0.5",
     "searchsorted convolve correlate": "x1, x1[::-1]",
     "interp": "x2, x1, x1",
+    "arange": "x1[0]",
+    "compress extract": "i1 > 0, x2",
+    "nms": "np.tile(x2, 2), x1, 0.5",
+    "cond": "i1[0] > 0, lambda v: v, lambda v: v.T, x2",
+    "while_loop": "lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1].T), (i1[0], x2)",
+    "scan": "lambda state, x: (x, state), x1, x2",
     "bincount": "x1, None, 3",
 }
 for _rank, _x in enumerate(["x3", "x4", "x5"], 1):

@@ -1,5 +1,6 @@
 #include "compiler.h"
 
+#include <algorithm>
 #include <tuple>
 
 #include "passes/decompose.h"
@@ -49,6 +50,31 @@ std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& ba
       lines.push_back(text("{}: {}", describe(graph[id]), *reason));
     }
   }
+  return lines;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the bodies nest
+std::vector<std::string> survey(const Graph& graph, const Backend& backend) {
+  std::vector<std::string> lines;
+  Graph flat;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (family(node.op) != Family::Host) {
+      flat.add_copy(graph, id, node.operands);
+      continue;
+    }
+    flat.add_input(node.label, node.dtype, node.shape);
+    for (const NodeId operand : node.operands) flat.add_output(operand);
+    for (const auto& body : node.bodies) {
+      std::ranges::move(survey(*body, backend), std::back_inserter(lines));
+    }
+  }
+  for (const NodeId id : graph.outputs()) flat.add_output(id);
+  SizeValues values;
+  for (const Symbol symbol : symbols_of(flat)) values.set(symbol, 2);
+  const Assumptions assumptions(values);
+  const Graph prepared = prepare(specialize(flat, Pinning::All), backend, {});
+  std::ranges::move(unsupported_nodes(prepared, backend), std::back_inserter(lines));
   return lines;
 }
 

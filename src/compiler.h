@@ -17,6 +17,9 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
 // One line for each node of a prepared graph that the backend cannot run.
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend);
 
+// The same for all the stages of a graph that is not prepared, with 2 for each named size.
+std::vector<std::string> survey(const Graph& graph, const Backend& backend);
+
 // Computes the one output of a graph that has no inputs, on the CPU and the calling thread.
 ConstBytes compute(const Graph& graph);
 

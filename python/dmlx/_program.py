@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Program(Runnable, Drawable):
             )
         self._inputs = _described(self._core.inputs())
         self._written = _described(self._core.outputs())
+        self._twins: MutableMapping[object, Program] = WeakValueDictionary()
         self._input_names = list(self._inputs)
         self._output_count = len(recipe.returned)
         # The first call may have to compile, and only the longer way shows that progress.
@@ -160,7 +162,7 @@ class Program(Runnable, Drawable):
             return self
         twin = object.__new__(Program)
         vars(twin).update(vars(self), _written=written)
-        return twin
+        return self._twins.setdefault(tuple(written.values()), twin)
 
     def _bind(self, inputs: Sequence[Any], outputs: Mapping[str, Any]) -> BindingTable:
         sources, destinations = self._tensors(inputs), {}

@@ -2,7 +2,6 @@
 #include "compiler.h"
 #include "device.h"
 #include "graph/regions.h"
-#include "passes/specialize.h"
 
 namespace dmlx::bindings {
 namespace {
@@ -221,10 +220,7 @@ void bind_graph(py::module_& module) {
           "unsupported",
           [](const Graph& graph, const Device& device) {
             const WithoutGil released;
-            SizeValues none;
-            const Assumptions assumptions(none);
-            return unsupported_nodes(prepare(specialize(graph, Pinning::All), device.backend(), {}),
-                                     device.backend());
+            return survey(graph, device.backend());
           },
           "device"_a)
       .def("__len__", &Graph::size)

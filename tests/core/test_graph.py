@@ -30,7 +30,7 @@ def test_errors_are_also_builtins(error, builtin):
         (lambda g, x: g.input("x", 1), dmlx.ArgumentError, "already has an input named 'x'"),
         (lambda g, x: g.input(3, 1), dmlx.ArgumentError, "must be a string"),
         (lambda g, x: g.input("y", (2, -1)), dmlx.ShapeError, "negative size"),
-        (lambda g, x: g.input("y", (None, 3)), dmlx.ShapeError, "use dmlx.jit"),
+        (lambda g, x: g.input("y", (None, 3)), dmlx.ShapeError, "may also be a name"),
         (lambda g, x: g.input("y", (1,) * 17), dmlx.ShapeError, "between 0 and 16 axes"),
         (lambda g, x: g.input("y", (2**30, 2**30, 2**30)), dmlx.ShapeError, "past the limit"),
         (lambda g, x: g.input("y", 10**30), dmlx.ShapeError, "past the limit"),

@@ -138,7 +138,7 @@ def test_one_error_lists_every_unsupported_part():
         [outer] y = local.Outer(c)
         [unused] z = Multinomial(x)
     }
-    function Outer (p) => (q) { [inner] q = Unique(p) }"""
+    function Outer (p) => (q) { [inner] q = MaxRoiPool(p, p) }"""
     with pytest.raises(dmlx.UnsupportedError) as caught:
         load(text, opset=19)
     assert str(caught.value).splitlines()[1:] == [
@@ -146,7 +146,7 @@ def test_one_error_lists_every_unsupported_part():
         "  local::Mystery 'mystery': no such operator",
         "  RandomNormalLike 'noise': this operator is not implemented",
         "  Cast 'narrow': dmlx has no element type float8e4m3fn",
-        "  Unique 'inner': this operator is not implemented",
+        "  MaxRoiPool 'inner': this operator is not implemented",
     ]
 
 

@@ -114,7 +114,7 @@ def test_shapes_specialise_and_plain_values_do_not():
     assert model.specialize(normal(2, 4), [1]) is not first
 
 
-def test_a_value_that_decides_a_shape_specialises(device):
+def test_a_value_that_decides_a_shape_is_read_in_each_call(device):
     model, shape = load(RESHAPE, device=device), np.int64([2, 3])
     assert_array_equal(model(normal(6), shape), normal(6).reshape(2, 3))
     first = model.specialize(normal(6), shape)
@@ -175,7 +175,9 @@ def test_the_standard_backend_interface():
     assert backend.supports_device("CPU")
     assert not backend.supports_device("CUDA")
     assert backend.is_compatible(proto)
-    assert not backend.is_compatible(parse("g (float[2] x) => (float[] y) { y = Unique(x) }"))
+    assert not backend.is_compatible(
+        parse("g (float[2] x) => (float[] y) { y = MaxRoiPool(x, x) }")
+    )
     results = backend.run_model(proto, [x, np.int32([4])])
     assert results["twice"] == results[1] == results.twice == 8
     assert_allclose(backend.prepare(proto).run({"x": x, "k": [1]})[0], x @ W, atol=1e-5)

@@ -16,7 +16,6 @@ INPUTS = {
     "none": ((0, 3), "float32"),
     "image": ((1, 4, 5, 5), "float32"),
     "w": ((6, 2, 3, 3), "float32"),
-    "long": ((10_001, 1, 1), "float32"),
 }
 REFUSALS = [
     (
@@ -64,8 +63,8 @@ REFUSALS = [
     ("x[:, [0, -4]]", SHAPE, "index -4 is out of range for an axis of size 3"),
     ("x[0, 0, 0]", IndexError, "too many indices"),
     ("x[0.5]", IndexError, "indices must be integers, not float64"),
-    ("x[b]", DTYPE, "the shape would depend on the mask's values; use where"),
-    ("x[i[0, 0]:]", DTYPE, "for a start known only at run time"),
+    ("x[b.T]", SHAPE, "a mask of shape (3, 2) does not fit"),
+    ("x[x[0, 0]:]", DTYPE, "must be integers"),
     ("x[::0]", ARGUMENT, "the step of a slice cannot be 0"),
     ("none[u]", IndexError, "cannot index an axis of size 0"),
     ("np.take(x, 6)", IndexError, "take: index 6 is out of range for an axis of size 6"),
@@ -115,18 +114,13 @@ REFUSALS = [
         "queries have 3 features, but keys have 2",
     ),
     ("dmlx.scaled_dot_product_attention(image, *[image[:, :2]] * 2)", SHAPE, "enable_gqa=True"),
-    (
-        "dmlx.rnn(long, [[1]], [[1]])",
-        UNSUPPORTED,
-        "rnn: cannot unroll 10001 steps; the limit is 10000",
-    ),
     ("dmlx.quantize(x, v)", SHAPE, "quantize: a scale or zero point needs one element or (3,)"),
     ("bool(x > 0)", DTYPE, "cannot be a truth value; to choose by a condition, use dmlx.where"),
     ("np.asarray(x)", DTYPE, "has no values until it runs, so it cannot be an array"),
     ("float(x[0, 0])", DTYPE, "cannot be a number"),
     ("len(x[0, 0])", DTYPE, "has no length"),
     ("x.__setitem__(0, 1)", DTYPE, "dmlx.index_put"),
-    ("np.unique(x)", UNSUPPORTED, "numpy.unique does not take an Expression"),
+    ("np.packbits(b)", UNSUPPORTED, "numpy.packbits does not take an Expression"),
     ("np.gcd(i, i)", TypeError, "numpy.gcd does not take an Expression"),
     ("np.add(x, 1, out=np.empty((2, 3)))", UNSUPPORTED, "cannot be written into an array"),
 ]

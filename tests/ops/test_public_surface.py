@@ -26,7 +26,8 @@ def test_docstring_example(name, device):
 
 
 def test_every_operator_has_a_case():
-    modules = Path(__file__).parent.glob("test_*.py")
+    tests = Path(__file__).parents[1]
+    modules = [*tests.glob("ops/test_*.py"), *tests.glob("sizes/test_*.py")]
     words = set(re.findall(r"\w+", " ".join(path.read_text(encoding="utf-8") for path in modules)))
     behind_symbols = set(re.findall(r"\w+", inspect.getsource(dmlx.Expression)))
     ranked = {f"{name}{rank}d" for name in ("conv", "conv_transpose") for rank in (1, 2, 3)}

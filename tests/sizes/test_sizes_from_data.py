@@ -13,7 +13,7 @@ def agree(results, expected):
 
 
 SELECTIONS = {
-    "nonzero": lambda x: np.nonzero(x > 2),
+    "nonzero": lambda x: (*np.nonzero(x > 2), np.flatnonzero(x > 2), np.extract(x > 2, x)),
     "argwhere": lambda x: np.argwhere(x > 2),
     "mask": lambda x: x[x > 2] * 2 + (x + 1)[x > 2],
     "rows": lambda x: x[x[:, 0] > 2, 1:],

@@ -172,6 +172,30 @@ def _layers(samples: _Samples) -> Iterator[Check]:
     )
 
 
+def _loops(rows: Any) -> Any:
+    total, _ = ops.scan(lambda total, row: (total + row, None), rows[0], rows[1:])
+    return ops.while_loop(lambda v: abs(v).max() < 50, lambda v: 2 * v, total)
+
+
+def _loops_reference(rows: Array) -> Any:
+    total = rows.sum(0)
+    return total * 2 ** math.ceil(math.log2(50 / abs(total).max()))
+
+
+def _branch(x: Any) -> Any:
+    return ops.cond(x.max() > 0, lambda: -x, lambda: x)
+
+
+def _stages(samples: _Samples) -> Iterator[Check]:
+    x = samples.floats()
+    yield Check("mask", lambda x: (y := x[x > 0]) * ops.arange(y.size, dtype=y.dtype), (x,))
+    yield Check("loops", _loops, (x,), _loops_reference)
+    yield Check("branch", _branch, (x,), np.negative)
+    boxes = np.float32([[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]])
+    suppress = partial(ops.nms, scores=[0.5, 0.9, 0.1], iou_threshold=0.5)
+    yield Check("nms", suppress, (boxes,), lambda _: np.int64([1, 2]))
+
+
 def all_checks() -> list[Check]:
-    groups = (_elementwise, _movement, _along_axes, _layers)
+    groups = (_elementwise, _movement, _along_axes, _layers, _stages)
     return [check for group in groups for check in group(_Samples())]

@@ -222,7 +222,8 @@ def span_of(item: slice | int, size: int) -> Span:
         if not (at_most(-size, item) and at_most(item + 1, size)):
             raise AxisError(f"index {item} is out of range for an axis of size {size}")
         return Span(_from_start(item, size), 1)
-    step = 1 if item.step is None else integer(item.step, "the step of a slice")
+    step = 1 if item.step is None else item.step
+    step = step if isinstance(step, int) else integer(step, "the step of a slice")
     if step == 0:
         raise ArgumentError("the step of a slice cannot be 0")
     step = max(-MAX_TENSOR_BYTES, min(step, MAX_TENSOR_BYTES))

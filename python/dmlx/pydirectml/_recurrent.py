@@ -9,7 +9,7 @@ from .. import _ops as ops
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression as Value
 from .._ops.building import operator, require_shape
-from .._ops.recurrent import gru_cell, unroll
+from .._ops.recurrent import gru_cell, recur
 from ._activations import FusedActivation
 from ._enums import OutputOptions, RecurrentNetworkDirection, member
 from ._expression import Buffers, Expression, node_of, record_all, require_one_type
@@ -85,7 +85,7 @@ def gru(
             )
             weights = (_reset_gate_first(w[0, d]), _reset_gate_first(r[0, d]), b_w, b_r)
             start = None if first is None else first[0, d]
-            sequence, [state] = unroll(cell, x[0], [start], weights, reverse, ends)
+            sequence, [state] = recur(cell, x[0], [start], weights, reverse, ends)
             sequences.append(sequence)
             states.append(state)
         return ops.stack(sequences, 1), ops.stack(states)[None]

@@ -11,6 +11,7 @@ from ..._ops.building import along, axis_index, axis_indices, widened
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
+from ..._sizes import same, smaller
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import ints
@@ -40,12 +41,14 @@ def _mean(x: Operand, axes: _Axes) -> Operand:
 
 
 def _extreme(x: Operand, axes: _Axes, *, largest: bool) -> Operand:
-    if all(x.shape[axis] for axis in axes):
-        return (np.max if largest else np.min)(x, axes, keepdims=True)
     limits: tuple[Any, Any] = (-math.inf, math.inf)
     if not is_float(x.dtype):
         limits = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return np.full_like(_sum(x, axes), limits[0] if largest else limits[1])
+    # An empty axis gets one element, the identity.
+    pairs = [(0, 1 - smaller(size, 1) if a in axes else 0) for a, size in enumerate(x.shape)]
+    if not all(same(after, 0) for _, after in pairs):
+        x = np.pad(x, pairs, constant_values=limits[0] if largest else limits[1])
+    return (np.max if largest else np.min)(x, axes, keepdims=True)
 
 
 # Each keeps the reduced axes, and may return a wider type.
