@@ -191,9 +191,9 @@ def _stages(samples: _Samples) -> Iterator[Check]:
     yield Check("mask", lambda x: (y := x[x > 0]) * ops.arange(y.size, dtype=y.dtype), (x,))
     yield Check("loops", _loops, (x,), _loops_reference)
     yield Check("branch", _branch, (x,), np.negative)
-    boxes = np.float32([[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]])
+    boxes = np.array([[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]], np.float32)
     suppress = partial(ops.nms, scores=[0.5, 0.9, 0.1], iou_threshold=0.5)
-    yield Check("nms", suppress, (boxes,), lambda _: np.int64([1, 2]))
+    yield Check("nms", suppress, (boxes,), lambda _: np.array([1, 2], np.int64))
 
 
 def all_checks() -> list[Check]:

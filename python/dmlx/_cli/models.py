@@ -74,7 +74,8 @@ def bench(arguments: argparse.Namespace) -> Status:
 def _bench_sizes(arguments: argparse.Namespace, count: int) -> Status:
     """Runs twice at each of `count` sizes, which are spread over the ranges and then shuffled."""
     model, given = _open(arguments)
-    new, seen = [], []
+    new: list[float] = []
+    seen: list[float] = []
     for share in np.random.default_rng(0).permutation(np.linspace(0, 1, count)):
         sizes = _sizes_at(arguments, share)
         inputs = complete_inputs(given, model.inputs, sizes, announces=not new)

@@ -120,8 +120,8 @@ def _lexical_order(rows: Expression) -> Expression:
     def refine(order: Expression, column: Expression) -> tuple[Expression, None]:
         return take(order, argsort(take(column, order))), None
 
-    order: Expression = cast(positions(rows, rows.shape[0]), INT64)
-    order, _ = scan(refine, order, rows.T, reverse=True)
+    first = cast(positions(rows, rows.shape[0]), INT64)
+    order: Expression = scan(refine, first, rows.T, reverse=True)[0]
     return order
 
 

@@ -136,7 +136,7 @@ class Model(_model.Model, Runnable):
         infos = dict.fromkeys(outputs, ValueInfo(None, None))
         return self._like(device, precision, body=body, outputs=infos)
 
-    def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:  # type: ignore[override]
+    def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
         if (program := self._latest) is not None:
             with suppress(GuardError, ShapeError):  # the longer way finds or makes what fits
                 return program._run_plain(inputs)

@@ -146,7 +146,7 @@ class _Tested:
         varying: list[set[int]],
     ) -> None:
         self._graph = graph = call.graph
-        self._limit = trip_count and call.translator.expression(trip_count).reshape(())
+        self._limit = call.translator.expression(trip_count).reshape(()) if trip_count else None
         self._outer, self._inner = Loop(graph), Loop(graph)
         first = tensor(0, graph, INT64)
         initial = [self._goes_on(call.translator.expression(condition), first), first, *states]

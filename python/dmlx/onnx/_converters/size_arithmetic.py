@@ -4,6 +4,7 @@ Their results stay formulas, so they cost nothing in a run.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from .._registry import CONVERTERS
 from .._translate import Call, Value
 from .._types import dtype_of
 from . import elementwise, indexing, reductions, shapes  # noqa: F401  (they register first)
+from .common import ints
 
 
 def _truncated(a: int, b: int) -> int:
@@ -109,7 +111,7 @@ def _move(op: str, call: Call, inputs: Any, attributes: Mapping[str, Any]) -> li
     others = [value and call.constant(value) for value in inputs[moved:]]
     if any(value and known is None for value, known in zip(inputs[moved:], others, strict=True)):
         return []
-    if op == "Expand" and np.prod(others[0], dtype=float) > MAX_SIZES:
+    if op == "Expand" and math.prod(ints(others[0])) > MAX_SIZES:
         return []
     parts = [_objects(call, value) for value in inputs[:moved]]
     results = CONVERTERS[op].function(call, *parts, *others, **attributes)
