@@ -1,22 +1,24 @@
 // Names, costs and identities of a plan's parts.
-#include <algorithm>
+#include "plan/report.h"
 
-#include "plan/plan.h"
+#include <algorithm>
 
 namespace dmlx {
 namespace {
 
-int64_t distinct_bytes(const View& view) {
-  int64_t bytes = item_size(view.dtype);
+template <class S>
+S distinct_bytes(const ViewOf<S>& view) {
+  S bytes = item_size(view.dtype);
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    if (view.strides[axis] != 0) bytes *= view.shape[axis];
+    if (!identical(view.strides[axis], 0)) bytes *= view.shape[axis];
   }
   return bytes;
 }
 
-int64_t operator_flops(Op op, const Step& step) {
-  const int64_t results = element_count(step.output.shape);
-  const Shape& x = step.operands[0].shape;
+template <class S>
+S operator_flops(Op op, const StepOf<S>& step) {
+  const S results = element_count(step.output.shape);
+  const std::vector<S>& x = step.operands[0].shape;
   switch (family(op)) {
     case Family::Movement:
       return 0;
@@ -24,8 +26,8 @@ int64_t operator_flops(Op op, const Step& step) {
       return 2 * results * x.back();
     case Family::Window: {
       if (op != Op::Conv2d) return results * element_count(step.attributes.window);
-      const Shape& weights = step.operands[1].shape;
-      return 2 * results * (element_count(weights) / weights[0]);
+      const std::vector<S>& weights = step.operands[1].shape;
+      return 2 * results * weights[1] * weights[2] * weights[3];
     }
     case Family::Attention:
       return 2 * (element_count(x) + results) * step.operands[1].shape[2];
@@ -42,9 +44,8 @@ std::string view_text(const Plan& plan, const View& view) {
               is_argument ? storage.position : view.storage, view.dtype, view.shape);
 }
 
-}  // namespace
-
-std::string step_name(const Step& step) {
+template <class S>
+std::string name_of(const StepOf<S>& step) {
   std::string name = step.op ? to_text(*step.op) : "";
   for (const Term& term : step.formula) {
     if (term.kind == Term::Kind::Apply) name += (name.empty() ? "" : "+") + to_text(term.op);
@@ -53,22 +54,37 @@ std::string step_name(const Step& step) {
   return step.loads.empty() ? "fill" : "copy";
 }
 
-int64_t step_flops(const Step& step) {
+template <class S>
+S flops_of(const StepOf<S>& step) {
   const int64_t applied = std::ranges::count(step.formula, Term::Kind::Apply, &Term::kind);
   return applied * element_count(step.output.shape) +
-         (step.op ? operator_flops(*step.op, step) : 0);
+         (step.op ? operator_flops(*step.op, step) : S{0});
 }
 
-int64_t step_bytes(const Step& step) {
+template <class S>
+S bytes_of(const StepOf<S>& step) {
   if (step.op == Op::Gather) return 2 * distinct_bytes(step.output);
   if (step.op == Op::Scatter) return 2 * distinct_bytes(step.operands[1]);
-  int64_t bytes = distinct_bytes(step.output);
-  for_each_read(step, [&](const View& view) { bytes += distinct_bytes(view); });
+  S bytes = distinct_bytes(step.output);
+  for_each_read(step, [&](const ViewOf<S>& view) { bytes += distinct_bytes(view); });
   return bytes;
 }
 
+}  // namespace
+
+std::string step_name(const Step& step) { return name_of(step); }
+std::string step_name(const SymbolicStep& step) { return name_of(step); }
+int64_t step_flops(const Step& step) { return flops_of(step); }
+Size step_flops(const SymbolicStep& step) { return flops_of(step); }
+int64_t step_bytes(const Step& step) { return bytes_of(step); }
+Size step_bytes(const SymbolicStep& step) { return bytes_of(step); }
+
 Fingerprint view_fingerprint(const Plan& plan, const View& view) {
-  Fingerprint result = plan.storages[view.storage].constant->fingerprint();
+  return view_fingerprint(*plan.storages[view.storage].constant, view);
+}
+
+Fingerprint view_fingerprint(const Constant& constant, const View& view) {
+  Fingerprint result = constant.fingerprint();
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     result = result.with(view.shape[axis]).with(view.shape[axis] == 1 ? 0 : view.strides[axis]);
   }

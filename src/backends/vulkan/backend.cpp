@@ -23,6 +23,7 @@ class VulkanBuffer final : public Buffer {
 };
 
 struct VulkanBinding final : Binding {
+  Allocation arena;  // the workspace may move on to a larger one
   std::unique_ptr<Recording> recording;
 };
 
@@ -33,52 +34,82 @@ std::vector<Location> places(std::span<Buffer* const> buffers) {
   return result;
 }
 
-PortSizes port_sizes(const Graph& graph) {
-  PortSizes sizes;
-  for (const NodeId id : graph.inputs()) sizes.inputs.push_back(graph[id].bytes().fixed());
-  for (const NodeId id : graph.outputs()) sizes.outputs.push_back(graph[id].bytes().fixed());
-  return sizes;
-}
-
 class VulkanExecutable final : public Executable {
  public:
-  VulkanExecutable(Device& device, Lowered lowered, const PortSizes& sizes)
-      : context_(device.context),
-        schedule_(device, std::move(lowered)),
-        host_run_(device, schedule_, sizes) {}
+  VulkanExecutable(Schedule schedule, std::shared_ptr<DeviceWorkspace> workspace,
+                   const PortSizes& sizes)
+      : workspace_(std::move(workspace)),
+        schedule_(std::move(schedule)),
+        host_run_(schedule_, *workspace_, sizes) {
+    workspace_->arena(schedule_.arena_bytes());  // so that a lack of memory shows at once
+  }
 
   void run(HostInputs inputs, HostOutputs outputs) override { host_run_.run(inputs, outputs); }
 
   std::unique_ptr<Binding> bind(std::span<Buffer* const> inputs,
                                 std::span<Buffer* const> outputs) override {
-    Recorder recorder(context_);
-    schedule_.record(recorder, {places(inputs), places(outputs)});
+    Context& context = schedule_.kernels().device().context;
     auto binding = std::make_unique<VulkanBinding>();
-    binding->recording = recorder.finish(context_.capabilities().unified_memory);
+    binding->arena = workspace_->arena(schedule_.arena_bytes());
+    Recorder recorder(context);
+    schedule_.record(recorder, {places(inputs), places(outputs), *binding->arena}, false);
+    binding->recording = recorder.finish(context.capabilities().unified_memory);
     return binding;
   }
 
   std::vector<StepProfile> profile(HostInputs inputs, HostOutputs outputs) override {
     const std::vector<double> seconds = host_run_.time(inputs, outputs);
     std::vector<StepProfile> rows;
-    for (const Step& step : schedule_.plan().steps) {
-      const Kernel& kernel = schedule_.kernel(step);
-      rows.push_back({text("{} [{}]", kernel.name, kernel.variant), step.sources,
-                      seconds[rows.size()], kernel.flops, step_bytes(step)});
+    for (const Dispatch& dispatch : schedule_.dispatches()) {
+      const Kernel& kernel = schedule_.kernel(dispatch);
+      rows.push_back({text("{} [{}]", kernel.name, schedule_.variant(dispatch)),
+                      kernel.step.sources, seconds[rows.size()], dispatch.flops, dispatch.bytes});
     }
     return rows;
   }
 
   MemoryUse memory() const override {
-    return {schedule_.weight_bytes(), schedule_.plan().arena_bytes, host_run_.staging_bytes()};
+    return {schedule_.kernels().weight_bytes(), schedule_.arena_bytes(), host_run_.staging_bytes()};
   }
 
   std::string describe() const override { return schedule_.describe(); }
 
  private:
-  Context& context_;
+  std::shared_ptr<DeviceWorkspace> workspace_;
   Schedule schedule_;
   HostRun host_run_;
+};
+
+Lowered lower_graph(Device& device, const Graph& graph, const CompileOptions& options) {
+  const Chooser choose = [&](const SymbolicPlan& plan, const SymbolicStep& step, size_t count) {
+    return options.tune ? fastest_variant(device, plan, step, count) : 0;
+  };
+  const std::vector<Symbol> symbols = symbols_of(graph);
+  return lower(make_plan(graph, plan_options()), symbols.empty() ? 0 : symbols.back() + 1,
+               device.context.capabilities(), choose);
+}
+
+class VulkanCompiled final : public Compiled {
+ public:
+  VulkanCompiled(Device& device, const Graph& graph, const CompileOptions& options,
+                 std::shared_ptr<DeviceWorkspace> workspace)
+      : kernels_(std::make_shared<KernelSet>(device, lower_graph(device, graph, options))),
+        workspace_(std::move(workspace)) {
+    for (const NodeId id : graph.inputs()) input_bytes_.push_back(graph[id].bytes());
+    for (const NodeId id : graph.outputs()) output_bytes_.push_back(graph[id].bytes());
+  }
+
+  std::unique_ptr<Executable> resize(SizeValues& values) override {
+    return std::make_unique<VulkanExecutable>(
+        Schedule(kernels_, values), workspace_,
+        PortSizes{values(input_bytes_), values(output_bytes_)});
+  }
+
+ private:
+  std::shared_ptr<const KernelSet> kernels_;
+  std::shared_ptr<DeviceWorkspace> workspace_;
+  Sizes input_bytes_;
+  Sizes output_bytes_;
 };
 
 class VulkanBackend final : public Backend {
@@ -99,23 +130,16 @@ class VulkanBackend final : public Backend {
     return why_no_kernel(graph, id, device_.context.capabilities());
   }
 
-  Resizing resizing() const override { return Resizing::Never; }
-  std::shared_ptr<Workspace> make_workspace() override { return nullptr; }
-
-  std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
-                                    std::shared_ptr<Workspace> /*workspace*/) override {
-    return compile_later([this, graph, options] { return build(graph, options); });
+  Resizing resizing() const override { return Resizing::General; }
+  std::shared_ptr<Workspace> make_workspace() override {
+    return std::make_shared<DeviceWorkspace>(device_);
   }
 
-  std::unique_ptr<Executable> build(const Graph& graph, const CompileOptions& options) {
+  std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
+                                    std::shared_ptr<Workspace> workspace) override {
     device_.context.require_alive();
-    const Chooser choose = [&](const Plan& plan, const Step& step, size_t count) {
-      return options.tune ? fastest_variant(device_, plan, step, count) : 0;
-    };
-    SizeValues none;
-    const Plan plan = evaluate(make_plan(graph, plan_options()), none);
-    return std::make_unique<VulkanExecutable>(
-        device_, lower(plan, device_.context.capabilities(), choose), port_sizes(graph));
+    return std::make_shared<VulkanCompiled>(device_, graph, options,
+                                            std::static_pointer_cast<DeviceWorkspace>(workspace));
   }
 
   void run(std::span<Binding* const> bindings, int64_t times) override {

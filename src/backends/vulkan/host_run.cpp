@@ -13,30 +13,30 @@ constexpr int64_t kUploadBytes = int64_t{4} << 20;
 
 }  // namespace
 
-HostRun::HostRun(Device& device, const Schedule& schedule, const PortSizes& sizes)
-    : device_(device), schedule_(schedule) {
+HostRun::HostRun(const Schedule& schedule, DeviceWorkspace& workspace, const PortSizes& sizes)
+    : device_(schedule.kernels().device()), schedule_(schedule), workspace_(workspace) {
   for (const int64_t bytes : sizes.inputs) inputs_.push_back({.bytes = bytes});
   for (const int64_t bytes : sizes.outputs) outputs_.push_back({.bytes = bytes});
-  if (!device.context.capabilities().unified_memory) choose_copies();
+  if (!device_.context.capabilities().unified_memory) choose_copies();
   for (const auto* ports : {&inputs_, &outputs_}) {
     for (const Port& port : *ports) staging_bytes_ += port.bytes * (port.is_copied ? 2 : 1);
   }
 }
 
 void HostRun::choose_copies() {
-  const Plan& plan = schedule_.plan();
-  const auto port_of = [&](const View& view) -> Port* {
-    const Storage& storage = plan.storages[view.storage];
-    if (storage.kind == Storage::Kind::Input) return &inputs_[storage.position];
-    return storage.kind == Storage::Kind::Output ? &outputs_[storage.position] : nullptr;
+  const auto port_of = [&](const SymbolicView& view) -> Port* {
+    const SymbolicStorage& storage = schedule_.kernels().storages()[view.storage];
+    if (storage.kind == StorageKind::Input) return &inputs_[storage.position];
+    return storage.kind == StorageKind::Output ? &outputs_[storage.position] : nullptr;
   };
   std::map<const Port*, int64_t> read_bytes;
-  for (const Step& step : plan.steps) {
-    for_each_read(step, [&](const View& view) {
+  for (const Dispatch& dispatch : schedule_.dispatches()) {
+    const SymbolicStep& step = schedule_.kernel(dispatch).step;
+    for_each_read(step, [&](const SymbolicView& view) {
       Port* port = port_of(view);
       if (!port) return;
       // An operator's kernel may read its operands many times over.
-      read_bytes[port] += element_count(view.shape) * item_size(view.dtype);
+      read_bytes[port] += element_count(schedule_.values()(view.shape)) * item_size(view.dtype);
       if (step.op || read_bytes[port] > kDirectReadBytes) port->is_copied = true;
     });
     Port* port = port_of(step.output);
@@ -44,11 +44,10 @@ void HostRun::choose_copies() {
   }
 }
 
-void HostRun::place(Port& port, MemoryKind on_host) {
+void HostRun::place(Port& port, MemoryKind on_host, size_t index) {
   const bool is_unified = device_.context.capabilities().unified_memory;
-  port.host = device_.memory.allocate(is_unified ? MemoryKind::Device : on_host, port.bytes);
-  port.device =
-      port.is_copied ? device_.memory.allocate(MemoryKind::Device, port.bytes) : port.host;
+  port.host = workspace_.port(is_unified ? MemoryKind::Device : on_host, index, port.bytes);
+  port.device = port.is_copied ? workspace_.port(MemoryKind::Device, index, port.bytes) : port.host;
 }
 
 void HostRun::record_uploads(Port& port) {
@@ -56,45 +55,48 @@ void HostRun::record_uploads(Port& port) {
   if (!port.is_copied || port.bytes <= kUploadBytes) return;
   for (int64_t start = 0; start < port.bytes; start += kUploadBytes) {
     Recorder recorder(device_.context);
-    recorder.copy(*port.host + start, *port.device + start,
+    recorder.copy(port.host + start, port.device + start,
                   std::min(kUploadBytes, port.bytes - start));
     port.uploads.push_back(recorder.finish(false));
   }
 }
 
-Ports HostRun::ports() const {
-  Ports ports;
-  for (const Port& port : inputs_) ports.inputs.push_back(*port.device);
-  for (const Port& port : outputs_) ports.outputs.push_back(*port.device);
-  return ports;
+Places HostRun::places() {
+  Places places{.arena = *workspace_.arena(schedule_.arena_bytes())};
+  for (const Port& port : inputs_) places.inputs.push_back(port.device);
+  for (const Port& port : outputs_) places.outputs.push_back(port.device);
+  return places;
 }
 
 void HostRun::prepare() {
-  for (Port& port : outputs_) place(port, MemoryKind::Readback);
+  recording_.reset();
+  size_t index = 0;
   for (Port& port : inputs_) {
-    place(port, MemoryKind::Host);
+    place(port, MemoryKind::Host, index++);
     record_uploads(port);
   }
+  for (Port& port : outputs_) place(port, MemoryKind::Readback, index++);
+  const Places all = places();
   Recorder recorder(device_.context);
   for (const Port& port : inputs_) {
-    if (port.is_copied && port.uploads.empty()) recorder.copy(*port.host, *port.device, port.bytes);
+    if (port.is_copied && port.uploads.empty()) recorder.copy(port.host, port.device, port.bytes);
   }
-  if (std::ranges::any_of(inputs_, &Port::is_copied)) recorder.barrier(true);
-  schedule_.record(recorder, ports());
+  schedule_.record(recorder, all, std::ranges::any_of(inputs_, &Port::is_copied));
   if (std::ranges::any_of(outputs_, &Port::is_copied)) recorder.barrier(true);
   for (const Port& port : outputs_) {
-    if (port.is_copied) recorder.copy(*port.device, *port.host, port.bytes);
+    if (port.is_copied) recorder.copy(port.device, port.host, port.bytes);
   }
   recording_ = recorder.finish(true);
+  recorded_moves_ = workspace_.moves();
 }
 
 void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
-  if (!recording_) prepare();
+  if (!recording_ || recorded_moves_ != workspace_.moves()) prepare();
   Submitter submitter(device_.context);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs_[i];
     size_t sent = 0;
-    copy_on_host(port.host->host, inputs[i], port.bytes, [&](int64_t done) {
+    copy_on_host(port.host.host, inputs[i], port.bytes, [&](int64_t done) {
       const size_t ready = std::min<size_t>(done / kUploadBytes, port.uploads.size());
       while (sent < ready) submitter.add(*port.uploads[sent++]);
       submitter.flush();
@@ -104,13 +106,13 @@ void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs
   submitter.add(*recording_);
   submitter.finish();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    device_.memory.read(outputs[i], *outputs_[i].host, outputs_[i].bytes);
+    device_.memory.read(outputs[i], outputs_[i].host, outputs_[i].bytes);
   }
 }
 
 std::vector<double> HostRun::time(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
   run(inputs, outputs);  // which leaves the inputs on the device
-  return schedule_.time(ports());
+  return schedule_.time(places());
 }
 
 }  // namespace dmlx::vulkan

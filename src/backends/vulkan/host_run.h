@@ -6,6 +6,7 @@
 
 #include "backends/backend.h"
 #include "backends/vulkan/schedule.h"
+#include "backends/vulkan/workspace.h"
 
 namespace dmlx::vulkan {
 
@@ -18,7 +19,7 @@ struct PortSizes {
 // no slower; otherwise the port has a second one on the device, and is copied.
 class HostRun {
  public:
-  HostRun(Device& device, const Schedule& schedule, const PortSizes& sizes);
+  HostRun(const Schedule& schedule, DeviceWorkspace& workspace, const PortSizes& sizes);
 
   int64_t staging_bytes() const { return staging_bytes_; }
   void run(Executable::HostInputs inputs, Executable::HostOutputs outputs);
@@ -29,23 +30,25 @@ class HostRun {
   struct Port {
     int64_t bytes = 0;
     bool is_copied = false;
-    Allocation host;
-    Allocation device;
+    Location host = {};
+    Location device = {};
     std::vector<std::unique_ptr<Recording>> uploads;  // of a large input, a piece each
   };
 
   void choose_copies();
   void prepare();
-  void place(Port& port, MemoryKind on_host);
+  void place(Port& port, MemoryKind on_host, size_t index);
   void record_uploads(Port& port);
-  Ports ports() const;
+  Places places();
 
   Device& device_;
   const Schedule& schedule_;
+  DeviceWorkspace& workspace_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   int64_t staging_bytes_ = 0;
   std::unique_ptr<Recording> recording_;  // made by the first run: a bound program never needs it
+  int64_t recorded_moves_ = 0;
 };
 
 }  // namespace dmlx::vulkan

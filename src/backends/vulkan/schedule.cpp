@@ -1,120 +1,190 @@
 #include "backends/vulkan/schedule.h"
 
 #include <algorithm>
-#include <set>
 
-#include "base/interrupt.h"
+#include "memory/planner.h"
 
 namespace dmlx::vulkan {
+namespace {
 
-Schedule::Schedule(Device& device, Lowered lowered)
-    : device_(device), plan_(std::move(lowered.plan)), kernels_(std::move(lowered.kernels)) {
-  assign_arena(plan_, kAlignment, Concurrency::Waves);
-  arena_ = device.memory.allocate(MemoryKind::Device, plan_.arena_bytes);
-  upload_weights();
-  std::vector<const Shader*> shaders;
-  shaders.reserve(kernels_.size());
-  for (const Kernel& kernel : kernels_) shaders.push_back(&kernel.shader);
-  pipelines_ = device.pipelines.build(shaders);
-  for (Kernel& kernel : kernels_) kernel.shader = {};
-  if (device.context.has_witness()) witness_.emplace(device);
+bool all_hold(const Conditions& conditions, SizeValues& values) {
+  return std::ranges::all_of(conditions, [&](const Condition& x) { return values.holds(x); });
 }
 
-void Schedule::upload_weights() {
-  weights_.resize(plan_.storages.size());
-  std::set<const Location*> counted;
-  const auto upload = [&](const View& view) {
-    const ConstantPtr& constant = plan_.storages[view.storage].constant;
-    if (!constant || weights_[view.storage]) return;
-    check_interrupt();
-    weights_[view.storage] = device_.weights.get(constant->fingerprint(), [&] {
-      Allocation weight = device_.memory.allocate(MemoryKind::Device, constant->size());
-      device_.memory.write(*weight, constant->load().get(), constant->size());
-      return weight;
-    });
-    if (counted.insert(weights_[view.storage].get()).second) weight_bytes_ += constant->size();
-  };
-  for (const Step& step : plan_.steps) for_each_read(step, upload);
-  for (Storage& storage : plan_.storages) storage.constant.reset();
+}  // namespace
+
+Schedule::Schedule(std::shared_ptr<const KernelSet> kernels, const SizeValues& values)
+    : kernels_(std::move(kernels)), values_(values.numbers()) {
+  make_decisions();
+  choose_kernels();
+  gather_waves();
+  place_arena();
 }
 
-Location Schedule::locate(StorageId id, const Ports& ports) const {
-  const Storage& storage = plan_.storages[id];
-  switch (storage.kind) {
-    case Storage::Kind::Input:
-      return ports.inputs[storage.position];
-    case Storage::Kind::Output:
-      return ports.outputs[storage.position];
-    case Storage::Kind::Constant:
-      return *weights_[id];
-    default:
-      return *arena_ + storage.arena_offset;
+void Schedule::make_decisions() {
+  Shape inputs;
+  for (const Decision& decision : kernels_->decisions()) {
+    if (!all_hold(decision.conditions, values_)) continue;
+    inputs.clear();
+    for (const Size& input : decision.inputs) inputs.push_back(values_(input));
+    values_.set(decision.symbol, decision.rule(inputs));
   }
 }
 
-void Schedule::show_accesses(Recorder& recorder, const Step& step, const Ports& ports) const {
-  if (!witness_) return;
-  const auto show = [&](const View& view, bool writes) {
-    witness_->record(recorder.reserve(0), locate(view.storage, ports),
-                     plan_.storages[view.storage].bytes, writes);
-  };
-  for_each_read(step, [&](const View& view) { show(view, false); });
-  show(step.output, true);
+void Schedule::choose_kernels() {
+  const std::vector<Kernel>& kernels = kernels_->kernels();
+  std::optional<size_t> counted;  // the last step whose arithmetic a kernel has taken
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const Kernel& kernel = kernels[i];
+    if (!all_hold(kernel.conditions, values_)) continue;
+    const int64_t groups = values_(kernel.groups);
+    if (groups <= 0) continue;
+    const int64_t flops = counted == kernel.origin ? 0 : values_(kernel.flops);
+    if (flops > 0) counted = kernel.origin;
+    dispatches_.push_back({i, groups, flops, values_(kernel.bytes), std::ssize(parameters_)});
+    for (const Size& parameter : kernels_->parameters(i)) {
+      parameters_.push_back(static_cast<int32_t>(values_(parameter)));
+    }
+  }
 }
 
-void Schedule::record_step(Recorder& recorder, const Step& step, const Ports& ports) const {
-  const Kernel& work = kernel(step);
-  const auto address = [&](const View& view) {
-    return (locate(view.storage, ports) + view.offset * item_size(view.dtype)).address;
+// Each kernel goes in the first wave after those that it conflicts with.
+void Schedule::gather_waves() {
+  std::vector<int32_t> after_write(kernels_->storages().size());
+  std::vector<int32_t> after_use(after_write.size());
+  for (Dispatch& dispatch : dispatches_) {
+    const SymbolicStep& step = kernel(dispatch).step;
+    const StorageId output = step.output.storage;
+    int32_t wave = after_use[output];
+    for_each_read(step,
+                  [&](const SymbolicView& x) { wave = std::max(wave, after_write[x.storage]); });
+    for_each_read(step, [&](const SymbolicView& x) {
+      after_use[x.storage] = std::max(after_use[x.storage], wave + 1);
+    });
+    after_write[output] = after_use[output] = wave + 1;
+    dispatch.wave = wave;
+  }
+  std::ranges::stable_sort(dispatches_, {}, &Dispatch::wave);
+}
+
+// The parameters come first.
+void Schedule::place_arena() {
+  const std::vector<SymbolicStorage>& storages = kernels_->storages();
+  std::vector<Lifetime> lifetimes;
+  std::vector<int32_t> block_of(storages.size(), -1);
+  for (const Dispatch& dispatch : dispatches_) {
+    const auto touch = [&](const SymbolicView& view) {
+      if (storages[view.storage].kind != StorageKind::Arena) return;
+      int32_t& block = block_of[view.storage];
+      if (block < 0) {
+        block = static_cast<int32_t>(lifetimes.size());
+        lifetimes.push_back({values_(storages[view.storage].bytes), dispatch.wave, dispatch.wave});
+      }
+      lifetimes[block].last = dispatch.wave;
+    };
+    for_each_read(kernel(dispatch).step, touch);
+    touch(kernel(dispatch).step.output);
+  }
+  const ArenaLayout layout = plan_arena(lifetimes, kAlignment);
+  const int64_t start = round_up(4 * std::ssize(parameters_), kAlignment);
+  arena_offsets_.resize(storages.size());
+  for (size_t id = 0; id < storages.size(); ++id) {
+    if (block_of[id] >= 0) arena_offsets_[id] = start + layout.offsets[block_of[id]];
+  }
+  arena_bytes_ = start + layout.bytes;
+}
+
+Location Schedule::locate(StorageId id, const Places& places) const {
+  const SymbolicStorage& storage = kernels_->storages()[id];
+  switch (storage.kind) {
+    case StorageKind::Input:
+      return places.inputs[storage.position];
+    case StorageKind::Output:
+      return places.outputs[storage.position];
+    case StorageKind::Constant:
+      return kernels_->weight(id);
+    case StorageKind::Arena:
+      break;
+  }
+  return places.arena + arena_offsets_[id];
+}
+
+void Schedule::show_accesses(Recorder& recorder, const Dispatch& dispatch,
+                             const Places& places) const {
+  const Witness* witness = kernels_->witness();
+  if (witness == nullptr) return;
+  const auto show = [&](const SymbolicView& view, bool writes) {
+    witness->record(recorder.reserve(0), locate(view.storage, places),
+                    values_(kernels_->storages()[view.storage].bytes), writes);
   };
-  Arguments arguments{.output = address(step.output), .count = static_cast<int32_t>(work.count)};
+  for_each_read(kernel(dispatch).step, [&](const SymbolicView& view) { show(view, false); });
+  show(kernel(dispatch).step.output, true);
+  if (kernels_->parameters(dispatch.kernel).empty()) return;
+  witness->record(recorder.reserve(0), places.arena, 4 * std::ssize(parameters_), false);
+}
+
+void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
+                               const Places& places) const {
+  const SymbolicStep& step = kernel(dispatch).step;
+  const auto address = [&](const SymbolicView& view) {
+    return (locate(view.storage, places) + values_(view.offset) * item_size(view.dtype)).address;
+  };
+  Arguments arguments{.output = address(step.output),
+                      .parameters = (places.arena + 4 * dispatch.first_parameter).address,
+                      .count = static_cast<int32_t>(values_(kernel(dispatch).count))};
   std::ranges::transform(step.operands, arguments.operands.begin(), address);
   std::ranges::transform(step.loads, arguments.loads.begin(), address);
   if (step.skip_if_in_place && arguments.loads[0] == arguments.output) return;
 
-  const Context& context = device_.context;
+  const Device& device = kernels_->device();
+  const Context& context = device.context;
   const double cost =
-      static_cast<double>(work.flops) + kCostPerByte * static_cast<double>(step_bytes(step));
+      static_cast<double>(dispatch.flops) + kCostPerByte * static_cast<double>(dispatch.bytes);
   const auto pieces = static_cast<int64_t>(cost / submission_budget(context.capabilities())) + 1;
   const int64_t most_groups = context.adapter().properties.limits.maxComputeWorkGroupCount[0];
-  const int64_t piece = std::min(ceil_div(work.groups, pieces), most_groups);
-  for (int64_t first = 0; first < work.groups; first += piece) {
-    const int64_t groups = std::min(piece, work.groups - first);
+  const int64_t piece = std::min(ceil_div(dispatch.groups, pieces), most_groups);
+  for (int64_t first = 0; first < dispatch.groups; first += piece) {
+    const int64_t groups = std::min(piece, dispatch.groups - first);
     VkCommandBuffer commands =
-        recorder.reserve(cost * static_cast<double>(groups) / static_cast<double>(work.groups));
+        recorder.reserve(cost * static_cast<double>(groups) / static_cast<double>(dispatch.groups));
     arguments.first_group = static_cast<int32_t>(first);
     context.vk().CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
-                                 pipelines_[step.tag].get());
-    context.vk().CmdPushConstants(commands, device_.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT,
+                                 kernels_->pipeline(dispatch.kernel));
+    context.vk().CmdPushConstants(commands, device.pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT,
                                   0, sizeof(arguments), &arguments);
     context.vk().CmdDispatch(commands, static_cast<uint32_t>(groups), 1, 1);
   }
-  show_accesses(recorder, step, ports);
+  show_accesses(recorder, dispatch, places);
 }
 
-void Schedule::record(Recorder& recorder, const Ports& ports) const {
-  for (size_t i = 0; i < plan_.steps.size(); ++i) {
-    if (i > 0 && plan_.steps[i].wave != plan_.steps[i - 1].wave) recorder.barrier(false);
-    record_step(recorder, plan_.steps[i], ports);
+// Other sizes use the arena too, so each run brings its own parameters.
+void Schedule::record(Recorder& recorder, const Places& places, bool follows_copies) const {
+  recorder.write(places.arena, parameters_);
+  if (follows_copies || !parameters_.empty()) recorder.barrier(true);
+  for (size_t i = 0; i < dispatches_.size(); ++i) {
+    if (i > 0 && dispatches_[i].wave != dispatches_[i - 1].wave) recorder.barrier(false);
+    record_dispatch(recorder, dispatches_[i], places);
   }
 }
 
-std::vector<double> Schedule::time(const Ports& ports) const {
-  Context& context = device_.context;
+std::vector<double> Schedule::time(const Places& places) const {
+  Context& context = kernels_->device().context;
   const Api& vk = context.vk();
   const uint32_t bits = context.adapter().timestamp_bits;
   require(bits > 0, ErrorKind::Unsupported, "{} has no timestamps to time its work with",
           context.adapter().info.id);
-  const auto count = static_cast<uint32_t>(plan_.steps.size() + 1);
+  const auto count = static_cast<uint32_t>(dispatches_.size() + 1);
   const VkQueryPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                    .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                    .queryCount = count};
   const auto pool =
       context.create("vkCreateQueryPool", vk.CreateQueryPool, info, vk.DestroyQueryPool);
   Recorder recorder(context);
+  recorder.write(places.arena, parameters_);
+  recorder.barrier(true);
   vk.CmdResetQueryPool(recorder.reserve(0), pool.get(), 0, count);
   for (uint32_t i = 0; i < count; ++i) {
-    if (i > 0) record_step(recorder, plan_.steps[i - 1], ports);
+    if (i > 0) record_dispatch(recorder, dispatches_[i - 1], places);
     vk.CmdWriteTimestamp(recorder.reserve(0), VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, pool.get(), i);
     recorder.barrier(false);
   }
@@ -135,12 +205,21 @@ std::vector<double> Schedule::time(const Ports& ports) const {
   return seconds;
 }
 
+std::string Schedule::variant(const Dispatch& dispatch) const {
+  const Kernel& work = kernel(dispatch);
+  std::string variant = work.variant;
+  for (const Size& figure : work.figures)
+    variant.replace(variant.find("{}"), 2, to_text(values_(figure)));
+  return is_fixed(work.step) ? variant : variant + ", any size";
+}
+
 std::string Schedule::describe() const {
   std::string lines;
-  for (const Step& step : plan_.steps) {
-    const Kernel& work = kernel(step);
-    lines += text("wave {}: {} -> {}{} [{}, {} groups]\n", step.wave, work.name, step.output.dtype,
-                  step.output.shape, work.variant, work.groups);
+  for (const Dispatch& dispatch : dispatches_) {
+    const Kernel& work = kernel(dispatch);
+    lines += text("wave {}: {} -> {}{} [{}, {} groups]\n", dispatch.wave, work.name,
+                  work.step.output.dtype, values_(work.step.output.shape), variant(dispatch),
+                  dispatch.groups);
   }
   return lines;
 }

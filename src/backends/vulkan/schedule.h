@@ -1,50 +1,67 @@
-// A plan made ready on a device: its pipelines, weights and arena, and the order of its kernels.
+// A kernel set at one call's sizes: which kernels run, in what order, and where their tensors lie.
+//
+// Making one takes only arithmetic. It calls no driver and holds no device memory.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "backends/vulkan/device.h"
 #include "backends/vulkan/driver/commands.h"
-#include "backends/vulkan/lowering/lower.h"
-#include "backends/vulkan/witness.h"
+#include "backends/vulkan/kernel_set.h"
 
 namespace dmlx::vulkan {
 
-// Where a run's inputs and outputs lie.
-struct Ports {
+// The memory of one run.
+struct Places {
   std::vector<Location> inputs;
   std::vector<Location> outputs;
+  Location arena;
+};
+
+struct Dispatch {
+  size_t kernel;
+  int64_t groups;
+  int64_t flops;
+  int64_t bytes;
+  int64_t first_parameter;
+  int32_t wave = 0;  // the kernels of one wave touch no memory that another of them writes
 };
 
 class Schedule {
  public:
-  Schedule(Device& device, Lowered lowered);
+  Schedule(std::shared_ptr<const KernelSet> kernels, const SizeValues& values);
 
-  const Plan& plan() const { return plan_; }
-  const Kernel& kernel(const Step& step) const { return kernels_[step.tag]; }
-  int64_t weight_bytes() const { return weight_bytes_; }
+  const KernelSet& kernels() const { return *kernels_; }
+  const std::vector<Dispatch>& dispatches() const { return dispatches_; }
+  const Kernel& kernel(const Dispatch& dispatch) const {
+    return kernels_->kernels()[dispatch.kernel];
+  }
+  SizeValues& values() const { return values_; }
+  int64_t arena_bytes() const { return arena_bytes_; }
 
-  void record(Recorder& recorder, const Ports& ports) const;
-  // Runs the steps one after another, and returns the seconds that each took.
-  std::vector<double> time(const Ports& ports) const;
+  // With `follows_copies`, the kernels wait for the copies that have been recorded.
+  void record(Recorder& recorder, const Places& places, bool follows_copies) const;
+  // Runs the kernels one after another, and returns the seconds that each took.
+  std::vector<double> time(const Places& places) const;
+  std::string variant(const Dispatch& dispatch) const;
   std::string describe() const;
 
  private:
-  void upload_weights();
-  Location locate(StorageId id, const Ports& ports) const;
-  void show_accesses(Recorder& recorder, const Step& step, const Ports& ports) const;
-  void record_step(Recorder& recorder, const Step& step, const Ports& ports) const;
+  void make_decisions();
+  void choose_kernels();
+  void gather_waves();
+  void place_arena();
+  Location locate(StorageId id, const Places& places) const;
+  void show_accesses(Recorder& recorder, const Dispatch& dispatch, const Places& places) const;
+  void record_dispatch(Recorder& recorder, const Dispatch& dispatch, const Places& places) const;
 
-  Device& device_;
-  Plan plan_;
-  std::vector<Kernel> kernels_;
-  std::vector<PipelinePtr> pipelines_;  // by kernel
-  std::vector<Allocation> weights_;     // by storage
-  int64_t weight_bytes_ = 0;
-  Allocation arena_;
-  std::optional<Witness> witness_;
+  std::shared_ptr<const KernelSet> kernels_;
+  mutable SizeValues values_;  // with the decisions; it remembers the sums that it works out
+  std::vector<Dispatch> dispatches_;
+  std::vector<int32_t> parameters_;
+  std::vector<int64_t> arena_offsets_;  // by storage
+  int64_t arena_bytes_ = 0;
 };
 
 }  // namespace dmlx::vulkan

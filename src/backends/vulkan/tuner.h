@@ -6,7 +6,9 @@
 
 namespace dmlx::vulkan {
 
-// The fastest of the `count` variants. The answer is kept on disk, for this adapter and driver.
-size_t fastest_variant(Device& device, const Plan& plan, const Step& step, size_t count);
+// The fastest of a fixed step's `count` variants. The answer is kept on disk, for this adapter and
+// driver.
+size_t fastest_variant(Device& device, const SymbolicPlan& plan, const SymbolicStep& step,
+                       size_t count);
 
 }  // namespace dmlx::vulkan

@@ -19,6 +19,7 @@ struct Arguments {
   VkDeviceAddress output;
   std::array<VkDeviceAddress, 4> operands;
   std::array<VkDeviceAddress, kMostLoads> loads;
+  VkDeviceAddress parameters;
   int32_t first_group;
   int32_t count;
 };

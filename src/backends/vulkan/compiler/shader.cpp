@@ -40,11 +40,19 @@ void Shader::declare(std::string_view type, std::string_view name, Constant cons
   constants_.push_back(constant);
 }
 
-void Shader::set(std::string_view name, int64_t value) {
-  declare("int", name, {static_cast<uint32_t>(value), 4});
+void Shader::set(std::string_view name, const Size& value) {
+  if (!value.is_fixed()) return set_parameter(name, value);
+  declare("int", name, {static_cast<uint32_t>(value.fixed()), 4});
 }
 
-void Shader::set(std::initializer_list<std::pair<std::string_view, int64_t>> values) {
+void Shader::set_parameter(std::string_view name, const Size& value) {
+  const auto known =
+      std::ranges::find_if(parameters_, [&](const Size& x) { return identical(x, value); });
+  declarations_ += text("static int {} = parameter({});\n", name, known - parameters_.begin());
+  if (known == parameters_.end()) parameters_.push_back(value);
+}
+
+void Shader::set(std::initializer_list<std::pair<std::string_view, Size>> values) {
   for (const auto& [name, value] : values) set(name, value);
 }
 

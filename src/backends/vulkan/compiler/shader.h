@@ -10,11 +10,13 @@
 #include <vector>
 
 #include "base/fingerprint.h"
+#include "sizes/size.h"
 
 namespace dmlx::vulkan {
 
 // Slang compiles the text, and its SPIR-V serves every value of the constants. So sizes, strides
-// and tiles belong in constants, which only the driver sees.
+// and tiles belong in constants, which only the driver sees. A size that varies is a parameter
+// instead, which the kernel reads from memory as it starts.
 class Shader {
  public:
   struct Constant {
@@ -26,8 +28,10 @@ class Shader {
   void alias(std::string_view name, std::string_view type);
   void define(std::string_view name, std::string_view value);
   void define(std::string_view name, int64_t value) { define(name, std::to_string(value)); }
-  void set(std::string_view name, int64_t value);  // an `int`
-  void set(std::initializer_list<std::pair<std::string_view, int64_t>> values);
+  void set(std::string_view name, const Size& value);  // an `int`
+  void set(std::initializer_list<std::pair<std::string_view, Size>> values);
+  // A parameter even if it is fixed, so that one pipeline serves many values.
+  void set_parameter(std::string_view name, const Size& value);
   void set_bits(std::string_view name, uint64_t bits, bool is_wide);  // `uint64_t` or `uint`
   void set_real(std::string_view name, double value, bool is_wide);   // `double` or `float`
   // Generated functions, which come before the kernel's own files.
@@ -39,6 +43,7 @@ class Shader {
   std::string source() const;
   const std::set<std::string>& modules() const { return modules_; }
   const std::vector<Constant>& constants() const { return constants_; }
+  const Sizes& parameters() const { return parameters_; }
   int64_t subgroup() const { return subgroup_; }
   Fingerprint source_key() const;
   Fingerprint pipeline_key() const;
@@ -51,6 +56,7 @@ class Shader {
   std::string code_;
   std::vector<std::string_view> files_;
   std::vector<Constant> constants_;
+  Sizes parameters_;
   int64_t subgroup_ = 1;
 };
 

@@ -1,5 +1,6 @@
 #include "backends/vulkan/driver/commands.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -93,6 +94,15 @@ void Recorder::copy(const Location& source, const Location& destination, int64_t
                            static_cast<VkDeviceSize>(bytes)};
   context_.vk().CmdCopyBuffer(reserve(kCostPerByte * static_cast<double>(bytes)), source.buffer,
                               destination.buffer, 1, &range);
+}
+
+void Recorder::write(const Location& destination, std::span<const int32_t> values) {
+  constexpr size_t kMostBytes = 65536;  // of one command
+  const std::span bytes = std::as_bytes(values);
+  for (size_t start = 0; start < bytes.size(); start += kMostBytes) {
+    context_.vk().CmdUpdateBuffer(reserve(0), destination.buffer, destination.offset + start,
+                                  std::min(kMostBytes, bytes.size() - start), &bytes[start]);
+  }
 }
 
 void Recorder::barrier(bool has_copies) {

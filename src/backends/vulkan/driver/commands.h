@@ -47,6 +47,8 @@ class Recorder {
   // The command buffer that takes the next work, which is a new one if the last is full.
   VkCommandBuffer reserve(double cost);
   void copy(const Location& source, const Location& destination, int64_t bytes);
+  // A copy from the recording itself, which needs no memory of its own.
+  void write(const Location& destination, std::span<const int32_t> values);
   // The kernels that follow see those that came before; with `has_copies`, copies count too.
   void barrier(bool has_copies);
   // With `host_reads`, the host sees the results too once it has waited.

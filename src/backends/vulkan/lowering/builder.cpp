@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "plan/report.h"
+
 namespace dmlx::vulkan {
 namespace {
 
@@ -39,15 +41,13 @@ void copy_rows(std::byte* destination, const std::byte* source, const std::vecto
   }
 }
 
-ConstBytes pack_rows(const Constant& constant, const View& view, int64_t length, int64_t pitch) {
-  size_t split = view.shape.size();
-  for (int64_t covered = 1; covered < length;) covered *= view.shape[--split];
+ConstBytes pack_rows(const Constant& constant, const View& view, size_t split, int64_t pitch) {
   const auto rows = offsets_over(view, 0, split);
   const auto columns = offsets_over(view, split, view.shape.size());
   const int64_t item = item_size(view.dtype);
   const int64_t bytes = std::ssize(rows) * pitch * item;
   Bytes packed = allocate_bytes(bytes);
-  if (pitch != length) std::memset(packed.get(), 0, bytes);
+  if (pitch != std::ssize(columns)) std::memset(packed.get(), 0, bytes);
   const auto copy = item == 1   ? copy_rows<uint8_t>
                     : item == 2 ? copy_rows<uint16_t>
                     : item == 4 ? copy_rows<uint32_t>
@@ -56,52 +56,99 @@ ConstBytes pack_rows(const Constant& constant, const View& view, int64_t length,
   return packed;
 }
 
+// The stride of an axis of size 1 means nothing, and so may vary.
+std::optional<View> fixed_view(SymbolicView view) {
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (identical(view.shape[axis], 1)) view.strides[axis] = 0;
+  }
+  if (!is_fixed(view)) return std::nullopt;
+  return {{view.storage, view.dtype, fixed(view.shape), fixed(view.strides), view.offset.fixed()}};
+}
+
 }  // namespace
 
-Builder::Builder(const Plan& source, const Capabilities& capabilities, const Chooser& choose)
-    : source_(source), capabilities_(capabilities), choose_(choose) {
-  lowered_.plan.storages = source.storages;
+Builder::Builder(const SymbolicPlan& source, Symbol free_symbol, const Capabilities& capabilities,
+                 const Chooser& choose)
+    : source_(source), free_symbol_(free_symbol), capabilities_(capabilities), choose_(choose) {
+  lowered_.storages = source.storages;
 }
 
 size_t Builder::choose(size_t count) const {
-  return count > 1 ? choose_(source_, source_.steps[origin_], count) : 0;
+  const SymbolicStep& step = source_.steps[origin_];
+  return count > 1 && is_fixed(step) ? choose_(source_, step, count) : 0;
 }
 
-bool Builder::is_constant(const View& view) const {
-  return lowered_.plan.storages[view.storage].kind == Storage::Kind::Constant;
+Size Builder::decide_later(Sizes inputs, Decision::Rule rule, int64_t most) {
+  if (most == 0) return 0;
+  if (is_fixed(inputs)) return rule(fixed(inputs));
+  const Symbol symbol = free_symbol_++;
+  lowered_.decisions.push_back({symbol, std::move(inputs), std::move(rule), conditions_});
+  return Size::named(symbol, "decision", {0, static_cast<double>(most)});
 }
 
-View Builder::add_storage(Storage storage, DType dtype, const Shape& shape) {
-  lowered_.plan.storages.push_back(std::move(storage));
-  const auto id = static_cast<StorageId>(lowered_.plan.storages.size() - 1);
-  return {id, dtype, shape, packed_strides(shape)};
+void Builder::when(const Condition& condition, const std::function<void()>& add_kernels) {
+  if (const std::optional<bool> proven = condition.proven()) {
+    if (*proven) add_kernels();
+    return;
+  }
+  conditions_.push_back(condition);
+  add_kernels();
+  conditions_.pop_back();
 }
 
-View Builder::scratch(DType dtype, const Shape& shape) {
-  return add_storage({Storage::Kind::Arena, element_count(shape) * item_size(dtype)}, dtype, shape);
+void Builder::for_each_option(const Size& choice, std::span<const int64_t> options,
+                              const std::function<void(int64_t)>& add_kernels) {
+  if (choice.is_fixed()) return add_kernels(choice.fixed());
+  for (const int64_t option : options) {
+    when({choice - option, Condition::Relation::Zero}, [&] { add_kernels(option); });
+  }
 }
 
-View Builder::as_rows(const View& view, int64_t length, int64_t row_multiple) {
-  const Shape shape = {element_count(view.shape) / length, length};
-  const int64_t pitch = is_constant(view) ? round_up(length, row_multiple) : length;
-  if (pitch == length && view.offset % row_multiple == 0 && is_packed(view.shape, view.strides)) {
+bool Builder::is_weights(const SymbolicView& view) const {
+  return lowered_.storages[view.storage].kind == StorageKind::Constant && fixed_view(view);
+}
+
+SymbolicView Builder::add_storage(SymbolicStorage storage, DType dtype, const Sizes& shape) {
+  lowered_.storages.push_back(std::move(storage));
+  // `packed_strides` would compare the sizes, and a decision has no hint to compare.
+  Sizes strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return {static_cast<StorageId>(lowered_.storages.size() - 1), dtype, shape, strides};
+}
+
+SymbolicView Builder::scratch(DType dtype, const Sizes& shape) {
+  return add_storage({StorageKind::Arena, element_count(shape) * item_size(dtype)}, dtype, shape);
+}
+
+SymbolicView Builder::as_rows(const SymbolicView& view, size_t axes, int64_t multiple) {
+  const size_t split = view.shape.size() - axes;
+  Sizes shape = {1, 1};
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    shape[axis < split ? 0 : 1] *= view.shape[axis];
+  }
+  const bool is_packed_here = is_weights(view);
+  if ((!is_packed_here || divides(multiple, shape[1])) && divides(multiple, view.offset) &&
+      is_always_packed(view)) {
     return {view.storage, view.dtype, shape, packed_strides(shape), view.offset};
   }
-  if (!is_constant(view)) {
-    const View copy = scratch(view.dtype, view.shape);
+  if (!is_packed_here) {
+    const SymbolicView copy = scratch(view.dtype, view.shape);
     lower_elementwise(
         *this, {.formula = {{Term::Kind::Load, view.dtype}}, .loads = {view}, .output = copy});
     return {copy.storage, view.dtype, shape, packed_strides(shape)};
   }
-  const int64_t bytes = shape[0] * pitch * item_size(view.dtype);
-  const Fingerprint key = view_fingerprint(lowered_.plan, view).with(length).with(pitch);
-  auto load = [whole = lowered_.plan.storages[view.storage].constant, view, length, pitch] {
-    return pack_rows(*whole, view, length, pitch);
-  };
-  View rows = add_storage({.kind = Storage::Kind::Constant,
-                           .bytes = bytes,
-                           .constant = std::make_shared<Constant>(bytes, key, std::move(load))},
-                          view.dtype, shape);
+  const View part = fixed_view(view).value();
+  const ConstantPtr& whole = lowered_.storages[view.storage].constant;
+  const int64_t length = shape[1].fixed();
+  const int64_t pitch = round_up(length, multiple);
+  const int64_t bytes = shape[0].fixed() * pitch * item_size(view.dtype);
+  const Fingerprint key = view_fingerprint(*whole, part).with(length).with(pitch);
+  auto load = [whole, part, split, pitch] { return pack_rows(*whole, part, split, pitch); };
+  SymbolicView rows =
+      add_storage({.kind = StorageKind::Constant,
+                   .bytes = bytes,
+                   .constant = std::make_shared<Constant>(bytes, key, std::move(load))},
+                  view.dtype, shape);
   rows.strides[0] = pitch;
   return rows;
 }
@@ -114,9 +161,11 @@ Kernel Builder::kernel(std::string variant, DType input, int64_t threads) const 
   return kernel;
 }
 
-Kernel Builder::kernel_over(std::string variant, DType input, int64_t count) const {
+Kernel Builder::kernel_over(std::string variant, DType input, const Size& count) const {
   // Small groups spread a small kernel over more cores.
-  const int64_t threads = count < capabilities_.cores * kThreads * 2 ? 64 : kThreads;
+  int64_t threads = kThreads / 2;
+  if (count.is_fixed())
+    threads = count.fixed() < capabilities_.cores * kThreads * 2 ? 64 : kThreads;
   Kernel result = kernel(std::move(variant), input, threads);
   result.count = count;
   result.groups = ceil_div(count, threads);
@@ -129,25 +178,26 @@ void Builder::use_subgroups(Kernel& kernel) const {
   kernel.shader.require_subgroup(capabilities_.subgroup);
 }
 
-void Builder::add_with_formula(const Step& step, Kernel kernel, int64_t lanes,
+void Builder::add_with_formula(const SymbolicStep& step, Kernel kernel, int64_t lanes,
                                Positions positions) {
   add_formula(kernel.shader, step, lanes, positions, capabilities_);
   add(step, std::move(kernel));
 }
 
-void Builder::add(Step step, Kernel kernel) {
-  const Step& original = source_.steps[origin_];
+void Builder::add(SymbolicStep step, Kernel kernel) {
+  const SymbolicStep& original = source_.steps[origin_];
+  kernel.conditions = conditions_;
   kernel.origin = origin_;
   kernel.name = step_name(original);
-  // The arithmetic is booked to the first kernel that does the step's own operator.
-  if (step.op == original.op && counted_ != origin_) {
-    kernel.flops = step_flops(original);
-    counted_ = origin_;
-  }
+  if (step.op == original.op) kernel.flops = step_flops(original);
+  kernel.bytes = step_bytes(step);
   step.sources = original.sources;
-  step.tag = static_cast<int32_t>(lowered_.kernels.size());
+  kernel.step = std::move(step);
   lowered_.kernels.push_back(std::move(kernel));
-  lowered_.plan.steps.push_back(std::move(step));
+}
+
+int64_t upper_bound(const Size& count) {
+  return static_cast<int64_t>(std::min<double>(count.bounds().high, kMostElements));
 }
 
 DType accumulator_type(DType dtype) {
@@ -156,11 +206,21 @@ DType accumulator_type(DType dtype) {
   return is_signed_integer(dtype) ? DType::Int32 : DType::UInt32;
 }
 
-bool is_aligned(const View& view, int64_t width) {
+bool is_aligned(const SymbolicView& view, int64_t width) {
   for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis) {
-    if (view.shape[axis] > 1 && view.strides[axis] % width != 0) return false;
+    if (!identical(view.shape[axis], 1) && !divides(width, view.strides[axis])) return false;
   }
-  return view.strides.back() == 1 && view.shape.back() % width == 0 && view.offset % width == 0;
+  return identical(view.strides.back(), 1) && divides(width, view.shape.back()) &&
+         divides(width, view.offset);
+}
+
+bool is_always_packed(const SymbolicView& view) {
+  Size stride = 1;
+  for (size_t axis = view.shape.size(); axis-- > 0;) {
+    if (!identical(view.shape[axis], 1) && !identical(view.strides[axis], stride)) return false;
+    stride *= view.shape[axis];
+  }
+  return true;
 }
 
 int64_t ceil_power_of_two(int64_t value) {

@@ -13,14 +13,14 @@ namespace {
 constexpr size_t kLeastRank = 3;
 
 // Drops the axes of size 1, and joins neighbours that every view steps through evenly.
-void merge_axes(std::vector<View>& views) {
-  const Shape shape = views[0].shape;
-  Shape merged;
+void merge_axes(std::vector<SymbolicView>& views) {
+  const Sizes shape = views.back().shape;
+  Sizes merged;
   Axes kept;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1) continue;
-    const auto continues = [&](const View& view) {
-      return view.strides[kept.back()] == view.strides[axis] * shape[axis];
+    if (identical(shape[axis], 1)) continue;
+    const auto continues = [&](const SymbolicView& view) {
+      return identical(view.strides[kept.back()], view.strides[axis] * shape[axis]);
     };
     if (!kept.empty() && std::ranges::all_of(views, continues)) {
       merged.back() *= shape[axis];
@@ -30,11 +30,11 @@ void merge_axes(std::vector<View>& views) {
       kept.push_back(axis);
     }
   }
-  for (View& view : views) {
-    Strides strides;
+  for (SymbolicView& view : views) {
+    Sizes strides;
     for (const int64_t axis : kept) strides.push_back(view.strides[axis]);
-    view.strides = kept.empty() ? Strides{0} : strides;
-    view.shape = kept.empty() ? Shape{1} : merged;
+    view.strides = kept.empty() ? Sizes{0} : strides;
+    view.shape = kept.empty() ? Sizes{1} : merged;
   }
 }
 
@@ -159,7 +159,7 @@ bool may_test_sign_bits(const std::vector<Term>& terms) {
 }
 
 // The arguments of `fetch` and `put` that say how a view's lanes lie.
-std::string lane_layout(Shader& shader, size_t index, const View& view, bool may_join) {
+std::string lane_layout(Shader& shader, size_t index, const SymbolicView& view, bool may_join) {
   shader.set(text("STEP{}", index), view.strides.back());
   shader.set(text("ALIGNED{}", index), may_join && is_aligned(view, 4));
   return text("offsets[{}] + column * STEP{}, LANES, STEP{}, ALIGNED{} != 0", index, index, index,
@@ -183,15 +183,15 @@ std::string_view math_module(DType dtype) {
 
 std::string function_name(Op op) { return "op_" + to_text(op); }
 
-View leading_axes(View view, size_t count) {
+SymbolicView leading_axes(SymbolicView view, size_t count) {
   view.shape.resize(view.shape.size() - count);
   view.strides.resize(view.shape.size());
   return view;
 }
 
-void add_offset_function(Shader& shader, std::string_view name, std::vector<View> views) {
+void add_offset_function(Shader& shader, std::string_view name, std::vector<SymbolicView> views) {
   merge_axes(views);
-  const Shape& shape = views[0].shape;
+  const Sizes& shape = views[0].shape;
   const size_t rank = std::max(shape.size(), kLeastRank);
   std::string code = text("int[{}] {}(int position) {\n  var i0 = position;\n", views.size(), name);
   for (size_t axis = rank - 1; axis > 0; --axis) {
@@ -202,7 +202,7 @@ void add_offset_function(Shader& shader, std::string_view name, std::vector<View
   code += "  return {\n";
   for (size_t i = 0; i < views.size(); ++i) {
     // A packed view needs no coordinates, which no driver would notice by itself.
-    const bool is_flat = is_packed(shape, views[i].strides);
+    const bool is_flat = is_always_packed(views[i]);
     shader.set(text("{}_flat{}", name, i), is_flat);
     code += text("    position * {}_flat{}", name, i);
     for (size_t axis = 0; axis < rank; ++axis) {
@@ -215,13 +215,14 @@ void add_offset_function(Shader& shader, std::string_view name, std::vector<View
   shader.add_code(code + "  };\n}\n");
 }
 
-void add_formula(Shader& shader, const Step& step, int64_t lanes, Positions positions,
+void add_formula(Shader& shader, const SymbolicStep& step, int64_t lanes, Positions positions,
                  const Capabilities& capabilities) {
-  std::vector<View> views = step.loads;
+  std::vector<SymbolicView> views = step.loads;
   views.push_back(step.output);
   if (positions == Positions::Elements) merge_axes(views);
-  std::vector<View> located = views;
-  for (View& view : located) view = leading_axes(view, positions == Positions::Rows ? 1 : 0);
+  std::vector<SymbolicView> located = views;
+  for (SymbolicView& view : located)
+    view = leading_axes(view, positions == Positions::Rows ? 1 : 0);
   shader.set("LANES", lanes);
   add_offset_function(shader, "locate", located);
 

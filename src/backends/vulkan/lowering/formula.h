@@ -17,16 +17,16 @@ std::string function_name(Op op);
 
 // Declares `int[views.size()] name(int position)`: where the element at a row-major position lies
 // in each of the views, which have one shape.
-void add_offset_function(Shader& shader, std::string_view name, std::vector<View> views);
+void add_offset_function(Shader& shader, std::string_view name, std::vector<SymbolicView> views);
 
 // What a kernel's positions count.
 enum class Positions : uint8_t { Elements, Rows };
 
 // Drops a view's last `count` axes.
-View leading_axes(View view, size_t count);
+SymbolicView leading_axes(SymbolicView view, size_t count);
 
 // Declares LANES and the functions that shaders/arguments.slang describes.
-void add_formula(Shader& shader, const Step& step, int64_t lanes, Positions positions,
+void add_formula(Shader& shader, const SymbolicStep& step, int64_t lanes, Positions positions,
                  const Capabilities& capabilities);
 
 }  // namespace dmlx::vulkan

@@ -8,8 +8,6 @@
 namespace dmlx::vulkan {
 namespace {
 
-// Kernels index with 32 bits, and may step a little past the end before they check.
-constexpr int64_t kMostElements = (int64_t{1} << 31) - (int64_t{1} << 20);
 // One work group takes a whole row. Longer rows are quicker as separate reductions.
 constexpr int64_t kLongestRow = int64_t{1} << 18;
 // What the portable attention kernel holds in shared memory and in its threads.
@@ -19,13 +17,13 @@ constexpr int64_t kLargestValue = 128;  // in runs of lanes
 constexpr int64_t kSoftwareRounds = 30000;
 
 std::optional<std::string> why_too_long_for_software(const Graph& graph, const Node& node) {
-  int64_t rounds = 0;
+  Size rounds = 0;
   if (node.op == Op::Attention) {
-    const Shape keys = fixed(graph[node.operands[1]].shape);
-    rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3].fixed()) / lanes_for(keys[3]);
+    const Sizes& keys = graph[node.operands[1]].shape;
+    rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3]) / lanes_for(keys[3]);
   } else if (node.op == Op::Conv2d) {
-    const Shape weights = fixed(graph[node.operands[1]].shape);
-    rounds = weights[1] == 1 ? weights[2] * weights[3] : 0;
+    const Sizes& weights = graph[node.operands[1]].shape;
+    if (identical(weights[1], 1)) rounds = weights[2] * weights[3];
   } else if (family(node.op) == Family::Window) {
     rounds = element_count(node.attributes.window);
   }
@@ -56,7 +54,7 @@ bool has_too_many_elements(const Graph& graph, NodeId id) {
          (node.op != Op::Broadcast || std::ranges::count(graph.outputs(), id) > 0);
 }
 
-void lower_step(Builder& builder, const Step& step) {
+void lower_step(Builder& builder, const SymbolicStep& step) {
   if (!step.op) return lower_elementwise(builder, step);
   switch (*step.op) {
     case Op::Gather:
@@ -99,8 +97,8 @@ bool has_kernel(const Node& node) {
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
   if (node.op != Op::Attention) return true;
-  return node.dtype != DType::Float64 &&
-         node.shape[3] / lanes_for(node.shape[3].fixed()) <= kLargestValue;
+  return node.dtype != DType::Float64 && node.shape[3].is_fixed() &&
+         node.shape[3] / lanes_for(node.shape[3]) <= kLargestValue;
 }
 
 std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
@@ -130,8 +128,9 @@ PlanOptions plan_options() {
   return {.takes_epilogue = [](const Node&) { return true; }, .max_loads = kMostLoads};
 }
 
-Lowered lower(const Plan& plan, const Capabilities& capabilities, const Chooser& choose) {
-  Builder builder(plan, capabilities, choose);
+Lowered lower(const SymbolicPlan& plan, Symbol free_symbol, const Capabilities& capabilities,
+              const Chooser& choose) {
+  Builder builder(plan, free_symbol, capabilities, choose);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     check_interrupt();
     builder.begin_step(i);

@@ -13,8 +13,9 @@ DType bits_type(DType dtype) {
   return size == 4 ? DType::UInt32 : DType::UInt64;
 }
 
-void add_indexing(Builder& builder, Kernel& kernel, const View& indices, const View& whole) {
-  const Extent extent(whole);
+void add_indexing(Builder& builder, Kernel& kernel, const SymbolicView& indices,
+                  const SymbolicView& whole) {
+  const Extent extent(whole.shape);
   kernel.shader.alias("Index", element_type(indices.dtype, builder.capabilities()));
   kernel.shader.set(
       {{"LENGTH", extent.length}, {"INNER", extent.inner}, {"TAKEN", indices.shape[0]}});
@@ -22,31 +23,31 @@ void add_indexing(Builder& builder, Kernel& kernel, const View& indices, const V
 
 }  // namespace
 
-void lower_elementwise(Builder& builder, Step step) {
+void lower_elementwise(Builder& builder, SymbolicStep step) {
   if (step.formula.size() == 1) {
     step.output.dtype = step.formula[0].dtype = bits_type(step.output.dtype);
-    for (View& load : step.loads) load.dtype = step.output.dtype;
+    for (SymbolicView& load : step.loads) load.dtype = step.output.dtype;
   }
   const int64_t lanes = lanes_for(step.output.shape.back());
-  const int64_t runs = element_count(step.output.shape) / lanes;
+  const Size runs = element_count(step.output.shape) / lanes;
   Kernel kernel = builder.kernel_over("elementwise", DType::Float32, runs);
   kernel.shader.add_files({"elementwise"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
 
-void lower_gather(Builder& builder, Step step) {
-  const View& x = step.operands[0];
+void lower_gather(Builder& builder, SymbolicStep step) {
+  const SymbolicView& x = step.operands[0];
   step.output.dtype = bits_type(x.dtype);
   const int64_t lanes = is_aligned(x, 4) ? 4 : 1;
-  const int64_t runs = element_count(step.output.shape) / lanes;
+  const Size runs = element_count(step.output.shape) / lanes;
   Kernel kernel = builder.kernel_over("gather", step.output.dtype, runs);
   add_indexing(builder, kernel, step.operands[1], x);
   kernel.shader.add_files({"gather"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
 
-void lower_scatter(Builder& builder, Step step) {
-  const View& updates = step.operands[1];
+void lower_scatter(Builder& builder, SymbolicStep step) {
+  const SymbolicView& updates = step.operands[1];
   const std::optional<Op> combine = step.attributes.combine;
   const DType dtype = combine ? updates.dtype : bits_type(updates.dtype);
   Kernel kernel = builder.kernel_over("scatter", dtype, element_count(updates.shape));

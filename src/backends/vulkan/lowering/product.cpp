@@ -1,5 +1,7 @@
 #include "backends/vulkan/lowering/product.h"
 
+#include <numeric>
+
 #include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/tiling.h"
 #include "plan/layout.h"
@@ -7,54 +9,70 @@
 namespace dmlx::vulkan {
 namespace {
 
-int64_t rows_of(const View& matrix) { return matrix.shape[matrix.shape.size() - 2]; }
-int64_t row_stride(const View& matrix) { return matrix.strides[matrix.shape.size() - 2]; }
+Size rows_of(const SymbolicView& matrix) { return matrix.shape[matrix.shape.size() - 2]; }
+Size row_stride(const SymbolicView& matrix) { return matrix.strides[matrix.shape.size() - 2]; }
 
-View swapped(const View& matrix) { return transposed(matrix, swap_last_two(matrix.shape.size())); }
+SymbolicView swapped(const SymbolicView& matrix) {
+  return transposed(matrix, swap_last_two(matrix.shape.size()));
+}
 
-View batch_axes(const View& matrix) { return leading_axes(matrix, 2); }
+SymbolicView batch_axes(const SymbolicView& matrix) { return leading_axes(matrix, 2); }
 
 // The elements that one access can fetch along the last axis: 8, 4, or 0 for one at a time.
-int64_t run_width(const View& view) {
+int64_t run_width(const SymbolicView& view) {
   if (is_aligned(view, kWidestRun)) return kWidestRun;
   return is_aligned(view, 4) ? 4 : 0;
 }
 
-// Weights lie with K innermost for every kernel, so that all batch sizes share one copy.
-View packed_weights(Builder& builder, const View& b) {
-  View distinct = b;
-  for (size_t axis = 0; axis + 2 < b.shape.size(); ++axis) {
-    if (b.strides[axis] == 0) distinct.shape[axis] = 1;
-  }
-  const View rows = builder.as_rows(distinct, b.shape.back(), kWidestRun);
-  distinct.shape.back() = rows.strides[0];
-  Strides strides = packed_strides(distinct.shape);
-  for (size_t axis = 0; axis + 2 < b.shape.size(); ++axis) {
-    if (b.strides[axis] == 0) strides[axis] = 0;
-  }
-  return {rows.storage, b.dtype, b.shape, strides, rows.offset};
+// Whether b's rows are contiguous, not its columns.
+bool lies_along_n(const SymbolicView& b) {
+  return !identical(b.strides.back(), 1) && identical(row_stride(b), 1);
 }
 
-void declare_operands(Shader& shader, const Builder& builder, const Product& product,
-                      const ProductSize& size) {
-  View b_runs = size.b_along_n ? swapped(product.b) : product.b;
-  // Packed weights have zeros after each row.
-  if (builder.is_constant(product.b)) b_runs.shape.back() = round_up(size.k, kWidestRun);
-  shader.set({{"N", size.n},
-              {"K", size.k},
-              {"BATCHES", size.batches},
+// Weights lie with K innermost for every kernel, so that all batch sizes share one copy.
+void pack_weights(Builder& builder, Product& product) {
+  const SymbolicView b = product.b;
+  const auto repeats = [&](size_t axis) { return identical(b.strides[axis], 0); };
+  SymbolicView distinct = b;
+  for (size_t axis = 0; axis + 2 < b.shape.size(); ++axis) {
+    if (repeats(axis)) distinct.shape[axis] = 1;
+  }
+  if (!builder.is_weights(distinct)) return;
+  const SymbolicView rows = builder.as_rows(distinct, 1, kWidestRun);
+  distinct.shape.back() = rows.strides[0];
+  Sizes strides = packed_strides(distinct.shape);
+  for (size_t axis = 0; axis + 2 < b.shape.size(); ++axis) {
+    if (repeats(axis)) strides[axis] = 0;
+  }
+  product.b = {rows.storage, b.dtype, b.shape, strides, rows.offset};
+  product.is_padded = true;
+}
+
+// {batches, M, N, K}
+Sizes sizes_of(const Product& product) {
+  const SymbolicView& b = product.b;
+  return {element_count(batch_axes(b).shape), rows_of(product.a), rows_of(b), b.shape.back()};
+}
+
+void declare_operands(Shader& shader, const Product& product) {
+  const SymbolicView& b = product.b;
+  SymbolicView b_runs = lies_along_n(b) ? swapped(b) : b;
+  if (product.is_padded) b_runs.shape.back() = round_up(b.shape.back(), kWidestRun);
+  shader.set({{"N", rows_of(b)},
+              {"K", b.shape.back()},
+              {"BATCHES", element_count(batch_axes(b).shape)},
               {"GROUPED", product.is_grouped},
               {"A_ROW", row_stride(product.a)},
               {"A_K", product.a.strides.back()},
               {"A_ALIGNED", run_width(product.a)},
-              {"B_COLUMN", row_stride(product.b)},
-              {"B_K", product.b.strides.back()},
-              {"B_ALONG_N", size.b_along_n},
+              {"B_COLUMN", row_stride(b)},
+              {"B_K", b.strides.back()},
+              {"B_ALONG_N", lies_along_n(b)},
               {"B_ALIGNED", run_width(b_runs)},
-              {"WINDOWED", product.windows != Windows{}},
+              {"WINDOWED", product.windows.has_value()},
               {"GROUP_CHANNELS", product.a.shape.back()}});
-  product.windows.declare(shader);
-  add_offset_function(shader, "batch_offsets", {batch_axes(product.a), batch_axes(product.b)});
+  product.windows.value_or(Windows{}).declare(shader);
+  add_offset_function(shader, "batch_offsets", {batch_axes(product.a), batch_axes(b)});
 }
 
 void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling) {
@@ -73,6 +91,38 @@ void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling
                 {"SUBGROUPS_K", tiling.grid_k}});
     shader.add_files({"product", "product_cooperative"});
   }
+}
+
+void add_tiled(Builder& builder, SymbolicStep step, const Product& product, const Tiling& tiling,
+               const Size& splits) {
+  const Sizes sizes = sizes_of(product);
+  const DType dtype = product.b.dtype;
+  Kernel kernel = builder.kernel(to_text(tiling), dtype, tiling.threads);
+  kernel.count = sizes[1];
+  kernel.groups = sizes[0] * ceil_div(sizes[1], tiling.m) * ceil_div(sizes[2], tiling.n) * splits;
+  declare_operands(kernel.shader, product);
+  kernel.shader.set({{"TILE_M", tiling.m},
+                     {"TILE_N", tiling.n},
+                     {"TILE_K", tiling.k},
+                     {"SPLITS", splits},
+                     {"SPLIT_K", round_up(ceil_div(sizes[3], splits), tiling.k)}});
+  declare_kernel(builder, kernel, tiling);
+  const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(sizes[2]);
+  if (!tiling.is_split) {
+    return builder.add_with_formula(step, std::move(kernel), lanes, Positions::Rows);
+  }
+
+  kernel.variant += " split {}";
+  kernel.figures = {splits};
+  const Size rows = element_count(leading_axes(step.output, 1).shape);
+  const Size width = step.output.shape.back();
+  const SymbolicView partial = builder.scratch(accumulator_type(dtype), {splits * rows, width});
+  builder.add_with_formula({.op = step.op, .operands = step.operands, .output = partial},
+                           std::move(kernel), lanes, Positions::Rows);
+  step.op = Op::ReduceSum;
+  step.operands = {
+      {partial.storage, partial.dtype, {1, splits, rows * width}, {0, rows * width, 1}}};
+  lower_reduction(builder, step);
 }
 
 }  // namespace
@@ -102,48 +152,47 @@ void use_fragments(const Builder& builder, Kernel& kernel, int64_t shared_bytes)
   kernel.shader.add_files({"fragments"});
 }
 
-void lower_product(Builder& builder, Step step, const Product& product) {
-  const View& b = product.b;
-  const ProductSize size{.dtype = b.dtype,
-                         .batches = element_count(batch_axes(b).shape),
-                         .m = rows_of(product.a),
-                         .n = rows_of(b),
-                         .k = b.shape.back(),
-                         .b_along_n = b.strides.back() != 1 && row_stride(b) == 1};
-  const std::vector<Tiling> tilings = rank_tilings(size, builder.capabilities());
-  const Tiling& tiling = tilings[builder.choose(tilings.size())];
+void lower_product(Builder& builder, const SymbolicStep& step, const Product& product) {
+  const Sizes sizes = sizes_of(product);
+  const auto sized = [dtype = product.b.dtype, along_n = lies_along_n(product.b)](const Shape& x) {
+    return ProductSize{dtype, x[0], x[1], x[2], x[3], along_n};
+  };
+  if (is_fixed(sizes)) {
+    const std::vector<Tiling> tilings = rank_tilings(sized(fixed(sizes)), builder.capabilities());
+    const Tiling& tiling = tilings[builder.choose(tilings.size())];
+    return add_tiled(builder, step, product, tiling, tiling.splits);
+  }
 
-  Kernel kernel = builder.kernel(to_text(tiling), size.dtype, tiling.threads);
-  kernel.count = size.m;
-  kernel.groups =
-      size.batches * ceil_div(size.m, tiling.m) * ceil_div(size.n, tiling.n) * tiling.splits;
-  declare_operands(kernel.shader, builder, product, size);
-  kernel.shader.set({{"TILE_M", tiling.m},
-                     {"TILE_N", tiling.n},
-                     {"TILE_K", tiling.k},
-                     {"SPLITS", tiling.splits},
-                     {"SPLIT_K", round_up(ceil_div(size.k, tiling.splits), tiling.k)}});
-  declare_kernel(builder, kernel, tiling);
-  const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(size.n);
-  if (tiling.splits == 1)
-    return builder.add_with_formula(step, std::move(kernel), lanes, Positions::Rows);
-
-  const int64_t results = element_count(step.output.shape);
-  const int64_t width = step.output.shape.back();
-  const View partial =
-      builder.scratch(accumulator_type(size.dtype), {tiling.splits * results / width, width});
-  builder.add_with_formula({.op = step.op, .operands = step.operands, .output = partial},
-                           std::move(kernel), lanes, Positions::Rows);
-  step.op = Op::ReduceSum;
-  step.operands = {{partial.storage, partial.dtype, {1, tiling.splits, results}, {0, results, 1}}};
-  lower_reduction(builder, step);
+  Shape varies;
+  for (const Size& size : sizes) varies.push_back(size.is_fixed() ? 0 : 1);
+  const std::vector<Tiling> list =
+      shortlist_tilings(sized(hint(sizes)), sized(varies), builder.capabilities());
+  const int64_t cores = builder.capabilities().cores;
+  Shape options(list.size());
+  std::iota(options.begin(), options.end(), 0);
+  const Size choice = builder.decide_later(
+      sizes,
+      [=](const Shape& now) {
+        const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), cores).cycles; };
+        std::pair best(cycles(0), int64_t{0});
+        for (int64_t i = 1; i < std::ssize(list); ++i) best = std::min(best, {cycles(i), i});
+        return best.second;
+      },
+      options.back());
+  builder.for_each_option(choice, options, [&](int64_t option) {
+    const Tiling tiling = list[option];
+    const auto splits = [=](const Shape& now) { return fitted(tiling, sized(now), cores).splits; };
+    const int64_t slabs = upper_bound(ceil_div(sizes[3], tiling.k));
+    add_tiled(builder, step, product, tiling,
+              tiling.is_split ? builder.decide_later(sizes, splits, slabs) : 1);
+  });
 }
 
-void lower_matmul(Builder& builder, Step step) {
+void lower_matmul(Builder& builder, SymbolicStep step) {
   Product product{.a = step.operands[0], .b = swapped(step.operands[1])};
-  if (builder.is_constant(product.b)) product.b = packed_weights(builder, product.b);
+  pack_weights(builder, product);
   step.operands[1] = swapped(product.b);
-  lower_product(builder, std::move(step), product);
+  lower_product(builder, step, product);
 }
 
 }  // namespace dmlx::vulkan

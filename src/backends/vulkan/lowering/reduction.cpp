@@ -1,5 +1,6 @@
 // The operators that work along one axis: reductions, scans, sorts and normalisations.
 #include <algorithm>
+#include <utility>
 
 #include "backends/vulkan/lowering/builder.h"
 #include "backends/vulkan/lowering/formula.h"
@@ -10,6 +11,10 @@ namespace {
 constexpr int64_t kScanSpan = 32;
 constexpr int64_t kFirstSortedRun = 32;
 constexpr int64_t kCoalescedThreads = 32;
+constexpr int64_t kElementsPerCutThread = 64;
+
+// {team, steps}: the ways to hold a row whose length varies in registers, shortest row first.
+constexpr std::pair<int64_t, int64_t> kRowHolders[] = {{8, 4}, {32, 4}, {64, 8}, {256, 8}};
 
 bool finds_index(Op op) { return op == Op::ArgMin || op == Op::ArgMax; }
 
@@ -19,141 +24,166 @@ Op merging_op(Op op) {
   return op == Op::ReduceMax ? Op::Maximum : Op::Add;
 }
 
+// The threads that read one cache line between them.
+int64_t neighbours_for(int64_t inner) {
+  return std::min(ceil_power_of_two(inner), kCoalescedThreads);
+}
+
 // The threads that share `span` elements: enough to fill the device and to read whole cache lines,
 // but each with a few elements to itself.
-int64_t reduction_team(const Builder& builder, const Extent& extent, int64_t span) {
+int64_t reduction_team(int64_t resident, const FixedExtent& extent, int64_t span) {
   const int64_t results = extent.outer * ceil_div(extent.length, span) * extent.inner;
-  const int64_t neighbours = std::min(ceil_power_of_two(extent.inner), kCoalescedThreads);
-  const int64_t wanted = std::max({ceil_div(builder.resident_threads(), results),
-                                   kCoalescedThreads / neighbours, ceil_div(span, 256)});
+  const int64_t neighbours = neighbours_for(extent.inner);
+  const int64_t wanted =
+      std::max({ceil_div(resident, results), kCoalescedThreads / neighbours, ceil_div(span, 256)});
   return std::min(ceil_power_of_two(std::min(wanted, ceil_div(span, 4))), kThreads / neighbours);
 }
 
-// How much of the axis one team takes. A long axis is cut, for parallelism and for accuracy.
-int64_t reduction_span(const Builder& builder, const Extent& extent) {
-  const int64_t team = reduction_team(builder, extent, extent.length);
-  const bool is_busy = extent.outer * extent.inner * team >= builder.resident_threads();
-  return extent.length <= team * (is_busy ? 256 : 64) ? extent.length : team * 64;
+// A long axis is cut, for parallelism and for accuracy, but only once its team can grow no more.
+bool is_cut(int64_t resident, const FixedExtent& extent) {
+  const int64_t team = reduction_team(resident, extent, extent.length);
+  const bool is_busy = extent.outer * extent.inner * team >= resident;
+  return extent.length > team * (is_busy ? 256 : kElementsPerCutThread);
 }
 
-// Reduces each `span` of the step's last operand. A mean divides by `divisor`.
-void add_reduction_pass(Builder& builder, const Step& step, int64_t span, int64_t divisor) {
+// How much of an axis that is cut one team takes.
+int64_t cut_span(const Size& inner) {
+  return kThreads / neighbours_for(upper_bound(inner)) * kElementsPerCutThread;
+}
+
+// Reduces each `span` of the step's last operand, or with none all of it. A mean then divides by
+// `divisor`.
+void add_reduction_pass(Builder& builder, const SymbolicStep& step, std::optional<int64_t> span,
+                        const Size& divisor) {
   const Op op = step.op.value();
-  const View& x = step.operands[0];
-  const Extent extent(step.operands.back());
-  const int64_t team = reduction_team(builder, extent, span);
-  const int64_t parts = ceil_div(extent.length, span);
-  Kernel kernel = builder.kernel(text("reduce {} of {}", team, span), x.dtype, kThreads);
+  const SymbolicView& x = step.operands[0];
+  const Extent extent(step.operands.back().shape);
+  const Size covered = span ? *span : extent.length;
+  const Size parts = span ? ceil_div(extent.length, *span) : 1;
+  const Size team =
+      builder.decide_later({extent.outer, extent.length, extent.inner, covered},
+                           [resident = builder.resident_threads()](const Shape& now) {
+                             return reduction_team(resident, FixedExtent(now), now[3]);
+                           });
+  Kernel kernel = builder.kernel("reduce {} of {}", x.dtype, kThreads);
+  kernel.figures = {team, covered};
   kernel.count = extent.outer * parts * extent.inner;
-  kernel.groups = ceil_div(kernel.count, kThreads / team);
+  kernel.groups = ceil_div(kernel.count * team, kThreads);
   kernel.shader.set({{"LENGTH", extent.length},
                      {"SOURCE_LENGTH", x.shape[1]},
                      {"INNER", extent.inner},
                      {"PARTS", parts},
-                     {"SPAN", span},
+                     {"SPAN", covered},
                      {"TEAM", team}});
   kernel.shader.add_files({"reduce"});
   if (finds_index(op)) {
     kernel.shader.set("LARGEST", op == Op::ArgMax);
     return builder.add(step, std::move(kernel));
   }
+  const bool averages = op == Op::ReduceMean && !span;
   kernel.shader.define("MERGE", function_name(merging_op(op)));
-  kernel.shader.define("AVERAGES", op == Op::ReduceMean && parts == 1);
-  kernel.shader.set("DIVISOR", divisor);
+  kernel.shader.define("AVERAGES", averages);
+  kernel.shader.set("DIVISOR", averages ? divisor : 1);
   builder.add_with_formula(step, std::move(kernel), 1);
 }
 
 // The partial results of each `span` of the last operand.
-View reduce_spans(Builder& builder, Op op, const std::vector<View>& operands, int64_t span) {
-  const Extent extent(operands.back());
+SymbolicView reduce_spans(Builder& builder, Op op, const std::vector<SymbolicView>& operands,
+                          int64_t span) {
+  const Extent extent(operands.back().shape);
   const DType dtype = finds_index(op) ? DType::Int64 : accumulator_type(operands[0].dtype);
-  View parts = builder.scratch(dtype, {extent.outer, ceil_div(extent.length, span), extent.inner});
+  SymbolicView parts =
+      builder.scratch(dtype, {extent.outer, ceil_div(extent.length, span), extent.inner});
   add_reduction_pass(builder, {.op = op, .operands = operands, .output = parts}, span, 1);
   return parts;
 }
 
-// The threads that share a row of `runs`.
-int64_t row_team(const Builder& builder, const Extent& extent, int64_t runs) {
-  const int64_t filling = ceil_div(builder.resident_threads(), extent.outer * extent.inner);
-  // Along an inner axis, neighbouring threads are better spent on neighbouring rows.
-  const int64_t wanted = std::max(filling, ceil_div(runs, extent.inner == 1 ? 8 : 256));
-  return std::min(ceil_power_of_two(std::min(wanted, runs)), kThreads);
+// NOLINTBEGIN(misc-no-recursion): each level shortens the axis, which is at most `longest`
+void add_reduction(Builder& builder, SymbolicStep step, const Size& divisor, int64_t longest) {
+  const Op op = step.op.value();
+  const Sizes shape = step.operands.back().shape;
+  const int64_t span = cut_span(shape[2]);
+  const auto rule = [resident = builder.resident_threads()](const Shape& now) {
+    return is_cut(resident, FixedExtent(now));
+  };
+  const Size cuts = longest > span ? builder.decide_later(shape, rule) : 0;
+  builder.when(at_most(cuts, 0), [&] { add_reduction_pass(builder, step, {}, divisor); });
+  builder.when(at_most(1, cuts), [&] {
+    const SymbolicView parts = reduce_spans(builder, op, step.operands, span);
+    step.operands = finds_index(op) ? std::vector{step.operands[0], parts} : std::vector{parts};
+    add_reduction(builder, step, divisor, ceil_div(longest, span));
+  });
 }
 
-}  // namespace
-
-void lower_reduction(Builder& builder, const Step& step) {
-  const Op op = step.op.value();
-  Step last = step;
-  while (true) {
-    const Extent extent(last.operands.back());
-    const int64_t span = reduction_span(builder, extent);
-    if (span == extent.length) {
-      return add_reduction_pass(builder, last, span, step.operands[0].shape[1]);
-    }
-    const View parts = reduce_spans(builder, op, last.operands, span);
-    last.operands = finds_index(op) ? std::vector{step.operands[0], parts} : std::vector{parts};
-  }
-}
-
-void lower_scan(Builder& builder, const Step& step) {
-  const Op op = step.op.value();
-  const Extent extent(step.operands[0]);
+// Each thread scans one of the `parts` of `span` elements.
+void add_scan_pass(Builder& builder, const SymbolicStep& step, const Size& parts,
+                   const Size& span) {
+  const Extent extent(step.operands[0].shape);
   const DType dtype = step.output.dtype;
-  const int64_t span = extent.length <= 4 * kScanSpan ? extent.length : kScanSpan;
-  const int64_t parts = ceil_div(extent.length, span);
-  Step last = step;
-  if (parts > 1) {
-    const View totals = reduce_spans(builder, op, step.operands, span);
-    const View& running = last.operands.emplace_back(builder.scratch(totals.dtype, totals.shape));
-    lower_scan(builder, {.op = op, .operands = {totals}, .output = running});
-  }
   Kernel kernel = builder.kernel_over("scan", dtype, extent.outer * parts * extent.inner);
   kernel.shader.alias("Total", element_type(accumulator_type(dtype), builder.capabilities()));
-  kernel.shader.define("MERGE", function_name(merging_op(op)));
+  kernel.shader.define("MERGE", function_name(merging_op(step.op.value())));
   kernel.shader.set(
       {{"LENGTH", extent.length}, {"INNER", extent.inner}, {"PARTS", parts}, {"SPAN", span}});
   kernel.shader.add_files({"scan"});
-  builder.add(std::move(last), std::move(kernel));
+  builder.add(step, std::move(kernel));
 }
 
-void lower_sort(Builder& builder, const Step& step) {
-  const View& x = step.operands[0];
-  const Extent extent(x);
-  Step pass = step;
-  for (int64_t run = kFirstSortedRun;; run *= 2) {
-    const bool merges = run > kFirstSortedRun;
-    const bool is_last = run >= extent.length;
-    pass.output = is_last ? step.output : builder.scratch(DType::Int64, x.shape);
-    Kernel kernel = builder.kernel_over("sort", x.dtype, element_count(x.shape));
-    kernel.shader.set({{"LENGTH", extent.length},
-                       {"INNER", extent.inner},
-                       {"RUN", merges ? run / 2 : run},
-                       {"MERGES", merges},
-                       {"DESCENDING", step.attributes.descending}});
-    kernel.shader.add_files({"sort"});
-    builder.add(pass, std::move(kernel));
-    if (is_last) return;
-    pass.operands = {x, pass.output};
+void add_scan(Builder& builder, SymbolicStep step, int64_t longest) {
+  const Op op = step.op.value();
+  const Size length = step.operands[0].shape[1];
+  const Condition is_short = at_most(longest <= 4 * kScanSpan ? 0 : length, 4 * kScanSpan);
+  builder.when(is_short, [&] { add_scan_pass(builder, step, 1, length); });
+  builder.when(is_short.negated(), [&] {
+    const SymbolicView totals = reduce_spans(builder, op, step.operands, kScanSpan);
+    const SymbolicView running = builder.scratch(totals.dtype, totals.shape);
+    add_scan(builder, {.op = op, .operands = {totals}, .output = running},
+             ceil_div(longest, kScanSpan));
+    step.operands.push_back(running);
+    add_scan_pass(builder, step, totals.shape[1], kScanSpan);
+  });
+}
+// NOLINTEND(misc-no-recursion)
+
+// Leaves runs of `run` elements in order.
+void add_sort_pass(Builder& builder, const SymbolicStep& step, int64_t run) {
+  const SymbolicView& x = step.operands[0];
+  const Extent extent(x.shape);
+  const bool merges = run > kFirstSortedRun;
+  Kernel kernel = builder.kernel_over("sort", x.dtype, element_count(x.shape));
+  kernel.shader.set({{"LENGTH", extent.length},
+                     {"INNER", extent.inner},
+                     {"MERGES", merges},
+                     {"DESCENDING", step.attributes.descending}});
+  if (merges && !extent.length.is_fixed()) {
+    kernel.shader.set_parameter("RUN", run / 2);
+  } else {
+    kernel.shader.set("RUN", merges ? run / 2 : run);
   }
+  kernel.shader.add_files({"sort"});
+  builder.add(step, std::move(kernel));
 }
 
-void lower_normalization(Builder& builder, const Step& step) {
-  View x = step.operands[0];
-  if (step.op != Op::Softmax)
-    x.shape = {element_count(x.shape) / x.shape.back(), x.shape.back(), 1};
-  const Extent extent(x);
-  const int64_t lanes = extent.inner == 1 && x.offset % 4 == 0 ? lanes_for(extent.length) : 1;
-  const int64_t team = row_team(builder, extent, extent.length / lanes);
-  const int64_t steps = ceil_div(extent.length / lanes, team);
+// The threads that share each of the rows of `runs`.
+int64_t row_team(int64_t resident, int64_t rows, int64_t runs, bool is_last_axis) {
+  // Along an inner axis, neighbouring threads are better spent on neighbouring rows.
+  const int64_t wanted = std::max(ceil_div(resident, rows), ceil_div(runs, is_last_axis ? 8 : 256));
+  return std::min(ceil_power_of_two(std::min(wanted, runs)), kThreads);
+}
+
+// Each of the `team` takes `steps` runs of `lanes` elements.
+void add_normalization(Builder& builder, const SymbolicStep& step, const Extent& extent,
+                       int64_t lanes, int64_t team, const Size& steps) {
+  const DType dtype = step.operands[0].dtype;
   const int64_t threads = std::max<int64_t>(team, 128);
-  const bool is_wide = x.dtype == DType::Float64;
-  Kernel kernel = builder.kernel(text("normalize {} by {}", team, steps), x.dtype, threads);
+  const bool is_wide = dtype == DType::Float64;
+  Kernel kernel = builder.kernel("normalize {} by {}", dtype, threads);
+  kernel.figures = {team, steps};
   kernel.count = extent.outer * extent.inner;
   kernel.groups = ceil_div(kernel.count, threads / team);
   builder.use_subgroups(kernel);
   kernel.shader.define("SOFTMAX", step.op == Op::Softmax);
-  kernel.shader.define("IN_REGISTERS", steps <= (is_wide ? 8 : 16));
+  kernel.shader.define("IN_REGISTERS", steps.is_fixed() && steps.fixed() <= (is_wide ? 8 : 16));
   kernel.shader.set_real("EPSILON", step.attributes.epsilon, is_wide);
   kernel.shader.set({{"LENGTH", extent.length},
                      {"INNER", extent.inner},
@@ -162,6 +192,82 @@ void lower_normalization(Builder& builder, const Step& step) {
                      {"CENTRES", step.op == Op::LayerNorm}});
   kernel.shader.add_files({"team", "normalize"});
   builder.add_with_formula(step, std::move(kernel), lanes);
+}
+
+// If the number of rows varies, the team is the nearest of a few that lie eight times apart.
+void normalize_fixed_rows(Builder& builder, const SymbolicStep& step, const Extent& extent,
+                          int64_t lanes) {
+  const int64_t runs = extent.length.fixed() / lanes;
+  const auto team_for = [resident = builder.resident_threads(), runs,
+                         is_last_axis = identical(extent.inner, 1)](int64_t rows) {
+    return row_team(resident, rows, runs, is_last_axis);
+  };
+  const Size rows = extent.outer * extent.inner;
+  const int64_t largest = team_for(rows.is_fixed() ? rows.fixed() : 1);
+  Shape teams;
+  for (int64_t team = team_for(upper_bound(rows)); team < largest; team *= 8) teams.push_back(team);
+  teams.push_back(largest);
+  const Size choice = builder.decide_later({rows}, [=](const Shape& now) {
+    return *std::ranges::lower_bound(teams, team_for(now[0]) / 2);
+  });
+  builder.for_each_option(choice, teams, [&](int64_t team) {
+    add_normalization(builder, step, extent, lanes, team, ceil_div(runs, team));
+  });
+}
+
+void normalize_varying_rows(Builder& builder, const SymbolicStep& step, const Extent& extent,
+                            int64_t lanes) {
+  const Size runs = extent.length / lanes;
+  int64_t held = 0;
+  for (const auto& holder : kRowHolders) {
+    const int64_t shortest = std::exchange(held, holder.first * holder.second) + 1;
+    builder.when(at_most(shortest, runs), [&] {
+      builder.when(at_most(runs, held), [&] {
+        add_normalization(builder, step, extent, lanes, holder.first, holder.second);
+      });
+    });
+  }
+  builder.when(at_most(held + 1, runs), [&] {
+    add_normalization(builder, step, extent, lanes, kThreads, ceil_div(runs, kThreads));
+  });
+}
+
+}  // namespace
+
+void lower_reduction(Builder& builder, const SymbolicStep& step) {
+  const Size& length = step.operands[0].shape[1];
+  add_reduction(builder, step, length, upper_bound(length));
+}
+
+void lower_scan(Builder& builder, const SymbolicStep& step) {
+  add_scan(builder, step, upper_bound(step.operands[0].shape[1]));
+}
+
+void lower_sort(Builder& builder, const SymbolicStep& step) {
+  const SymbolicView& x = step.operands[0];
+  const Size& length = x.shape[1];
+  SymbolicStep pass = step;
+  for (int64_t run = kFirstSortedRun, sorted = 0; sorted < upper_bound(length); run *= 2) {
+    pass.output = step.output;
+    builder.when(at_most(sorted + 1, length), [&] {
+      builder.when(at_most(length, run), [&] { add_sort_pass(builder, pass, run); });
+    });
+    pass.output = builder.scratch(DType::Int64, x.shape);
+    builder.when(at_most(run + 1, length), [&] { add_sort_pass(builder, pass, run); });
+    pass.operands = {x, pass.output};
+    sorted = run;
+  }
+}
+
+void lower_normalization(Builder& builder, const SymbolicStep& step) {
+  const SymbolicView& x = step.operands[0];
+  const Extent extent(step.op == Op::Softmax
+                          ? x.shape
+                          : Sizes{element_count(leading_axes(x, 1).shape), x.shape.back(), 1});
+  const int64_t lanes =
+      identical(extent.inner, 1) && divides(4, x.offset) ? lanes_for(extent.length) : 1;
+  if (extent.length.is_fixed()) return normalize_fixed_rows(builder, step, extent, lanes);
+  normalize_varying_rows(builder, step, extent, lanes);
 }
 
 }  // namespace dmlx::vulkan

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "backends/vulkan/lowering/builder.h"
 
@@ -14,6 +15,17 @@ constexpr int64_t kMostVectorRows = 4;
 // Bounds a work group's time, and the rounding error of its sums.
 constexpr int64_t kMostSlabs = 1024;
 constexpr int64_t kMostPartialSums = int64_t{1} << 26;
+// Multiplies the estimate of a tiling that is right at a size, but not meant for it.
+constexpr double kLastResort = 1000;
+
+// Each tiling on a short list is a pipeline to compile, so it has to save this share of the time.
+constexpr size_t kMostListed = 4;
+constexpr double kLeastSaving = 0.02;
+// The multiples of the typical amount of work that a short list is made for, and their weights.
+constexpr std::pair<double, double> kSamples[] = {
+    {1, 3}, {1 / 2., 2},  {2, 2},  {1 / 4., 2}, {4, 2},    {1 / 8., 1},
+    {8, 1}, {1 / 32., 1}, {32, 1}, {256, 1},    {4096, 1},
+};
 
 // {m, n, k, grid_m, grid_n, grid_k}
 using Layout = std::array<int64_t, 6>;
@@ -103,24 +115,9 @@ double estimated_cycles(const Tiling& tiling, const ProductSize& size, int64_t c
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
   const double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
   const double cycles = std::hypot(busy, groups / resident * slabs * kSlabLatency);
-  if (tiling.splits == 1) return cycles;
+  if (!tiling.is_split) return cycles;
   const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
   return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(cores));
-}
-
-Tiling with_best_split(Tiling tiling, const ProductSize& size, int64_t cores) {
-  const int64_t slabs = ceil_div(size.k, tiling.k);
-  const int64_t results = size.batches * size.m * size.n;
-  // The shaders count the partial sums in 32 bits.
-  const int64_t least = std::clamp<int64_t>(INT32_MAX / results, 1, ceil_div(slabs, kMostSlabs));
-  const int64_t most = std::min(slabs, kMostPartialSums / results);
-  Tiling best = tiling;
-  for (int64_t wanted = least; wanted == least || wanted <= most; wanted += ceil_div(wanted, 2)) {
-    tiling.splits = ceil_div(slabs, ceil_div(slabs, wanted));
-    tiling.cycles = estimated_cycles(tiling, size, cores);
-    if (wanted == least || tiling.cycles < best.cycles) best = tiling;
-  }
-  return best;
 }
 
 std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities& capabilities) {
@@ -144,21 +141,109 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
   return tilings;
 }
 
+struct Sample {
+  ProductSize size;
+  double weight;
+};
+
+std::vector<Sample> samples_around(const ProductSize& typical, const ProductSize& varies) {
+  const double axes = real(varies.batches + varies.m + varies.n + varies.k);
+  std::vector<Sample> samples;
+  for (const auto& [work, weight] : kSamples) {
+    ProductSize size = typical;
+    for (const auto axis :
+         {&ProductSize::batches, &ProductSize::m, &ProductSize::n, &ProductSize::k}) {
+      if (varies.*axis == 0) continue;
+      size.*axis = std::llround(std::ceil(real(size.*axis) * std::pow(work, 1 / axes)));
+    }
+    // The vector kernel's tile is as tall as the product that it is made for.
+    if (varies.m != 0) size.m = std::max(size.m, kMostVectorRows);
+    const double results = real(size.batches) * real(size.m) * real(size.n);
+    if (samples.empty() || results <= kMostElements) samples.push_back({size, weight});
+  }
+  return samples;
+}
+
 }  // namespace
+
+Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores) {
+  const int64_t slabs = ceil_div(size.k, tiling.k);
+  const int64_t results = size.batches * size.m * size.n;
+  // The shaders count the partial sums in 32 bits.
+  const int64_t least = std::clamp<int64_t>(INT32_MAX / results, 1, ceil_div(slabs, kMostSlabs));
+  const int64_t most = tiling.is_split ? std::min(slabs, kMostPartialSums / results) : 1;
+  const int64_t first = tiling.is_split ? least : 1;
+  Tiling best = tiling;
+  for (int64_t wanted = first; wanted == first || wanted <= most; wanted += ceil_div(wanted, 2)) {
+    tiling.splits = ceil_div(slabs, ceil_div(slabs, wanted));
+    tiling.cycles = estimated_cycles(tiling, size, cores);
+    if (wanted == first || tiling.cycles < best.cycles) best = tiling;
+  }
+  if (first < least) best.cycles *= kLastResort * kLastResort;
+  if (tiling.kernel == ProductKernel::Vector && size.m > tiling.m) best.cycles *= kLastResort;
+  return best;
+}
 
 std::vector<Tiling> rank_tilings(const ProductSize& size, const Capabilities& capabilities) {
   std::vector<Tiling> tilings = possible_tilings(size, capabilities);
-  for (Tiling& tiling : tilings) tiling = with_best_split(tiling, size, capabilities.cores);
+  for (Tiling& tiling : tilings) {
+    const Tiling whole = fitted(tiling, size, capabilities.cores);
+    tiling.is_split = true;
+    tiling = fitted(tiling, size, capabilities.cores);
+    if (whole.cycles <= tiling.cycles) tiling = whole;
+  }
   std::ranges::stable_sort(tilings, {}, &Tiling::cycles);
   if (tilings.size() > kMostTilings) tilings.erase(tilings.begin() + kMostTilings, tilings.end());
   return tilings;
 }
 
+// Adds, each time, the tiling that most lowers the geometric mean of the samples' times.
+std::vector<Tiling> shortlist_tilings(const ProductSize& typical, const ProductSize& varies,
+                                      const Capabilities& capabilities) {
+  const std::vector<Sample> samples = samples_around(typical, varies);
+  double total_weight = 0;
+  std::vector<Tiling> candidates;
+  for (const Sample& sample : samples) {
+    total_weight += sample.weight;
+    const std::vector<Tiling> ranked = rank_tilings(sample.size, capabilities);
+    std::copy_n(ranked.begin(), std::min<size_t>(ranked.size(), 3), std::back_inserter(candidates));
+  }
+  std::vector<Tiling> list;
+  const auto score = [&] {
+    double sum = 0;
+    for (const auto& [size, weight] : samples) {
+      double cycles = std::numeric_limits<double>::max();
+      for (const Tiling& x : list)
+        cycles = std::min(cycles, fitted(x, size, capabilities.cores).cycles);
+      sum += weight * std::log(cycles + kKernelLatency);
+    }
+    return sum / total_weight;
+  };
+  while (list.size() < kMostListed) {
+    double lowest = score() - kLeastSaving;
+    const Tiling* best = nullptr;
+    for (const Tiling& candidate : candidates) {
+      list.push_back(candidate);
+      if (const double with = score(); with < lowest) {
+        lowest = with;
+        best = &candidate;
+      }
+      list.pop_back();
+    }
+    if (best == nullptr) break;
+    list.push_back(*best);
+  }
+  // Only splits bound a work group's share of a depth that varies.
+  if (varies.k != 0 && std::ranges::none_of(list, &Tiling::is_split)) {
+    list.emplace_back(Tiling(list[0])).is_split = true;
+  }
+  return list;
+}
+
 std::string to_text(const Tiling& tiling) {
   constexpr std::array<std::string_view, 3> kNames = {"registers", "cooperative", "vector"};
-  return text("{} {}x{}x{} on {}x{}x{}{}", kNames[static_cast<size_t>(tiling.kernel)], tiling.m,
-              tiling.n, tiling.k, tiling.grid_m, tiling.grid_n, tiling.grid_k,
-              tiling.splits > 1 ? text(" split {}", tiling.splits) : "");
+  return text("{} {}x{}x{} on {}x{}x{}", kNames[static_cast<size_t>(tiling.kernel)], tiling.m,
+              tiling.n, tiling.k, tiling.grid_m, tiling.grid_n, tiling.grid_k);
 }
 
 }  // namespace dmlx::vulkan

@@ -31,12 +31,19 @@ struct Tiling {
   int64_t grid_k;
   int64_t threads = 0;
   int64_t shared_bytes = 0;
-  int64_t splits = 1;  // work groups along K
+  bool is_split = false;  // a second kernel adds up the products of its splits
+  int64_t splits = 1;     // work groups along K
   double cycles = 0;
 };
 
 // Never empty; the fastest by estimate first.
 std::vector<Tiling> rank_tilings(const ProductSize& size, const Capabilities& capabilities);
-std::string to_text(const Tiling& tiling);
+// A few tilings, each right at any size, that between them are fast at the sizes around `typical`.
+// `varies` is 1 in each of the four sizes that does, and else 0.
+std::vector<Tiling> shortlist_tilings(const ProductSize& typical, const ProductSize& varies,
+                                      const Capabilities& capabilities);
+// Sets the cycles for this size, and the splits if it has them.
+Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores);
+std::string to_text(const Tiling& tiling);  // but for its splits
 
 }  // namespace dmlx::vulkan

@@ -1,5 +1,8 @@
-// What every kernel receives. A kernel's source is, in order: its type parameters and
-// specialisation constants, this file, its formula, and the kernel's own files.
+// What every kernel receives. A kernel's source is, in order: its types, specialisation
+// constants and parameters, this file, its formula, and the kernel's own files.
+//
+// A size or stride in capitals is a constant or a parameter, as the graph's sizes are fixed or vary.
+// So it cannot size an array, bound an unrolled loop or initialise a `static const`; tiles can.
 //
 // The formula (formula.cpp) stores LANES results, from a position in the packed output on:
 //   Loaded load_terms(int position, int column = 0)
@@ -13,11 +16,14 @@ struct Arguments {
   Address output;
   Address operands[4];
   Address loads[9];
+  Address parameters;
   int first_group;  // a long kernel is dispatched in pieces
   int count;        // of the outermost items, so that a new batch size needs no new pipeline
 };
 
 [vk::push_constant] Arguments arguments;
+
+int parameter(int index) { return load<Int32>(arguments.parameters, index); }
 
 typealias Value = Input.Value;
 typealias Value4 = vector<Value, 4>;

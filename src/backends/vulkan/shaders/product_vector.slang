@@ -25,5 +25,5 @@ KERNEL {
     let sum = team_sum((sums[i].x + sums[i].y) + (sums[i].z + sums[i].w), thread);
     if (i == member) own = sum;
   }
-  tile.store_at(member, j, Value4(own), loaded);
+  if (member < TILE_M) tile.store_at(member, j, Value4(own), loaded);
 }

@@ -3,8 +3,6 @@
 // index of the first extreme; a later pass takes the earlier one's indices as its candidates, in
 // an x that is SOURCE_LENGTH long.
 
-static const int TEAMS = THREADS / TEAM;
-
 struct Partial {
   Value value;
   int index;  // negative while there is no value
@@ -37,9 +35,10 @@ Partial merged(Partial a, Partial b) {
 KERNEL {
   // Neighbouring threads read neighbouring elements.
   let thread = int(local);
-  let member = INNER == 1 ? modulo(thread, TEAM) : quotient(thread, TEAMS);
-  let team = INNER == 1 ? quotient(thread, TEAM) : modulo(thread, TEAMS);
-  let position = group_index(group) * TEAMS + team;
+  let teams = quotient(THREADS, TEAM);
+  let member = INNER == 1 ? modulo(thread, TEAM) : quotient(thread, teams);
+  let team = INNER == 1 ? quotient(thread, TEAM) : modulo(thread, teams);
+  let position = group_index(group) * teams + team;
   let inner = modulo(position, INNER);
   let outer = quotient(position, INNER * PARTS);
   let first = modulo(quotient(position, INNER), PARTS) * SPAN + member;
@@ -60,7 +59,7 @@ KERNEL {
     if (member >= distance && member < 2 * distance) partials[thread] = own;
     barrier();
     if (member < distance) {
-      let other = partials[thread + distance * (INNER == 1 ? 1 : TEAMS)];
+      let other = partials[thread + distance * (INNER == 1 ? 1 : teams)];
       if (other.index >= 0) own = merged(own, other);
     }
   }

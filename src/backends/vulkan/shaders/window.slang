@@ -2,9 +2,6 @@
 // neighbouring pixels, which share the columns that their windows have in common.
 // Weights lie as [WINDOW_H, WINDOW_W, CHANNELS]; MULTIPLIER output channels read one of x.
 
-static const int BLOCKS = (OUT_W + PIXELS - 1) / PIXELS;
-static const int COLUMNS = (PIXELS - 1) * STEP_W + (WINDOW_W - 1) * DILATION_W + 1;
-
 Value4 absorbed(Value4 total, Value4 x, int tap, int channel) {
 #if WEIGHTED
   let weights = load_lanes<Input>(arguments.operands[1], tap * CHANNELS + channel, LANES);
@@ -27,17 +24,19 @@ Value4 absorbed(Value4 total, Value4 x, int tap, int channel) {
 KERNEL {
   let item = group_index(group) * THREADS + int(local);
   if (item >= arguments.count) return;
+  let blocks = (OUT_W + PIXELS - 1) / PIXELS;
+  let columns = (PIXELS - 1) * STEP_W + (WINDOW_W - 1) * DILATION_W + 1;
   let channel = modulo(item, CHANNELS / LANES) * LANES;
   let block = quotient(item, CHANNELS / LANES);
-  let out_x = modulo(block, BLOCKS) * PIXELS;
-  let out_row = quotient(block, BLOCKS);
+  let out_x = modulo(block, blocks) * PIXELS;
+  let out_row = quotient(block, blocks);
   let image = quotient(out_row, OUT_H);
 
   Value4 totals[PIXELS];
   [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) totals[pixel] = Value4(PADDING);
   TAP_LOOP for (int tap_y = 0; tap_y < WINDOW_H; ++tap_y) {
     let y = modulo(out_row, OUT_H) * STEP_H - PAD_H + tap_y * DILATION_H;
-    TAP_LOOP for (int column = 0; column < COLUMNS; column += PIXELS == 1 ? DILATION_W : 1) {
+    TAP_LOOP for (int column = 0; column < columns; column += PIXELS == 1 ? DILATION_W : 1) {
       let x = out_x * STEP_W - PAD_W + column;
       // Loading without a branch lets the driver issue the whole window's loads at once.
       let inside = uint(y) < uint(IN_H) && uint(x) < uint(IN_W);
