@@ -173,6 +173,7 @@ REPLACE(int, GetPhysicalDeviceCooperativeMatrixPropertiesKHR, void* adapter, uin
 REPLACE(int, CreateComputePipelines, void* device, void* cache, uint32_t count, PipelineInfo* info,
         void* callbacks, void* pipelines) {
   if (is_fault("one_subgroup_size") && info->stage.next) abort();
+  if (is_fault("pipelines")) return kOutOfDeviceMemory;
   return real_CreateComputePipelines(device, cache, count, info, callbacks, pipelines);
 }
 

@@ -5,10 +5,12 @@ import pytest
 from vulkan_support import (
     assert_close,
     compile_function,
+    convolve,
     disabled,
     gpu,
     normal,
     run,
+    softmax,
     widened,
     without,
 )
@@ -79,15 +81,6 @@ def test_few_rows_take_the_vector_kernel(gpu, m, n, k):
     assert_close(program(x), np.matmul(*widened(x, weights)) + bias)
 
 
-def convolve(x, w, stride, padding, dilation, groups):
-    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    reach = [(size - 1) * dilation + 1 for size in w.shape[2:]]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
-    windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
-    parts = zip(np.split(windows, groups, axis=1), np.split(w, groups), strict=True)
-    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *part) for part in parts], axis=1)
-
-
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "stride", "padding", "dilation", "groups"),
@@ -108,11 +101,6 @@ def test_convolution(gpu, dtype, x_shape, w_shape, stride, padding, dilation, gr
     )
     expected = convolve(*widened(x, w), stride, padding, dilation, groups) + bias[:, None, None]
     assert_close(actual, expected)
-
-
-def softmax(x, axis=-1):
-    powers = np.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
 
 
 @pytest.mark.parametrize(

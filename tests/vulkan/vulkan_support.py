@@ -49,3 +49,17 @@ def assert_close(actual, expected):
     error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
     assert error <= TOLERANCE[actual.dtype.type]
     assert np.abs(actual - expected).max() <= 8 * TOLERANCE[actual.dtype.type] * abs(expected).max()
+
+
+def convolve(x, w, stride, padding, dilation, groups):
+    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    reach = [(size - 1) * dilation + 1 for size in w.shape[2:]]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
+    windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+    parts = zip(np.split(windows, groups, axis=1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *part) for part in parts], axis=1)
+
+
+def softmax(x, axis=-1):
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
