@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import at_most
 from .building import (
     Ints,
     Shape,
@@ -60,7 +61,7 @@ class Window(NamedTuple):
         sizes = []
         for axis, size in enumerate(spatial):
             padded, extent = size + sum(self.pads[axis]), self.extent(axis)
-            if padded < extent:
+            if not at_most(extent, padded):
                 raise ShapeError(f"a window that spans {extent} exceeds the padded size {padded}")
             sizes.append((padded - extent) // self.strides[axis] + 1)
         return tuple(sizes)
