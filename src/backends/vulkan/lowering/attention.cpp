@@ -34,15 +34,17 @@ void for_each_block(Builder& builder, const Heads& heads, int64_t most, int64_t 
   if (most <= least) return add_kernel(most);
   Shape options;
   for (int64_t queries = least; queries <= most; queries *= 2) options.push_back(queries);
-  const Size choice = builder.decide_later({heads.count, heads.queries}, [=](const Shape& sizes) {
+  const auto rule = [=](const Shape& sizes) {
     int64_t queries = most;
     while (queries > least &&
            (queries / 2 >= sizes[1] || sizes[0] * ceil_div(sizes[1], queries) < groups_wanted)) {
       queries /= 2;
     }
     return queries;
-  });
-  builder.for_each_option(choice, options, add_kernel);
+  };
+  const std::string name = text("{} to {} queries for {} groups", least, most, groups_wanted);
+  builder.for_each_option(builder.decide_later(name, {heads.count, heads.queries}, rule), options,
+                          add_kernel);
 }
 
 Kernel start_kernel(const Builder& builder, const SymbolicStep& step, const Heads& heads,

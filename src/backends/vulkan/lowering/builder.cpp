@@ -78,12 +78,19 @@ size_t Builder::choose(size_t count) const {
   return count > 1 && is_fixed(step) ? choose_(source_, step, count) : 0;
 }
 
-Size Builder::decide_later(Sizes inputs, Decision::Rule rule, int64_t most) {
+Size Builder::decide_later(std::string_view name, Sizes inputs, Decision::Rule rule, int64_t most) {
   if (most == 0) return 0;
   if (is_fixed(inputs)) return rule(fixed(inputs));
-  const Symbol symbol = free_symbol_++;
-  lowered_.decisions.push_back({symbol, std::move(inputs), std::move(rule), conditions_});
-  return Size::named(symbol, "decision", {0, static_cast<double>(most)});
+  Fingerprint key = Fingerprint{}.with(name);
+  for (const Size& input : inputs) key = key.with(input.fingerprint());
+  for (const auto& [value, relation] : conditions_) {
+    key = key.with(value.fingerprint()).with(static_cast<int64_t>(relation));
+  }
+  const auto [entry, is_new] = decided_.try_emplace(key, free_symbol_);
+  if (is_new) {
+    lowered_.decisions.push_back({free_symbol_++, std::move(inputs), std::move(rule), conditions_});
+  }
+  return Size::named(entry->second, std::string(name), {0, static_cast<double>(most)});
 }
 
 void Builder::when(const Condition& condition, const std::function<void()>& add_kernels) {

@@ -4,6 +4,7 @@
 // would leave a guard, and so a new compile for the sizes that break it.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "backends/vulkan/lowering/formula.h"
@@ -37,8 +38,10 @@ class Builder {
   Lowered take() { return std::move(lowered_); }
 
   // What `rule` makes of the values of `inputs`, from 0 to `most`. If they vary, it is
-  // applied at each resize, long after the builder has gone.
-  Size decide_later(Sizes inputs, Decision::Rule rule, int64_t most = kMostElements);
+  // applied at each resize, long after the builder has gone. Rules of one `name` must agree
+  // on equal inputs, so that the layers of a model can share a decision.
+  Size decide_later(std::string_view name, Sizes inputs, Decision::Rule rule,
+                    int64_t most = kMostElements);
   // The kernels that `add_kernels` adds run only at the sizes that meet the condition.
   void when(const Condition& condition, const std::function<void()>& add_kernels);
   // Lowers for the value of `choice`, which is among `options` if it varies.
@@ -73,6 +76,7 @@ class Builder {
   Lowered lowered_;
   size_t origin_ = 0;
   Conditions conditions_;
+  std::map<Fingerprint, Symbol> decided_;
 };
 
 inline Condition at_most(const Size& a, const Size& b) {

@@ -170,21 +170,20 @@ void lower_product(Builder& builder, const SymbolicStep& step, const Product& pr
   const int64_t cores = builder.capabilities().cores;
   Shape options(list.size());
   std::iota(options.begin(), options.end(), 0);
-  const Size choice = builder.decide_later(
-      sizes,
-      [=](const Shape& now) {
-        const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), cores).cycles; };
-        std::pair best(cycles(0), int64_t{0});
-        for (int64_t i = 1; i < std::ssize(list); ++i) best = std::min(best, {cycles(i), i});
-        return best.second;
-      },
-      options.back());
+  const auto fastest = [=](const Shape& now) {
+    const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), cores).cycles; };
+    std::pair best(cycles(0), int64_t{0});
+    for (int64_t i = 1; i < std::ssize(list); ++i) best = std::min(best, {cycles(i), i});
+    return best.second;
+  };
+  const std::string name = text("tiling of {}, {}", product.b.dtype, lies_along_n(product.b));
+  const Size choice = builder.decide_later(name, sizes, fastest, options.back());
   builder.for_each_option(choice, options, [&](int64_t option) {
     const Tiling tiling = list[option];
     const auto splits = [=](const Shape& now) { return fitted(tiling, sized(now), cores).splits; };
     const int64_t slabs = upper_bound(ceil_div(sizes[3], tiling.k));
     add_tiled(builder, step, product, tiling,
-              tiling.is_split ? builder.decide_later(sizes, splits, slabs) : 1);
+              tiling.is_split ? builder.decide_later(name + ": splits", sizes, splits, slabs) : 1);
   });
 }
 

@@ -60,11 +60,11 @@ void add_reduction_pass(Builder& builder, const SymbolicStep& step, std::optiona
   const Extent extent(step.operands.back().shape);
   const Size covered = span ? *span : extent.length;
   const Size parts = span ? ceil_div(extent.length, *span) : 1;
+  const auto rule = [resident = builder.resident_threads()](const Shape& now) {
+    return reduction_team(resident, FixedExtent(now), now[3]);
+  };
   const Size team =
-      builder.decide_later({extent.outer, extent.length, extent.inner, covered},
-                           [resident = builder.resident_threads()](const Shape& now) {
-                             return reduction_team(resident, FixedExtent(now), now[3]);
-                           });
+      builder.decide_later("team", {extent.outer, extent.length, extent.inner, covered}, rule);
   Kernel kernel = builder.kernel("reduce {} of {}", x.dtype, kThreads);
   kernel.figures = {team, covered};
   kernel.count = extent.outer * parts * extent.inner;
@@ -106,7 +106,7 @@ void add_reduction(Builder& builder, SymbolicStep step, const Size& divisor, int
   const auto rule = [resident = builder.resident_threads()](const Shape& now) {
     return is_cut(resident, FixedExtent(now));
   };
-  const Size cuts = longest > span ? builder.decide_later(shape, rule) : 0;
+  const Size cuts = longest > span ? builder.decide_later("cuts", shape, rule) : 0;
   builder.when(at_most(cuts, 0), [&] { add_reduction_pass(builder, step, {}, divisor); });
   builder.when(at_most(1, cuts), [&] {
     const SymbolicView parts = reduce_spans(builder, op, step.operands, span);
@@ -207,9 +207,11 @@ void normalize_fixed_rows(Builder& builder, const SymbolicStep& step, const Exte
   Shape teams;
   for (int64_t team = team_for(upper_bound(rows)); team < largest; team *= 8) teams.push_back(team);
   teams.push_back(largest);
-  const Size choice = builder.decide_later({rows}, [=](const Shape& now) {
+  const auto rule = [=](const Shape& now) {
     return *std::ranges::lower_bound(teams, team_for(now[0]) / 2);
-  });
+  };
+  const Size choice =
+      builder.decide_later(text("team for {} among {}", runs, teams), {rows, extent.inner}, rule);
   builder.for_each_option(choice, teams, [&](int64_t team) {
     add_normalization(builder, step, extent, lanes, team, ceil_div(runs, team));
   });

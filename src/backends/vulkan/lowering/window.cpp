@@ -82,11 +82,12 @@ Size pixels_per_thread(Builder& builder, int64_t most, const Size& runs, const S
   if (most == 1) return 1;
   const int64_t ratio = is_fixed(Sizes{runs, width}) ? 2 : most;
   const int64_t threads = builder.resident_threads();
-  return builder.decide_later({runs, width}, [=](const Shape& sizes) {
-    int64_t pixels = most;
-    while (pixels > 1 && (sizes[0] / pixels < threads || pixels > sizes[1])) pixels /= ratio;
-    return pixels;
-  });
+  return builder.decide_later(
+      text("pixels up to {}", most), {runs, width}, [=](const Shape& sizes) {
+        int64_t pixels = most;
+        while (pixels > 1 && (sizes[0] / pixels < threads || pixels > sizes[1])) pixels /= ratio;
+        return pixels;
+      });
 }
 
 // Each output channel reads one input channel.
