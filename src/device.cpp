@@ -193,10 +193,17 @@ Tensor::Tensor(Device device, DType dtype, Shape shape)
   buffer_ = device_.own(device_.backend().allocate(element_count(shape_) * item_size(dtype_)));
 }
 
+Tensor Tensor::over(Device device, DType dtype, Shape shape, ConstBytes memory) {
+  Buffer* buffer = cpu::borrow(memory.get(), element_count(shape) * item_size(dtype)).release();
+  return {std::move(device),
+          dtype,
+          std::move(shape),
+          {buffer, [memory = std::move(memory)](Buffer* owned) { delete owned; }}};
+}
+
 Tensor Tensor::lent(Device device, DType dtype, Shape shape, const std::byte* values) {
   if (device.info().type == DeviceType::Cpu) {
-    auto buffer = cpu::borrow(values, element_count(shape) * item_size(dtype));
-    return {std::move(device), dtype, std::move(shape), std::move(buffer)};
+    return over(std::move(device), dtype, std::move(shape), {ConstBytes(), values});
   }
   Tensor copy(std::move(device), dtype, std::move(shape));
   copy.buffer().write(values);

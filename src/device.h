@@ -58,6 +58,8 @@ class Device {
 class Tensor {
  public:
   Tensor(Device device, DType dtype, Shape shape);
+  // For the CPU engine, over memory that it keeps alive.
+  static Tensor over(Device device, DType dtype, Shape shape, ConstBytes memory);
   // The CPU engine reads `values` where they lie, so they must outlive the Tensor.
   static Tensor lent(Device device, DType dtype, Shape shape, const std::byte* values);
 

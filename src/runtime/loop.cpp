@@ -58,7 +58,7 @@ class Loop {
       } else if (auto spare = std::exchange(spares_[i], {}); spare && spare->shape() == shape) {
         next.push_back(*spare);
       } else {
-        next.emplace_back(now.device(), now.dtype(), shape);
+        next.push_back(body_.last().allocate_output(*ready.sized, i));
       }
     }
     return next;

@@ -149,11 +149,16 @@ void Segment::forget_old_entries() {
   }
 }
 
+Tensor Segment::allocate_output(const Sized& sized, size_t position) const {
+  return target_.pool.allocate(target_.device, output_types_[position],
+                               sized.output_shapes[position]);
+}
+
 std::vector<Tensor> Segment::allocate_outputs(const Sized& sized) const {
   std::vector<Tensor> outputs;
   outputs.reserve(output_types_.size());
   for (size_t i = 0; i < output_types_.size(); ++i) {
-    outputs.emplace_back(target_.device, output_types_[i], sized.output_shapes[i]);
+    outputs.push_back(allocate_output(sized, i));
   }
   return outputs;
 }

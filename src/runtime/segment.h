@@ -10,6 +10,7 @@
 #include "device.h"
 #include "passes/specialize.h"
 #include "runtime/background.h"
+#include "runtime/tensor_pool.h"
 
 namespace dmlx {
 
@@ -26,6 +27,7 @@ struct Target {
   CompileOptions options;
   std::shared_ptr<Workspace> workspace;
   Statistics statistics = {};
+  TensorPool pool = {};
 };
 
 struct Sized {
@@ -45,6 +47,7 @@ class Segment {
   SizedPtr at(SizeValues& values);
   const SizedPtr& latest() const { return latest_; }  // null before the first compile
   size_t output_count() const { return output_types_.size(); }
+  Tensor allocate_output(const Sized& sized, size_t position) const;
   std::vector<Tensor> allocate_outputs(const Sized& sized) const;
 
  private:

@@ -14,7 +14,8 @@ def loop(count, condition="", nodes="", next_condition="Identity(c)", names="xy"
     """It carries a sequence, and so has to be unrolled."""
     return f"""s{names} = SequenceEmpty()
         {names[1]}, t{names} = Loop({count}, {condition}, {names[0]}, s{names})
-        <body = b (int64 i, bool c, float[] v, seq(float[]) s) => (bool d, float[] w, seq(float[]) t)
+        <body = b (int64 i, bool c, float[] v, seq(float[]) s)
+            => (bool d, float[] w, seq(float[]) t)
         {{ d = {next_condition} t = Identity(s) {nodes or "w = Neg(v)"} }}>"""
 
 

@@ -24,8 +24,7 @@ bool can_be_banded(const Plan& plan, const Step& step, const Engine& engine) {
   const Window window(step);
   if (window.y.output < 12 || line_bytes(window) > engine.cache_bytes / 4) return false;
   return step.op != Op::Conv2d ||
-         (plan.storages[step.operands[1].storage].kind == Storage::Kind::Constant &&
-          !suits_winograd(engine, window));
+         (plan.storages[step.operands[1].storage].kind == Storage::Kind::Constant && step.tag == 0);
 }
 
 // Whether `reader` alone takes the whole of a large image from `writer`.

@@ -1,5 +1,6 @@
 #include "backends/cpu/compiled.h"
 
+#include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
 #include "backends/cpu/prepare.h"
 #include "base/interrupt.h"
@@ -56,6 +57,7 @@ CpuCompiled::CpuCompiled(Engine& engine, const Graph& graph, const CompileOption
       plan_(evaluate(symbolic_, hints())),
       builder_(engine, plan_, options),
       fixed_tasks_(plan_.steps.size()),
+      packed_sides_(plan_.steps.size()),
       is_fixed_(symbols_of(graph).empty()) {
   for (const SymbolicStep& step : symbolic_.steps) varies_.push_back(!is_fixed(step));
 }
@@ -67,6 +69,18 @@ const Plan& CpuCompiled::plan_at(SizeValues& values) {
     if (varies_[i]) dmlx::resize(plan_.steps[i], symbolic_.steps[i], values);
   }
   return plan_;
+}
+
+void CpuCompiled::choose_convolutions() {
+  for (size_t i = 0; i < plan_.steps.size(); ++i) {
+    Step& step = plan_.steps[i];
+    if (step.op != Op::Conv2d || step.operands[0].dtype != DType::Float32 ||
+        !builder_.is_constant(step.operands[1])) {
+      continue;
+    }
+    step.tag = winograd_side(engine_, Window(step), packed_sides_[i]);
+    packed_sides_[i] |= 1U << step.tag;
+  }
 }
 
 CpuCompiled::Built CpuCompiled::build(const StepRange& range) {
@@ -83,6 +97,8 @@ CpuCompiled::Built CpuCompiled::build(const StepRange& range) {
 
 std::unique_ptr<Executable> CpuCompiled::resize(SizeValues& values) {
   plan_at(values);
+  choose_convolutions();
+  builder_.cuts().clear();
   Tasks all;
   all.ranges = chain_steps(plan_, engine_);
   all.tasks.reserve(all.ranges.size());

@@ -45,6 +45,7 @@ class CpuCompiled final : public Compiled, public std::enable_shared_from_this<C
     Builder::Needs needs;
   };
 
+  void choose_convolutions();
   Built build(const StepRange& range);
 
   Engine& engine_;
@@ -52,8 +53,9 @@ class CpuCompiled final : public Compiled, public std::enable_shared_from_this<C
   SymbolicPlan symbolic_;
   Plan plan_;
   Builder builder_;
-  std::vector<bool> varies_;  // by step, as is `fixed_tasks_`
+  std::vector<bool> varies_;  // by step, as are the next two
   std::vector<Built> fixed_tasks_;
+  std::vector<uint32_t> packed_sides_;
   bool is_fixed_;
 };
 

@@ -213,7 +213,7 @@ TaskPtr make_window(Builder& builder, const Step& step) {
                                  : make_plain_pooling(builder, step);
   }
   if (is_channelwise(step)) return make_channelwise(builder, step);
-  if (builder.is_constant(step.operands[1]) && suits_winograd(builder.engine(), Window(step))) {
+  if (step.tag != 0) {
     return make_winograd(builder, step);
   }
   return make_implicit_gemm(builder, step);

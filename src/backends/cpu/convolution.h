@@ -21,8 +21,10 @@ LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step);
 // Pooling, or a convolution with one filter for each channel.
 LineTaskPtr make_channelwise(Builder& builder, const Step& step);
 bool is_channelwise(const Step& step);
-// Whether Winograd's algorithm applies and should be the faster, given constant weights.
-bool suits_winograd(const Engine& engine, const Window& window);
+// The side of the tiles with which Winograd's algorithm should be the fastest, given constant
+// weights, or 0 for the direct sum. Bit i of `packed_sides` says that side i has its weights
+// already. The result goes in the step's tag.
+int winograd_side(const Engine& engine, const Window& window, uint32_t packed_sides);
 TaskPtr make_winograd(Builder& builder, const Step& step);
 
 // The weights [O, C, KH, KW] as a matrix for each group, with a row for each tap and channel.

@@ -1,6 +1,8 @@
 #include "backends/cpu/gemm.h"
 
+#include <bit>
 #include <limits>
+#include <utility>
 
 namespace dmlx::cpu {
 namespace {
@@ -42,8 +44,20 @@ Stack::Stack(const View& view)
     : batches(view.shape, view.strides, view.shape.size() - 2),
       strides{view.strides.end()[-2], view.shape.back() == 1 ? 1 : view.strides.back()} {}
 
+Blocks::Blocks(Builder& builder, const GemmShape& shape, FetchCosts costs) : shape_(shape) {
+  const auto bits = [](double cost) { return std::bit_cast<int64_t>(cost); };
+  const auto [cut, is_new] =
+      builder.cuts().try_emplace({shape.batches, shape.rows, shape.depth, shape.columns,
+                                  bits(costs.left), bits(costs.right), costs.left_stays});
+  if (is_new) cut->second = choose(builder, costs);
+  std::tie(rows_, columns_) = cut->second;
+  down_ = ceil_div(shape.rows, rows_);
+  across_ = ceil_div(shape.columns, columns_);
+}
+
 // Tries cuts from the coarsest that the cache allows, and keeps the one that should finish first.
-Blocks::Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs) : shape_(shape) {
+std::pair<int64_t, int64_t> Blocks::choose(const Builder& builder, FetchCosts costs) const {
+  const GemmShape& shape = shape_;
   const int64_t panel = builder.kernels().panel;
   const int64_t cache = builder.engine().cache_bytes / 4;
   const int64_t pass = even_part(shape.depth, deepest_pass(builder.kernels()));
@@ -62,21 +76,22 @@ Blocks::Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs)
   const bool tiny = shape.rows * shape.columns < (1 << 16) / shape.depth;
   const int64_t finest = tiny || builder.threads() == 1 ? 1 : 16 * builder.threads();
   double best = std::numeric_limits<double>::infinity();
-  for (int64_t down = 0; down < finest; down += 1 + down / 8) {
-    const int64_t rows =
-        std::min(shape.rows, round_up(ceil_div(shape.rows, fewest_down + down), kTileRows));
-    for (int64_t across = 0; across < finest; across += 1 + across / 8) {
-      const int64_t columns =
-          std::min(shape.columns, ceil_div(panels, fewest_across + across) * panel);
+  std::pair<int64_t, int64_t> cut;
+  for (int64_t down = 0, rows = 0; down < finest; down += 1 + down / 8) {
+    const int64_t taller = std::exchange(
+        rows, std::min(shape.rows, round_up(ceil_div(shape.rows, fewest_down + down), kTileRows)));
+    if (rows == taller) continue;
+    for (int64_t across = 0, columns = 0; across < finest; across += 1 + across / 8) {
+      const int64_t wider = std::exchange(
+          columns, std::min(shape.columns, ceil_div(panels, fewest_across + across) * panel));
+      if (columns == wider) continue;
       const double time = estimate(builder, costs, rows, columns);
       if (time >= best) continue;
       best = time;
-      rows_ = rows;
-      columns_ = columns;
+      cut = {rows, columns};
     }
   }
-  down_ = ceil_div(shape.rows, rows_);
-  across_ = ceil_div(shape.columns, columns_);
+  return cut;
 }
 
 // Cycles for each unit of depth. Finer cuts fetch more, but leave the threads less to wait for at

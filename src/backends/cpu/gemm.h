@@ -26,7 +26,7 @@ struct FetchCosts {
 
 class Blocks {
  public:
-  Blocks(const Builder& builder, const GemmShape& shape, FetchCosts costs);
+  Blocks(Builder& builder, const GemmShape& shape, FetchCosts costs);
 
   int64_t count() const { return shape_.batches * down_ * across_; }
   int64_t down() const { return down_; }
@@ -45,6 +45,7 @@ class Blocks {
   }
 
  private:
+  std::pair<int64_t, int64_t> choose(const Builder& builder, FetchCosts costs) const;
   double estimate(const Builder& builder, FetchCosts costs, int64_t rows, int64_t columns) const;
 
   GemmShape shape_;

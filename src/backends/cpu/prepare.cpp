@@ -74,6 +74,10 @@ std::optional<NodeId> adapt_operands(const Rewrite& offer) {
   if (!needs_change(offer.source, node)) return std::nullopt;
   Graph& graph = offer.target;
   std::vector<NodeId> operands = offer.operands();
+  if (node.op == Op::Gather) {  // whose result may be far smaller than its operand
+    const NodeId picked = graph.add_like(node, operands);
+    return graph.add(Op::NotEqual, {picked, graph.full(0, DType::Bool, node.shape)});
+  }
   for (NodeId& id : operands) {
     if (is_narrow_float(graph[id].dtype)) {
       id = widen(graph, id);

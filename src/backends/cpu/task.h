@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -127,6 +128,9 @@ class Builder {
     int64_t workspace_bytes = 0;
     int64_t scratch_bytes = 0;
   };
+  // How products are cut into blocks. A model's layers repeat, and the search is most of a resize.
+  using Cuts = std::map<std::array<int64_t, 7>, std::pair<int64_t, int64_t>>;
+  Cuts& cuts() { return cuts_; }
   void begin_step() { needs_ = {}; }
   void load_constants();
   int64_t weight_bytes() const { return weight_bytes_; }
@@ -146,6 +150,7 @@ class Builder {
   std::map<Fingerprint, std::shared_ptr<const Weight>> weights_;
   int64_t weight_bytes_ = 0;
   std::set<StorageId> released_;
+  Cuts cuts_;
   Needs needs_;
 };
 

@@ -55,22 +55,26 @@ double estimate(const Kernels& kernels, const Window& window, int64_t rows, int6
   return std::max(products, fetches) + 0.25 * std::min(products, fetches);
 }
 
-std::optional<Tiling> choose_tiling(const Engine& engine, const Window& window) {
+int choose_side(const Engine& engine, const Window& window, uint32_t packed_sides) {
   const Kernels& kernels = engine.kernels;
   constexpr double kCyclesPerVector = 6;  // of a transform
   constexpr double kWorthwhile = 0.75;    // the extra weights and rounding must buy something
-  double best = kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
-  std::optional<Tiling> choice;
-  for (int64_t side = 2; side <= kLargestWinograd; ++side) {
+  constexpr double kAlreadyPacked = 0.7;  // and so must a further copy of the weights
+  const auto discount = [&](int side) {
+    return (packed_sides >> side & 1) != 0 ? kAlreadyPacked : 1;
+  };
+  double best = discount(0) * kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
+  int choice = 0;
+  for (int side = 2; side <= kLargestWinograd; ++side) {
     const Tiling tiling(engine, window, side);
     const int64_t vectors = ceil_div(window.channels + window.filters, kernels.lanes);
     const double time =
         estimate(kernels, window, tiling.tiles, tiling.points,
                  ceil_div(tiling.tiles, tiling.most_tiles)) +
         kCyclesPerVector * static_cast<double>(tiling.tiles * tiling.points * vectors);
-    if (time >= best) continue;
-    best = time;
-    choice = tiling;
+    if (discount(side) * time >= best) continue;
+    best = discount(side) * time;
+    choice = side;
   }
   return choice;
 }
@@ -289,17 +293,18 @@ class Winograd final : public Task {
 
 }  // namespace
 
-bool suits_winograd(const Engine& engine, const Window& window) {
+int winograd_side(const Engine& engine, const Window& window, uint32_t packed_sides) {
   const auto fits = [](const WindowAxis& a) {
     return a.taps == 3 && a.step == 1 && a.dilation == 1;
   };
-  return fits(window.y) && fits(window.x) && window.groups == 1 &&
-         std::min(window.channels, window.filters) >= 16 && choose_tiling(engine, window);
+  const bool applies = fits(window.y) && fits(window.x) && window.groups == 1 &&
+                       std::min(window.channels, window.filters) >= 16;
+  return applies ? choose_side(engine, window, packed_sides) : 0;
 }
 
 TaskPtr make_winograd(Builder& builder, const Step& step) {
   return std::make_unique<Winograd>(builder, step,
-                                    choose_tiling(builder.engine(), Window(step)).value());
+                                    Tiling(builder.engine(), Window(step), step.tag));
 }
 
 }  // namespace dmlx::cpu
