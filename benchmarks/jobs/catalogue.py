@@ -13,6 +13,7 @@ Calls = Generator[Arrays, Arrays, None]  # yields each call's inputs, and is sen
 
 EXPORTER = "job"
 FEATURES = 128  # of each step of the recurrent network
+KOKORO_FEATURES = "/decoder/decoder/generator/ups.0/ConvTranspose_output_0"
 LAYERS, KEY_HEADS, HEAD_SIZE = 30, 3, 64  # SmolLM2-135M's
 CACHE = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
 
@@ -104,10 +105,9 @@ def _kokoro() -> Calls:
         yield {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
 
 
-def spectrogram(outputs: Arrays, size: int = 1024) -> np.ndarray:
-    """The magnitudes of a waveform's short-time spectra, which leave out its phase."""
-    frames = np.lib.stride_tricks.sliding_window_view(_first(outputs).ravel(), size)[:: size // 4]
-    return abs(np.fft.rfft(frames * np.hanning(size)))
+def _vocoder_features(outputs: Arrays) -> np.ndarray:
+    """Kokoro next takes the phase of rounding errors, so no two engines' waveforms are alike."""
+    return np.array(outputs[KOKORO_FEATURES])
 
 
 def _file(name: str) -> Exported:
@@ -125,7 +125,7 @@ ON_CPU = [
     Job("sentences-optimized", _file("minilm-optimized"), _sentences),
     Job("chat-genai", _file("smollm2-genai"), _chat),
     Job("speech-piper", _file("piper"), _piper),
-    Job("speech-kokoro", _file("kokoro"), _kokoro, spectrogram),
+    Job("speech-kokoro", _file("kokoro"), _kokoro, _vocoder_features),
 ]
 
 # These download nothing.

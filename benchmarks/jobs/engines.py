@@ -25,7 +25,7 @@ def _dmlx(job: Job, settings: Settings) -> Loaded:
     return Loaded(
         list(model.inputs),
         lambda inputs: dict(zip(names, model.run(inputs), strict=True)),
-        lambda: getattr(model, "statistics", None),
+        lambda: model.statistics,
     )
 
 

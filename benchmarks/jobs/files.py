@@ -8,13 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import onnx
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from .. import models
 from . import networks
-from .catalogue import CACHE, FEATURES, HEAD_SIZE, KEY_HEADS
+from .catalogue import CACHE, FEATURES, HEAD_SIZE, KEY_HEADS, KOKORO_FEATURES
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
@@ -83,6 +84,12 @@ def _optimized_minilm(path: Path) -> None:
     optimize_model(source, "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
 
 
+def _kokoro(path: Path) -> None:
+    model = onnx.load(hf_hub_download(KOKORO, "onnx/model.onnx"))
+    model.graph.output.add(name=KOKORO_FEATURES).type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(model, path)
+
+
 def _genai_smollm2(precision: str, path: Path) -> None:
     source = snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"])
     options = ["-i", source, "-o", path.parent, "-c", path.parent / "cache", "-p", precision]
@@ -96,7 +103,7 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "smollm2-genai": partial(_genai_smollm2, "fp32"),
     "smollm2-genai-int4": partial(_genai_smollm2, "int4"),
     "piper": partial(_download, "rhasspy/piper-voices", PIPER_VOICE),
-    "kokoro": partial(_download, KOKORO, "onnx/model.onnx"),
+    "kokoro": _kokoro,
     "kokoro-quantized": partial(_download, KOKORO, "onnx/model_quantized.onnx"),
     "smollm2": _smollm2,
     "resnet50": _resnet50,
