@@ -18,11 +18,13 @@ def from_onnx(
     *,
     precision: Precision = "float32",
     tune: bool = False,
+    seed: int | None = None,
 ) -> Model:
     """Loads an ONNX model from a path, bytes, a ModelProto or PyTorch's ONNXProgram.
 
-    Call and run it like a Program.
+    Call and run it like a Program. Its random operators draw anew on each run; with a `seed`, the
+    same sequence of runs gives the same numbers.
     """
     from .onnx import Model
 
-    return Model(model, device=device, precision=precision, tune=tune)
+    return Model(model, device=device, precision=precision, tune=tune, seed=seed)

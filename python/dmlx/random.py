@@ -27,9 +27,9 @@ from ._expression import Expression
 from ._jit import jit
 from ._ops import building
 from ._ops.building import Ints, Operand, broadcasted, integer, tensor
-from ._ops.building import integers as _sizes
 from ._ops.dtypes import DType, is_float, is_integer, working_type
 from ._ops.indexing import positions
+from ._sizes import Size, at_most, shapes_agree
 
 __all__ = [
     "bernoulli",
@@ -60,9 +60,10 @@ def _draws(function: Callable[_Parameters, Expression]) -> Callable[_Parameters,
     def draw(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         if given.get("shape") is not None:
-            given["shape"] = _sizes(given["shape"], "a size")
-        if any(isinstance(value, Expression) for value in given.values()):
-            given["key"] = tensor(given["key"], building.graph_of(*given.values()))
+            given["shape"] = building.extents(given["shape"], "a size")
+        values = [*given.values(), *(given.get("shape") or ())]
+        if any(isinstance(value, Expression | Size) for value in values):
+            given["key"] = tensor(given["key"], building.graph_of(*values))
             return function(**given)  # type: ignore[call-arg]
         if not isinstance(given["key"], np.ndarray | Tensor):
             raise DTypeError(f"a key comes from dmlx.random.key, and is not {given['key']!r}")
@@ -74,7 +75,7 @@ def _draws(function: Callable[_Parameters, Expression]) -> Callable[_Parameters,
 
 def _threefry(key: Expression, high: Operand, low: Expression) -> tuple[Expression, Expression]:
     """The two words for each counter (`high`, `low`)."""
-    if key.shape != (2,) or key.dtype != _WORD:
+    if not shapes_agree(key.shape, (2,)) or key.dtype != _WORD:
         raise DTypeError(f"a key is a uint32(2,) from dmlx.random.key, not {key.dtype}{key.shape}")
     schedule = key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY
     a, b = schedule[0] + high, schedule[1] + low
@@ -88,10 +89,10 @@ def _threefry(key: Expression, high: Operand, low: Expression) -> tuple[Expressi
 
 def _words(key: Any, shape: Any) -> tuple[Expression, Expression]:
     """Each element's counter is its position in C order."""
-    if any(size < 0 for size in shape):
+    if not all(at_most(0, size) for size in shape):
         raise ShapeError(f"a shape cannot have a negative size, but is {shape}")
     count = math.prod(shape)
-    if count > 2**32:
+    if not at_most(count, 2**32):
         raise UnsupportedError(f"one key gives at most 2**32 numbers, not {count}")
     return _threefry(key, 0, positions(key, count).astype(_WORD).reshape(shape))
 

@@ -31,12 +31,14 @@ KNOWN_DIFFERENCES = {
         "counts the padding that ceil_mode adds, which ONNX Runtime and onnx 1.23 do not"
     ),
 }
+# Only their shapes and types can be compared. test_onnx_random.py checks the distribution.
+DRAWN = [f"test_bernoulli{x}{y}" for x in ("", "_double", "_seed") for y in ("", "_expanded")]
 
 
 class Outcome(NamedTuple):
     name: str
     counted: bool  # has plain tensor types and no randomness
-    verdict: str  # right, refused, differs or wrong
+    verdict: str  # right, refused, differs, drawn or wrong
     detail: str = ""
 
 
@@ -66,6 +68,10 @@ def run_case(case, device):
         prepared = backend.prepare(case.model, device)
         for inputs, expected in case.data_sets:
             results = prepared.run(as_arrays(inputs))
+            if case.name in DRAWN:
+                [actual], [wanted] = results, as_arrays(expected)
+                assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+                return outcome("drawn", "expects the numbers of NumPy's generator")
             BackendTest.assert_similar_outputs(as_arrays(expected), results, case.rtol, case.atol)
     except dmlx.UnsupportedError as error:
         return outcome("refused", str(error))

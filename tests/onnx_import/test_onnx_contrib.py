@@ -430,16 +430,12 @@ def test_dynamic_quantize_lstm(device, direction, count, dtype, columns, full):
     zero = np.full((count, *columns), 64 * (dtype == np.uint8), dtype)
     factors = [scales(count, *columns, seed=seed) / 2 for seed in range(2)]
     states = [normal(count, B, 8, seed=seed) / 2 for seed in range(2)]
-    optional = [normal(count, 64), i32(S, 3), *states, normal(count, 24)] if full else [None] * 5
+    # Backwards, ONNX Runtime starts all sequences together, so other states would share a grid.
+    lengths = i32(S, 3) if direction == "forward" else i32(S, S)
+    optional = [normal(count, 64), lengths, *states, normal(count, 24)] if full else [None] * 5
     x, attributes = normal(S, B, 6), {"direction": direction, "hidden_size": 8}
     node = "DynamicQuantizeLSTM", [x, *weights, *optional, factors[0], zero, factors[1], zero], 3
-    actual = ours(device, *node, **attributes)
-    assert_agree(actual, theirs(*node, **attributes), 0.03)  # it rounds x to steps of 0.02
-    real = [
-        (w.mT.astype(np.float32) - zero.reshape(count, -1, 1)) * factor.reshape(count, -1, 1)
-        for w, factor in zip(weights, factors, strict=True)
-    ]
-    assert_agree(actual, theirs("LSTM", [x, *real, *optional], 3, domain="", **attributes))
+    check(device, *node, **attributes)
 
 
 def test_q_linear_reduce_mean(device):

@@ -133,7 +133,7 @@ def test_a_damaged_file_runs_or_raises_a_dmlx_error():
 def test_one_error_lists_every_unsupported_part():
     text = """g (float[2] x, string[1] words) => (float[2] y) {
         [mystery] a = local.Mystery(x)
-        [noise] b = RandomNormalLike(a)
+        [text] b = TfIdfVectorizer(a)
         [narrow] c = Cast <to = 17> (b)
         [outer] y = local.Outer(c)
         [unused] z = Multinomial(x)
@@ -144,7 +144,7 @@ def test_one_error_lists_every_unsupported_part():
     assert str(caught.value).splitlines()[1:] == [
         "  input 'words': dmlx has no element type string: tokenise before the model",
         "  local::Mystery 'mystery': no such operator",
-        "  RandomNormalLike 'noise': this operator is not implemented",
+        "  TfIdfVectorizer 'text': dmlx leaves out strings: tokenise before the model",
         "  Cast 'narrow': dmlx has no element type float8e4m3fn",
         "  MaxRoiPool 'inner': this operator is not implemented",
     ]

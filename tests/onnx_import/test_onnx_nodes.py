@@ -22,7 +22,8 @@ ONE_IN = {"cpu": 1, "vulkan": 48, "directml": 24}
 
 def test_node_tests_are_right_unless_declared_otherwise(device):
     backend = device.info.backend
-    declared = dict.fromkeys(refusals.declared(__file__, backend), "refused")
+    declared = dict.fromkeys(node_suite.DRAWN, "drawn")
+    declared |= dict.fromkeys(refusals.declared(__file__, backend), "refused")
     declared |= dict.fromkeys(node_suite.KNOWN_DIFFERENCES, "differs")
     cases = node_suite.all_cases()
     assert declared.keys() <= {case.name for case in cases}
@@ -49,4 +50,4 @@ def test_the_manual_lists_the_missing_operators():
     missing = {
         name for name in known - CONVERTERS.keys() if not definition(name, NEWEST_OPSET).has_body
     }
-    assert set(re.findall(r"`(\w+)`", table)) == missing | {"Bernoulli"}  # its body is random
+    assert set(re.findall(r"`(\w+)`", table)) == missing

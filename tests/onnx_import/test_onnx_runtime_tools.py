@@ -39,7 +39,7 @@ def check_sentences(device, path, tolerance=2e-5):
 def test_the_transformer_optimiser(device):
     path = MODELS / "bert-optimized.onnx"
     assert {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"} < operators(path)
-    check_sentences(device, path)
+    assert check_sentences(device, path).statistics.translations == 1
 
 
 @pytest.mark.backends("cpu")
@@ -131,6 +131,7 @@ def test_the_genai_builder(device, precision):
     model = dmlx.from_onnx(path, device)
     for feed, past, expected in conversation(path):
         assert_agree(model.run(feed | past), expected)
+    assert model.statistics.translations <= 2  # for the prompt, and for single tokens
 
 
 def test_a_cache_of_fixed_capacity_is_updated_in_place(device):

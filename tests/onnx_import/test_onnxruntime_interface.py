@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import runpy
 import subprocess
 import sys
 
@@ -119,6 +120,18 @@ def test_a_free_dimension_can_be_fixed(runtime, path):
 
 
 @both
+def test_an_initializer_that_is_an_input_may_be_fed(runtime):
+    model = parse("g (float[3] x, float[3] gain) => (float[3] y) { y = Mul(x, gain) }", gain=X[1])
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    session = runtime.InferenceSession(model.SerializeToString(), options, [CPU])
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    assert [port.name for port in session.get_overridable_initializers()] == ["gain"]
+    np.testing.assert_array_equal(session.run(None, {"x": X[0]}), [X[0] * X[1]])
+    np.testing.assert_array_equal(session.run(None, {"x": X[0], "gain": X[0]}), [X[0] ** 2])
+
+
+@both
 def test_the_saved_model_loads_again(runtime, path):
     options = runtime.SessionOptions()
     options.log_severity_level = 3
@@ -229,21 +242,19 @@ def test_the_severity_is_the_loggers_level(caplog):
 
 
 APPLICATION = """
-import importlib.metadata, multiprocessing, sys
+import importlib.metadata, subprocess, sys
 from library import InferenceSession, NoSuchFile, onnxruntime
 
-def child():
-    print(InferenceSession.__module__.split(".")[0])
+CHILD = "import importlib.util as u; print(u.find_spec('onnxruntime').origin[-21:-15])"
 
 if __name__ == "__main__":
+    assert InferenceSession.__module__.startswith("dmlx.")
     assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
     try:
         InferenceSession("absent.onnx")
     except NoSuchFile:
         print(sys.argv[1:], flush=True)
-    process = multiprocessing.get_context("spawn").Process(target=child)
-    process.start()
-    process.join()
+    subprocess.run([sys.executable, "-c", CHILD])
     sys.exit(3)
 """
 LIBRARY = """
@@ -253,13 +264,20 @@ import onnxruntime
 """
 
 
-@pytest.mark.parametrize("as_module", [False, True])
-def test_an_application_runs_unchanged(tmp_path, as_module):
+def test_an_application_runs_unchanged(tmp_path):
     (tmp_path / "application.py").write_text(APPLICATION)
     (tmp_path / "library.py").write_text(LIBRARY)
-    program = ["-m", "application"] if as_module else [tmp_path / "application.py"]
-    command = [sys.executable, "-m", "dmlx.onnxruntime", *program, "-m", "--", "--help"]
-    folder = tmp_path if as_module else None
-    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-    assert done.stdout.splitlines() == ["['-m', '--', '--help']", "dmlx"], done.stderr
+    program = [tmp_path / "application.py", "-m", "--", "--help"]
+    command = [sys.executable, "-m", "dmlx.onnxruntime", *program]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["['-m', '--', '--help']", "_alias"], done.stderr
     assert done.returncode == 3
+
+
+def test_a_module_runs_too(tmp_path, monkeypatch, capsys):
+    (tmp_path / "tool.py").write_text("import sys; print(__name__, sys.argv[1:], sys.path[0][-6:])")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", "")
+    monkeypatch.setattr(sys, "argv", ["", "-m", "tool", "-m", "voice"])
+    runpy.run_module("dmlx.onnxruntime", run_name="__main__")
+    assert capsys.readouterr().out == "__main__ ['-m', 'voice'] _alias\n"

@@ -119,3 +119,10 @@ def test_bounds_and_probabilities_may_be_computed():
 def test_bad_arguments(call, message):
     with pytest.raises(dmlx.Error, match=message):
         call()
+
+
+def test_sizes_may_vary():
+    noise = dmlx.jit(lambda key, x: random.normal(key, x.shape), device="cpu", dynamic=True)
+    for shape in [(3, 4), (5, 9), (0, 2)]:
+        np.testing.assert_array_equal(noise(KEY, np.zeros(shape)), random.normal(KEY, shape))
+    assert noise.statistics.translations == 1

@@ -101,3 +101,4 @@ class Source:
     metadata: Metadata
     # The weights that are also inputs. Each stays a constant until a call gives it a value.
     defaults: dict[str, ValueInfo] = field(default_factory=dict)
+    is_random: bool = False

@@ -20,6 +20,7 @@ from .._model import Port, Request, Translation
 from .._profile import Profile
 from .._program import Program
 from .._recipe import Precision
+from ._draws import STATE, Draws
 from ._ir import Source, ValueInfo
 from ._order import running_order
 from ._reader import ModelLike, read_model
@@ -40,8 +41,9 @@ class Model(_model.Model, Runnable):
         *,
         precision: Precision = "float32",
         tune: bool = False,
+        seed: int | None = None,
     ) -> None:
-        self._start(read_model(model), as_device(device), precision, tune)
+        self._start(read_model(model), as_device(device), precision, tune, Draws(seed))
 
     @property
     def device(self) -> Device:
@@ -69,7 +71,10 @@ class Model(_model.Model, Runnable):
         return Runnable.run(self._taking(inputs), inputs, out=out)
 
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
-        """A Program for the shapes of these inputs alone. It takes the same inputs."""
+        """A Program for the shapes of these inputs alone. It takes the same inputs.
+
+        If the model has random operators, it also takes three uint32 that decide their numbers.
+        """
         model = self._taking(named)
         request = model._request(match_arguments(model._input_names, inputs, named), fixed=True)
         return model._serve(request, lambda found: found.program._as_for(request.inputs))
@@ -87,10 +92,10 @@ class Model(_model.Model, Runnable):
         )
         return f"<dmlx.onnx.Model ({inputs}) -> ({outputs}) on {self._device.info.id}>"
 
-    def __getstate__(self) -> tuple[Source, Precision, bool]:
-        return self._source, self._precision, self._tune
+    def __getstate__(self) -> tuple[Source, Precision, bool, Draws]:
+        return self._source, self._precision, self._tune, self._draws
 
-    def __setstate__(self, state: tuple[Source, Precision, bool]) -> None:
+    def __setstate__(self, state: tuple[Source, Precision, bool, Draws]) -> None:
         self._start(state[0], Device(), *state[1:])
 
     def __copy__(self) -> Model:
@@ -99,10 +104,13 @@ class Model(_model.Model, Runnable):
     def __deepcopy__(self, memo: object) -> Model:
         return self
 
-    def _start(self, source: Source, device: Device, precision: Precision, tune: bool) -> None:
+    def _start(
+        self, source: Source, device: Device, precision: Precision, tune: bool, draws: Draws
+    ) -> None:
         super().__init__(precision, tune)
         self._source = source
         self._device = device
+        self._draws = draws
         self._input_names = list(source.inputs)
         self._output_count = len(source.outputs)
         self._latest: Program | None = None
@@ -126,7 +134,8 @@ class Model(_model.Model, Runnable):
 
     def _like(self, device: Device, precision: Precision, **changes: Any) -> Model:
         other = Model.__new__(Model)
-        other._start(replace(self._source, defaults={}, **changes), device, precision, self._tune)
+        source = replace(self._source, defaults={}, **changes)
+        other._start(source, device, precision, self._tune, self._draws)
         return other
 
     def _cut_short(self, outputs: Sequence[str], device: Device, precision: Precision) -> Model:
@@ -143,16 +152,18 @@ class Model(_model.Model, Runnable):
         return None
 
     def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
-        request = self._request(inputs)
+        request = self._request(inputs, advance=True)
 
         def run(translation: Translation) -> list[Any]:
             results = translation.program.run(request.inputs, out=out)
-            self._latest = translation.program
+            self._latest = None if self._source.is_random else translation.program
             return results
 
         return self._serve(request, run)
 
-    def _request(self, inputs: Sequence[Any], fixed: bool = False) -> Request:
+    def _request(
+        self, inputs: Sequence[Any], fixed: bool = False, advance: bool = False
+    ) -> Request:
         """Exporters reuse names carelessly, so an axis that differs from its namesake is let be."""
         arrays, ports, conflicts = [], [], []
         seen: dict[str, tuple[int, str]] = {}
@@ -174,12 +185,15 @@ class Model(_model.Model, Runnable):
                     )
                 axes[axis] = size if isinstance(declared, int) else f"{name!r}.shape[{axis}]"
             ports.append(shape if fixed else tuple(axes))
+        if self._source.is_random:
+            arrays.append(self._draws.state(advance))
         return Request(tuple(ports), arrays, self._device, conflicts)
 
     def _ports(self, request: Request) -> list[Port]:
         axes: Any = request.key
         pairs = zip(self._source.inputs.items(), axes, strict=True)
-        return [Port(name, np.dtype(info.dtype), sizes) for (name, info), sizes in pairs]
+        ports = [Port(name, np.dtype(info.dtype), sizes) for (name, info), sizes in pairs]
+        return [*ports, STATE] if self._source.is_random else ports
 
     def _build(
         self, request: Request, graph: Graph, inputs: list[Expression]

@@ -20,11 +20,12 @@ from onnx import (
 
 from .._errors import ArgumentError, Error, UnsupportedError
 from ._converters.common import one_of
+from ._draws import RANDOM_OPERATORS
 from ._ir import Body, Function, Metadata, Node, Source, ValueInfo, Weight
 from ._limits import MAX_NESTING, MAX_NODES, LimitError, check_limit
 from ._order import running_order
 from ._registry import CONVERTERS
-from ._schemas import definition, plain_value, qualified_name
+from ._schemas import definition, plain_value, qualified_name, refuse_if_left_out
 from ._tensors import Storage
 from ._types import DTYPES, dtype_of
 from ._wire import MalformedError, parse_without_weights
@@ -147,6 +148,7 @@ class _Reader:
         self._sizes: dict[str, int] = {}  # the nodes of each function once its calls are inlined
         self._refusals: list[tuple[str, str]] = []
         self._opsets = opsets
+        self._is_random = False
 
     def source(self, model: ModelProto, places: Mapping[str, range]) -> Source:
         graph = model.graph
@@ -184,6 +186,7 @@ class _Reader:
                 for value in graph.input
                 if value.name not in body.inputs and model.ir_version >= 4
             },
+            self._is_random,
         )
 
     def function(self, function: FunctionProto) -> Function:
@@ -201,6 +204,7 @@ class _Reader:
         check_limit(depth, MAX_NESTING, "levels of functions and subgraphs")
         size = len(body.nodes)
         for node in body.nodes:
+            self._is_random |= node.op.startswith(RANDOM_OPERATORS)
             if node.refusal:
                 self._refusals.append((str(node), node.refusal))
             size += sum(self._survey(subgraph, depth + 1) for subgraph in node.subgraphs())
@@ -284,6 +288,7 @@ class _Reader:
 
 def _complete_standard_node(node: Node, proto: NodeProto) -> None:
     """Checks `node` against its operator's definition, and fills in the default attributes."""
+    refuse_if_left_out(node.op)
     standard = definition(node.op, node.opset)
     if node.op not in CONVERTERS and not standard.has_body:
         raise UnsupportedError("this operator is not implemented")

@@ -66,6 +66,13 @@ def plain_value(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def refuse_if_left_out(op: str) -> None:
+    """Says why, for an operator that dmlx is not meant to have."""
+    for beginnings, reason in _LEFT_OUT.items():
+        if op.startswith(beginnings):
+            raise UnsupportedError(reason)
+
+
 def _from_converter(op: str) -> Definition:
     parameters = inspect.signature(CONVERTERS[op].function).parameters.values()
     own = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -94,9 +101,6 @@ def definition(op: str, opset: int) -> Definition:
     newest = min(NEWEST_OPSET, defs.onnx_opset_version())
     if not domain and opset > newest:
         raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest known")
-    for beginnings, reason in _LEFT_OUT.items():
-        if op.startswith(beginnings):
-            raise UnsupportedError(reason)
     opset = max(opset, _ANTICIPATED.get(op, 0))
     if not defs.has(name, opset, domain):
         if op in RUNTIME_OPERATORS:

@@ -108,11 +108,15 @@ class Frame:
     repeats: int = 1  # how often the enclosing loops are sure to run it
     label: str = ""  # replaces the names of the nodes in ONNX's own function bodies
     scope: dict[str, Value] = field(default_factory=dict)
+    trips: tuple[Expression, ...] = ()  # which one each enclosing loop is on, as the program runs
 
 
 def translate(source: Source, graph: Graph, inputs: Sequence[Expression]) -> dict[str, Expression]:
     """Adds the model to `graph`, and gives its outputs."""
     translator = Translator(source, graph)
+    if source.is_random:
+        *inputs, state = inputs
+        translator.random_state = tuple(state)
     with np.errstate(all="ignore"):
         outputs = translator.run(source.body, [Value.of(x) for x in inputs], Frame({}))
     named = zip(source.body.outputs, outputs, strict=True)
@@ -127,6 +131,8 @@ class Translator:
         self.source = source
         self.nodes_run = 0
         self.table_elements = 0
+        self.random_state: tuple[Expression, ...] | None = None
+        self.draws = 0
 
     def expression(self, value: Value) -> Expression:
         """`value` in the graph."""
@@ -231,7 +237,13 @@ class Call:
         """The outputs of another operator, for a converter that works on Values."""
         return self._apply(CONVERTERS[op], inputs, attributes)
 
-    def run(self, body: Body, inputs: Sequence[Value], repeats: int = 1) -> list[Value]:
+    def run(
+        self,
+        body: Body,
+        inputs: Sequence[Value],
+        repeats: int = 1,
+        trips: Sequence[Expression] = (),
+    ) -> list[Value]:
         """The outputs of a subgraph, which will run `repeats` times in all."""
         outer = self.frame
         if len(inputs) != len(body.inputs):
@@ -239,7 +251,9 @@ class Call:
         repeats *= outer.repeats
         check_limit(repeats * max(len(body.nodes), 1), MAX_NODES, "nodes, once loops are unrolled,")
         scope = {name: outer.scope[name] for name in body.captures if name in outer.scope}
-        frame = Frame(outer.attributes, outer.depth + 1, repeats, outer.label, scope)
+        frame = Frame(
+            outer.attributes, outer.depth + 1, repeats, outer.label, scope, (*outer.trips, *trips)
+        )
         return self.translator.run(body, inputs, frame)
 
     def standard_body(self) -> tuple[Value, ...]:
@@ -284,7 +298,9 @@ class Call:
         )
 
     def _inline(self, body: Body, attributes: Mapping[str, Any], label: str) -> tuple[Value, ...]:
-        frame = Frame(attributes, self.frame.depth + 1, self.frame.repeats, label)
+        frame = Frame(
+            attributes, self.frame.depth + 1, self.frame.repeats, label, trips=self.frame.trips
+        )
         return tuple(self.translator.run(body, self.inputs, frame))
 
     def _type_proto(self, value: Value | None) -> TypeProto:

@@ -18,6 +18,7 @@ from .._onnx import from_onnx
 from ..onnx._ir import Metadata, ValueInfo
 from . import _errors
 from ._binding import IOBinding
+from ._environment import defaults
 from ._options import RunOptions, SessionOptions
 from ._providers import ProviderOptions, Providers, choose
 from ._values import Data, OrtValue, moved, type_text
@@ -61,6 +62,10 @@ class InferenceSession:
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
         return self._described(self._model.inputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The weights that a run may be given in the place of the file's."""
+        return self._described(self._model._source.defaults)
 
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, in the order in which `run(None, ...)` gives them."""
@@ -149,7 +154,9 @@ class InferenceSession:
     def _load(self, providers: Providers | None, options: ProviderOptions | None) -> None:
         choice = choose(providers, options, self._options.intra_op_num_threads)
         try:
-            self._model = from_onnx(self._source, choice.device, precision=choice.precision)
+            self._model = from_onnx(
+                self._source, choice.device, precision=choice.precision, seed=defaults.seed
+            )
         except (Error, FileNotFoundError) as error:
             raise _errors.counterpart(error, _errors.InvalidProtobuf) from None
         self._providers = choice.providers

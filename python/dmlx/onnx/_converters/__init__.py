@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     linear,
     norms,
     quantized,
+    random,
     recurrent,
     reductions,
     sampling,

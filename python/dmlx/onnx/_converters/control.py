@@ -15,6 +15,7 @@ from ..._errors import Error, UnsupportedError
 from ..._expression import Expression
 from ..._ops.building import filled, read_sizes, sliced, tensor
 from ..._ops.dtypes import BOOL, INT64
+from ..._ops.indexing import positions
 from ..._ops.regions import Loop, Mark, as_flag, branch, differing_axes
 from ..._sizes import agree, hint, larger
 from .._ir import Body, ValueInfo
@@ -40,8 +41,10 @@ def _expressions(call: Call, values: Sequence[Value]) -> list[Expression]:
     return [call.translator.expression(value) for value in values]
 
 
-def _traced(call: Call, body: Body, inputs: Sequence[Expression]) -> list[Expression]:
-    return _expressions(call, call.run(body, [Value.of(x) for x in inputs]))
+def _traced(
+    call: Call, body: Body, inputs: Sequence[Expression], *trip: Expression
+) -> list[Expression]:
+    return _expressions(call, call.run(body, [Value.of(x) for x in inputs], trips=trip))
 
 
 @converts("Identity", raw=True)
@@ -100,7 +103,7 @@ def _looped(
             if is_counted and trip_count is not None
             else _Tested(call, trip_count, condition, states, varying)
         )
-        going, *results = _traced(call, body, loops.inputs)
+        going, *results = _traced(call, body, loops.inputs, loops.inputs[0])
         pairs = zip(loops.inputs[2:], results, strict=False)
         found = [axes | _changing(*pair) for axes, pair in zip(varying, pairs, strict=True)]
         if found == varying:
@@ -241,13 +244,15 @@ def _scanned(
         return x[::-1] if setting(directions, i) else x
 
     def step(states: list[Expression], items: list[Expression]) -> tuple[Any, Any]:
-        results = _traced(call, body, [*states, *items])
+        results = _traced(call, body, [*states, *items[:scanned]], *items[scanned:])
         return results[: len(states)], results[len(states) :]
 
     columns = [
         directed(ops.moveaxis(x, setting(scan_input_axes, i), 0), scan_input_directions, i)
         for i, x in enumerate(inputs[-scanned:])
     ]
+    if call.translator.source.is_random:
+        columns.append(positions(columns[0], columns[0].shape[0]))
     states, stacks = ops.scan(step, list(inputs[:-scanned]), columns)
     return *states, *[
         ops.moveaxis(directed(x, scan_output_directions, i), 0, setting(scan_output_axes, i))

@@ -63,6 +63,10 @@ def _cell(call: Call, functions: Sequence[recurrent.Activation], peepholes: Any)
     return recurrent.lstm_cell(f, g, h, peepholes, bool(call.attributes["input_forget"]))
 
 
+def _with_rounded_state(cell: recurrent.Cell, rounded: recurrent.Activation) -> recurrent.Cell:
+    return cell._replace(step=lambda x, s, *rest: cell.step(x, (rounded(s[0]), *s[1:]), *rest))
+
+
 def _reordered(x: Operand, gates: Sequence[int]) -> Operand:
     parts = ops.split(x, len(gates))
     return ops.concatenate([parts[gate] for gate in gates])
@@ -86,6 +90,7 @@ def _recurrent_layer(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     clip: float | None = None,
+    rounded: recurrent.Activation | None = None,  # no attribute: see DynamicQuantizeLSTM
     **_of_the_cell: int,
 ) -> tuple[Operand, ...]:
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -101,6 +106,7 @@ def _recurrent_layer(
             for name in layer.activations
         ]
         cell = _cell(call, functions, None if peepholes is None else peepholes[i])
+        cell = cell if rounded is None else _with_rounded_state(cell, rounded)
         given = (w[i], r[i], *([None, None] if b is None else ops.split(b[i], 2)))
         weights: Any = tuple(None if p is None else _reordered(p, layer.gates) for p in given)
         initial = [None if s is None else at(s, layout, i) for s in (initial_h, initial_c)]

@@ -8,9 +8,10 @@ import numpy as np
 
 from .... import _ops as ops
 from ...._errors import ArgumentError, ShapeError, UnsupportedError
-from ...._ops.building import widened
+from ...._ops.building import sliced, widened
 from ...._ops.indexing import positions
 from ...._ops.movement import pad_or_crop
+from ...._sizes import at_most
 from ..._registry import Operand
 from ..._translate import Call
 from ..common import ints
@@ -73,7 +74,7 @@ def _multi_head(
 ) -> tuple[Operand, ...]:
     """The output, and all the keys and values."""
     q, k, v = qkv
-    offset, is_cross = 0, q.shape[2] != k.shape[2]
+    offset, is_causal = 0, unidirectional and q.shape[2] == k.shape[2]
     if past is not None:
         offset = past[0].shape[2]
         k, v = ops.concatenate([past[0], k], 2), ops.concatenate([past[1], v], 2)
@@ -81,9 +82,9 @@ def _multi_head(
         unpadded = _unpadded(padding, q.shape[0], positions(q, k.shape[2]))
         filler = max(mask_filter_value, -65504.0) if q.dtype == np.float16 else mask_filter_value
         mask = biased(ops.where(unpadded, q.dtype.type(0), filler), mask)
-    if unidirectional and is_cross and q.shape[2] != 1:  # a lone query sees every key
+    if unidirectional and not is_causal and q.shape[2] != 1:  # a lone query sees every key
         raise UnsupportedError("unidirectional attention needs as many new keys as queries")
-    if unidirectional and not is_cross:
+    if is_causal:
         visible = positions(q, k.shape[2]) <= positions(q, q.shape[2])[:, None] + offset
         mask = _hidden_unless(visible, mask, q.dtype)
     return _attend(q, k, v, mask, scale), k, v
@@ -224,7 +225,7 @@ def _appended(cache: Operand, new: Operand, places: Operand, total: int) -> Oper
     batch, groups, length, size = new.shape
     if cache is None:
         cache = ops.zeros_like(new, shape=(batch, groups, total, size))
-    elif cache.shape[2] < total:
+    elif cache.shape[2] < total:  # a guard, so that a cache which does not grow is not copied
         cache = pad_or_crop(cache, [(0, total - cache.shape[2]), (0, 0)])
     if batch == 1:  # in this form, a cache that is bound as past and present is updated in place
         return ops.index_copy(cache, 2, places[0], new)
@@ -286,7 +287,7 @@ def _group_query_attention(
         k, v = _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
     batch, _, length, _ = q.shape
     [total] = ints(total_length)
-    if total < length:
+    if not at_most(length, total):
         raise ShapeError(f"total_sequence_length is {total}, less than the {length} new tokens")
     if local_window_size > 0 and not causal:
         raise ArgumentError("a local window needs causal attention")
@@ -302,12 +303,12 @@ def _group_query_attention(
         q, k = (ops.rotary_embedding(x, cos, sin, interleaved=interleaved) for x in (q, k))
     present = _appended(past_key, k, places, total), _appended(past_value, v, places, total)
 
-    k, v = (x[:, :, :total] for x in present)
+    k, v = (sliced(x, 2, 0, total) for x in present)
     distance = (places if causal else last_places)[:, None, :, None] - positions(q, total)
     visible = distance >= 0
     if local_window_size > 0:
         visible = visible & (distance < local_window_size)
-    bias = None if attention_bias is None else attention_bias[..., :total]
+    bias = None if attention_bias is None else sliced(attention_bias, 3, 0, total)
     mask = _hidden_unless(visible, bias, q.dtype)
     if sink is not None or smooth_softmax == 1:
         k, v, mask = _with_sink(k, v, mask, sink, num_heads)

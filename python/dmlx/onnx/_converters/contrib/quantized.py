@@ -190,14 +190,17 @@ def _q_linear_where(call: Call, condition: Operand, *inputs: Operand) -> Operand
 def _dynamic_quantize_lstm(
     call: Call, x: Operand, w: Operand, r: Operand, *others: Operand, **attributes: Any
 ) -> Operand:
-    """Only the weights are quantised: the definition leaves open how the activations would be."""
+    """As in ONNX Runtime, all the inputs share one grid, and each step's state has another."""
     *optional, w_scale, w_zero, r_scale, r_zero = others
 
     def real(weights: Operand, *grid: Operand) -> Operand:
         scale, zero = (part.reshape((weights.shape[0], -1, 1)) for part in grid)
         return ops.dequantize(weights.mT, scale, zero)
 
+    def rounded(values: Operand) -> Operand:
+        return ops.dequantize(*standard(call, "DynamicQuantizeLinear", values))
+
     as_lstm = copy.copy(call)
     as_lstm.node = dataclasses.replace(call.node, op="LSTM")
     w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
-    return standard(as_lstm, "LSTM", x, w, r, *optional, **attributes)
+    return standard(as_lstm, "LSTM", rounded(x), w, r, *optional, rounded=rounded, **attributes)
