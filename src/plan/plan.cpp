@@ -243,6 +243,21 @@ class PlanBuilder {
     return finish(std::move(step));
   }
 
+  // Whether many small matrices meet one wide matrix, and a copy would make them one product.
+  static bool has_scattered_rows(const SymbolicStep& product) {
+    constexpr int64_t kFewRows = 32;
+    constexpr int64_t kManyColumns = 64;
+    const SymbolicView& a = product.operands[0];
+    const SymbolicView& b = product.operands[1];
+    const size_t batch_axes = a.shape.size() - 2;
+    for (size_t axis = 0; axis < batch_axes; ++axis) {
+      if (!identical(b.strides[axis], 0) && !identical(b.shape[axis], 1)) return false;
+    }
+    const Size rows = element_count(Sizes(a.shape.begin(), a.shape.end() - 1));
+    return hint(a.shape[batch_axes]) < kFewRows && hint(b.shape.back()) >= kManyColumns &&
+           !reshape_strides(a.shape, a.strides, {rows, a.shape.back()});
+  }
+
   // A product, window, norm or attention, storing `dtype`.
   SymbolicStep producer_step(const Node& node, DType dtype) {
     SymbolicStep step = start(node);
@@ -260,7 +275,7 @@ class PlanBuilder {
         if (view.shape[3] != 1 && view.strides[3] != 1) view = packed(id, row_major(id));
         view.strides[3] = 1;
       }
-    } else if (node.op != Op::MatMul) {
+    } else if (node.op != Op::MatMul || has_scattered_rows(step)) {
       step.operands[0] = packed(node.operands[0], order);
     }
     step.output = allocate({node.op, {}, {}, dtype, node.shape, nullptr, {}}, order);

@@ -70,7 +70,9 @@ void CpuExecutable::run_task(size_t index, const Frame& frame) const {
       addresses_[step.loads[0].storage] == addresses_[step.output.storage]) {
     return;
   }
-  if (index > 0) check_interrupt();
+  // A long task looks for itself, and the shortest take less time than a look at the clock.
+  constexpr size_t kTasksPerLook = 16;
+  if ((index + 1) % kTasksPerLook == 0) check_interrupt();
   if (const auto& task = tasks_.tasks[index]) task->run(frame);
 }
 

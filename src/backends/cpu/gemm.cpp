@@ -125,6 +125,7 @@ Tile Blocks::tile(int64_t index) const {
 
 Gemm::Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLayout* layout)
     : kernels_(builder.kernels()),
+      prefetches_(blocks.most_rows() > kFewRows || !builder.weights_stay_cached()),
       pass_depth_(
           even_part(depth, deepest_pass(kernels_) * (blocks.most_rows() <= kFewRows ? 4 : 1))) {
   if (layout == nullptr || (layout->dtype != DType::Float32 && blocks.most_rows() > kFewRows)) {
@@ -200,7 +201,7 @@ void Gemm::run(const Product& block, const PanelLayout& layout, const std::byte*
     const bool again = next >= first + block.columns && start + depth < layout.depth;
     const int64_t next_start = again ? start + depth : (next < first + block.columns ? start : 0);
     pass.upcoming = address(next_start, again ? first : (next < layout.columns ? next : 0));
-    pass.upcoming_bytes = depth * layout.panel * layout.item_bytes();
+    pass.upcoming_bytes = prefetches_ ? depth * layout.panel * layout.item_bytes() : 0;
 
     if (layout.dtype != DType::Float32 && pass.rows > kFewRows) {
       kernels_.cast_loop(layout.dtype, DType::Float32)(scratch + panel_scratch_, pass.b, nullptr,

@@ -79,6 +79,7 @@ class Gemm {
                   std::byte* scratch) const;
 
   const Kernels& kernels_;
+  bool prefetches_;
   int64_t pass_depth_;
   int64_t panel_scratch_ = 0;
   std::optional<int64_t> left_scratch_;

@@ -13,6 +13,13 @@ int64_t bump(int64_t& used, int64_t bytes) {
 
 }  // namespace
 
+Builder::Builder(Engine& engine, const Plan& plan, const CompileOptions& options)
+    : engine_(engine), plan_(plan), options_(options), constants_(plan.storages.size()) {
+  int64_t bytes = 0;
+  for (const Storage& storage : plan.storages) bytes += storage.constant ? storage.bytes : 0;
+  weights_stay_cached_ = bytes <= engine.cache_bytes * threads() * 3 / 4;
+}
+
 Place Builder::place(const View& view) {
   if (is_constant(view) && constants_[view.storage] == nullptr) unloaded_.push_back(view.storage);
   return {view.storage, view.offset * item_size(view.dtype)};

@@ -95,8 +95,7 @@ struct Frame {
 // Collects what the tasks of one plan need, and keeps its weights from one size to the next.
 class Builder {
  public:
-  Builder(Engine& engine, const Plan& plan, const CompileOptions& options)
-      : engine_(engine), plan_(plan), options_(options), constants_(plan.storages.size()) {}
+  Builder(Engine& engine, const Plan& plan, const CompileOptions& options);
 
   const Engine& engine() const { return engine_; }
   const Kernels& kernels() const { return engine_.kernels; }
@@ -111,6 +110,9 @@ class Builder {
   int64_t scratch(int64_t bytes);
 
   bool is_constant(const View& view) const;
+  // Whether the threads' caches hold all the weights from one run to the next, as a loop's body
+  // may. Fetching them ahead would then only take bandwidth.
+  bool weights_stay_cached() const { return weights_stay_cached_; }
   // A constant as `pack` rearranges it, given the view's first element. `layout` names the
   // arrangement. The program keeps the result alive and shares it with the device's other programs.
   std::shared_ptr<const Weight> packed(const View& view, const Fingerprint& layout,
@@ -150,6 +152,7 @@ class Builder {
   std::map<Fingerprint, std::shared_ptr<const Weight>> weights_;
   int64_t weight_bytes_ = 0;
   std::set<StorageId> released_;
+  bool weights_stay_cached_;
   Cuts cuts_;
   Needs needs_;
 };
