@@ -70,7 +70,7 @@ def test_common_layers_are_one_native_operator_each(device, precision):
     program = compile_for(device, block, x, precision=precision)
     assert [name for name in operators(program) if name != "CAST"] == [
         "CONVOLUTION+ACTIVATION_RELU",
-        *("MAX_POOLING2", "ELEMENT_WISE_IS_NAN", "MAX_POOLING2", "ELEMENT_WISE_IF"),
+        "MAX_POOLING2",
         "CONVOLUTION+ACTIVATION_RELU",
         "ELEMENT_WISE_MIN",
         "CONVOLUTION",

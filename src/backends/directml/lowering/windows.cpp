@@ -102,6 +102,7 @@ Value max_pool_natively(const Value& x, const Geometry& geometry, const Shape& s
   const auto pool_of = [&](const Value& input) {
     return x.network->add({DMLX_OPERATOR(MAX_POOLING2), describe}, {input}, input.dtype, shape);
   };
+  if (is_rectified(x)) return pool_of(x);
   return select(pool_of(is_nan(x)), std::numeric_limits<double>::quiet_NaN(),
                 pool_of(x));  // rule 86
 }
