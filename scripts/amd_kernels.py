@@ -16,15 +16,18 @@ import sys
 from pathlib import Path
 
 from benchmarks.cache import ROOT, Exported, fill
+from benchmarks.engines import DECODER_CONTEXT
+from examples.llama import Decoder
+
+import dmlx
 
 CARDS = ["navi31", "navi21", "renoir", "polaris10"]  # RDNA 3, RDNA 2, Vega and GCN 4
-MODELS = ["resnet50", "mobilenetv2", "bert", "minilm", "vit"]
+DECODER = "smollm2"  # which takes one token at a time, whatever the batch
+MODELS = ["resnet50", "mobilenetv2", "bert", "minilm", "vit", DECODER]
 COMPILE = """
-import sys, dmlx
-from benchmarks.cache import Exported
-name, batch, precision = sys.argv[1:]
-model = Exported(name)
-dmlx.from_onnx(model.onnx, "vulkan", precision=precision).specialize(**model.inputs(int(batch)))
+import sys
+from scripts.amd_kernels import compile_model
+compile_model(*sys.argv[1:])
 """
 # The shim never advances a semaphore's counter, which dmlx would take for a lost device.
 FINISHED_WORK = """
@@ -39,6 +42,19 @@ INSTRUCTIONS = {
     "multiply": r"v_(?:dual_)?mul_f32",
 }
 COLUMNS = ["kernels", "spilling", "most VGPRs", *INSTRUCTIONS]
+
+
+def exported(name: str) -> Exported:
+    return Exported(name, "checkpoint") if name == DECODER else Exported(name)
+
+
+def compile_model(name: str, batch: str, precision: str) -> None:
+    model, device = exported(name), dmlx.Device("vulkan")
+    if name == DECODER:
+        Decoder(model.folder, DECODER_CONTEXT, device, precision)
+    else:
+        imported = dmlx.from_onnx(model.onnx, device, precision=precision)
+        imported.specialize(**model.inputs(int(batch)))
 
 
 def environment(root: Path) -> dict[str, str]:
@@ -83,7 +99,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if not any(arguments.root.glob("usr/lib/*/libamdgpu_noop_drm_shim.so")):
         parser.error(f"mesa-drm-shim is not installed under {arguments.root}")
-    if fill(map(Exported, arguments.models), os.cpu_count() or 1):
+    if fill(map(exported, arguments.models), os.cpu_count() or 1):
         return 1
 
     print(f"{'card, model, batch, precision':36}", *(f"{name:>12}" for name in COLUMNS))

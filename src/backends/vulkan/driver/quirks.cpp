@@ -39,6 +39,11 @@ constexpr Quirk kQuirks[] = {
      [](const Adapter& adapter) {
        return adapter.properties.vendorID == kIntel && adapter.v13.minSubgroupSize < 16;
      }},
+    // With LP_NATIVE_VECTOR_WIDTH=512, lavapipe 26.2 crashes as it compiles a matrix product.
+    {"cooperative_matrix",
+     [](const Adapter& adapter) {
+       return adapter.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && adapter.v11.subgroupSize != 8;
+     }},
 };
 
 struct Switch {
