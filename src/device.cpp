@@ -101,12 +101,15 @@ Adapter find_adapter(std::string_view spec) {
 DeviceOptions options_for(const Provider& provider, DeviceOptions options) {
   if (&provider == kCpu) return {.threads = options.threads};
   options.threads.reset();
-  return provider.open == directml::open ? options : DeviceOptions{.debug = options.debug};
+  return provider.open == directml::open
+             ? options
+             : DeviceOptions{.debug = options.debug, .disabled = options.disabled};
 }
 
 std::string request_key(std::string_view spec, const DeviceOptions& options) {
-  std::string key = text("{} {} {} {} {}", spec, options.threads.value_or(0), options.debug,
-                         options.min_feature_level.value_or(""), options.metacommands);
+  std::string key =
+      text("{} {} {} {} {} {}", spec, options.threads.value_or(0), options.debug,
+           options.min_feature_level.value_or(""), options.metacommands, options.disabled);
   for (const auto& [backend, variable] : kVariables) {
     const char* value = std::getenv(variable);
     if (value == nullptr || !(spec.empty() || spec.starts_with(backend))) continue;

@@ -34,6 +34,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run only on these backends or devices")
     config.addinivalue_line("markers", "models: needs PyTorch, other peers or a download")
+    os.environ["DMLX_SKIP_DEVICE_CHECK"] = "1"  # it would hide what these tests look for
     if not config.getoption("--real-directml") and (standin := find_standin()):
         os.environ["DMLX_DIRECTML_PATH"] = str(standin.FOLDER)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from . import _core
 from ._arrays import Array, ShapeLike, as_array, as_dtype, as_shape, conform, convert
-from ._errors import ArgumentError
+from ._errors import ArgumentError, DeviceError
 from ._install import register_paths
 
 register_paths()
@@ -70,6 +71,8 @@ class Device:
     `threads` limits the CPU engine. `debug` turns on the driver's validation layers.
     `min_feature_level` (such as "6_0") and `metacommands` (driver kernels) are DirectML's.
     A backend ignores the options of the others.
+
+    A GPU whose driver is new to this user is checked first, unless DMLX_SKIP_DEVICE_CHECK is set.
     """
 
     def __init__(
@@ -95,8 +98,56 @@ class Device:
             "min_feature_level": min_feature_level,
             "metacommands": metacommands,
         }
-        self._core = _core.Device(spec.strip().lower(), **self._options)
+        spec = spec.strip().lower()
+        self._connect(spec)
+        if spec:
+            self._check()
+        else:
+            self._settle_on_a_sound_device()
+
+    def _connect(self, spec: str, disabled: str = "") -> None:
+        self._core = _core.Device(spec, disabled=disabled, **self._options)
         self._info = DeviceInfo(**self._core.info())
+
+    def _without(self, capabilities: str) -> Device:
+        other = object.__new__(Device)
+        other._options = self._options
+        other._connect(self._info.id, capabilities)
+        return other
+
+    def _check(self) -> None:
+        if self._info.backend == "cpu" or os.environ.get("DMLX_SKIP_DEVICE_CHECK", "0") not in (
+            "",
+            "0",
+        ):
+            return
+        from ._first_use import verdict_on  # which builds on this module
+
+        verdict = verdict_on(self)
+        report = (
+            f"the first-use check of {self._info.id} ({self._info.name}, driver "
+            f"{self._info.driver_version}) {verdict}"
+        )
+        if verdict.refuses:
+            raise DeviceError(
+                f"{report}. Update the driver, or set DMLX_SKIP_DEVICE_CHECK=1 to use it anyway"
+            )
+        if verdict.disabled:
+            warnings.warn(f"{report}, so dmlx leaves that off", RuntimeWarning, stacklevel=3)
+        self._connect(self._info.id, verdict.disabled)  # the check may have lost the device
+
+    def _settle_on_a_sound_device(self) -> None:
+        """The list ends, if not before, at the CPU."""
+        refused = set()
+        while True:
+            try:
+                return self._check()
+            except DeviceError as error:
+                refused.add(self._info.id)
+                self._connect(next(info.id for info in devices() if info.id not in refused))
+                warnings.warn(
+                    f"using {self._info.id}, because {error}", RuntimeWarning, stacklevel=3
+                )
 
     @property
     def info(self) -> DeviceInfo:

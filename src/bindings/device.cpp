@@ -92,11 +92,13 @@ void bind_device(py::module_& module) {
 
   py::class_<Device, std::shared_ptr<Device>>(module, "Device")
       .def(py::init([](const std::string& spec, std::optional<int> threads, bool debug,
-                       std::optional<std::string> min_feature_level, bool metacommands) {
+                       std::optional<std::string> min_feature_level, bool metacommands,
+                       std::string disabled) {
              return make_without_gil<Device>(
-                 spec, DeviceOptions{threads, debug, std::move(min_feature_level), metacommands});
+                 spec, DeviceOptions{threads, debug, std::move(min_feature_level), metacommands,
+                                     std::move(disabled)});
            }),
-           "spec"_a, "threads"_a, "debug"_a, "min_feature_level"_a, "metacommands"_a)
+           "spec"_a, "threads"_a, "debug"_a, "min_feature_level"_a, "metacommands"_a, "disabled"_a)
       .def("info", [](const Device& device) { return info_fields(device.info()); });
 
   py::class_<Tensor, std::shared_ptr<Tensor>>(module, "Tensor")

@@ -129,6 +129,16 @@ def memory_limit(size):
 
 
 @contextmanager
+def wrong_products(when):
+    """Spoil the GEMMs that the discrete adapters compile, "with metacommands" or "always"."""
+    _library().standin_set_wrong_products(["never", "with metacommands", "always"].index(when))
+    try:
+        yield
+    finally:
+        _library().standin_set_wrong_products(0)
+
+
+@contextmanager
 def without_debug_layers():
     """Behave as Windows does without the Graphics Tools feature."""
     _library().standin_set_debug_layers(False)

@@ -240,17 +240,16 @@ REPLACE(int, InvalidateMappedMemoryRanges, void* device, uint32_t count, MemoryR
   return real_InvalidateMappedMemoryRanges(device, count, range);
 }
 
-/* Shaders. "wrong_shuffles" turns each shuffle into another kind, and "wrong_sums" each
- * float addition into a subtraction. With SPIRV_FILE set, the latest module is written there. */
+/* Shaders. "wrong_shuffles" turns each shuffle into another kind. With SPIRV_FILE set, the latest
+ * module is written there. */
 
 REPLACE(int, CreateShaderModule, void* device, const ModuleInfo* info, void* callbacks,
         void* module) {
-  enum { kAdd = 129, kSubtract = 131, kShuffle = 345, kShuffleXor = 346 };
+  enum { kShuffle = 345, kShuffleXor = 346 };
   uint32_t* code = memcpy(malloc(info->size), info->code, info->size);
   for (size_t at = 5; at < info->size / 4; at += code[at] >> 16) {
     const uint32_t opcode = code[at] & 0xffff;
     if (opcode == kShuffle && is_fault("wrong_shuffles")) code[at] += kShuffleXor - kShuffle;
-    if (opcode == kAdd && is_fault("wrong_sums")) code[at] += kSubtract - kAdd;
   }
   const char* path = getenv("SPIRV_FILE");
   FILE* file = path ? fopen(path, "wb") : NULL;

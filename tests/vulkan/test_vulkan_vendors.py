@@ -117,3 +117,33 @@ def test_float16_is_native_only_with_its_execution_modes(posing, tmp_path, fault
     run_script(script, FAULT=fault, SPIRV_FILE=tmp_path / "last", **posing)
     widths = {declared[1] for declared in instructions(tmp_path / "last", TYPE_FLOAT)}
     assert (16 in widths) == (16 in widths_that_keep_denormals(tmp_path / "last")) == is_native
+
+
+def test_the_first_use_check_finds_the_faulty_capability_of_a_new_driver(posing, tmp_path):
+    script = f"""
+        import pathlib
+        from dmlx import _first_use
+        _first_use.CACHE_FOLDER = pathlib.Path(r"{tmp_path}")
+        dmlx.Device("vulkan")
+
+        _first_use._CHECKS["vulkan"] = ["layer_norm"]  # which keeps the search short
+        os.environ["FAULT"] = "updated wrong_shuffles"
+        with pytest.warns(RuntimeWarning, match="wrong layer_norm.*passed without subgroups, so"):
+            device = dmlx.Device("vulkan")
+        rows = np.tile(x, 8)
+        result = dmlx.jit(dmlx.layer_norm, device=device)(rows)
+        np.testing.assert_allclose(result, (rows - x.mean()) / x.std(), rtol=1e-4)
+    """
+    assert run_script(script, DMLX_SKIP_DEVICE_CHECK="", **posing) == ""
+
+
+@pytest.mark.parametrize("subgroup", [4, 16])
+def test_subgroups_of_other_sizes(posing, subgroup):
+    script = f"""
+        from dmlx._checks import all_checks, find_faults
+        device = dmlx.Device("vulkan")
+        assert device.info.subgroup_size == {subgroup}
+        names = ["softmax", "matmul of one row", "matmul of float16"]
+        assert find_faults([check for check in all_checks() if check.name in names], device) == {{}}
+    """
+    run_script(script, LP_NATIVE_VECTOR_WIDTH=32 * subgroup)

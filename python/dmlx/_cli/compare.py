@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._device import Device
+from .._difference import relative_difference
 from .._recipe import Precision
 from .arrays import Arrays
-from .difference import relative_difference
 from .models import load
 from .status import Status
 

@@ -49,7 +49,7 @@ class DirectMLBackend final : public Backend {
  public:
   DirectMLBackend(const Libraries& libraries, const Adapter& adapter, const DeviceOptions& options)
       : gpu_(std::make_unique<Gpu>(libraries, adapter, options.debug)),
-        metacommands_(options.metacommands) {}
+        metacommands_(options.metacommands && options.disabled != "metacommands") {}
 
   const Capabilities& capabilities() const { return gpu_->context.capabilities(); }
   const DeviceInfo& info() const override { return gpu_->context.info(); }

@@ -114,7 +114,8 @@ class VulkanCompiled final : public Compiled {
 
 class VulkanBackend final : public Backend {
  public:
-  VulkanBackend(size_t index, bool debug) : device_(index, debug) {}
+  VulkanBackend(size_t index, const DeviceOptions& options)
+      : device_(index, options.debug, options.disabled) {}
 
   const DeviceInfo& info() const override { return device_.context.adapter().info; }
   bool lost() const override { return device_.context.lost(); }
@@ -171,7 +172,7 @@ Discovery discover() {
 }
 
 std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
-  return std::make_unique<VulkanBackend>(index, options.debug);
+  return std::make_unique<VulkanBackend>(index, options);
 }
 
 }  // namespace dmlx::vulkan

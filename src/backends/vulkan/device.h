@@ -8,8 +8,8 @@
 namespace dmlx::vulkan {
 
 struct Device {
-  Device(size_t adapter_index, bool validated)
-      : context(adapter_index, validated), memory(context), pipelines(context) {}
+  Device(size_t adapter_index, bool validated, std::string_view disabled)
+      : context(adapter_index, validated, disabled), memory(context), pipelines(context) {}
 
   Context context;
   Memory memory;

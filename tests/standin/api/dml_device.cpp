@@ -23,6 +23,14 @@ bool computes_in_float32(const Operator& op) {
   return !op.name.ends_with("CAST") && std::ranges::any_of(op.inputs, is_wide);
 }
 
+std::shared_ptr<const Operator> spoiled(Operator op) {
+  op.kernel = [right = op.kernel](const Views& in, const Views& out) {
+    right(in, out);
+    out[0].set(0, kPoison);
+  };
+  return std::make_shared<Operator>(std::move(op));
+}
+
 class DmlDevice : public Object<IDMLDevice1> {
  public:
   explicit DmlDevice(Device* device) : Object(device), model_(device->model) {}
@@ -65,7 +73,7 @@ class DmlDevice : public Object<IDMLDevice1> {
         require((flags & DML_EXECUTION_FLAG_ALLOW_HALF_PRECISION_COMPUTATION) == 0 ||
                     !computes_in_float32(*object->op),
                 104, "half precision is allowed, and ", object->op->name, " is in float32");
-        operators.push_back(object->op);
+        operators.push_back(is_faulty(*object->op, flags) ? spoiled(*object->op) : object->op);
       }
       return create<CompiledOperator>(iid, result, this, Graph(*desc, operators));
     });
@@ -90,6 +98,14 @@ class DmlDevice : public Object<IDMLDevice1> {
   }
 
  private:
+  bool is_faulty(const Operator& op, DML_EXECUTION_FLAGS flags) const {
+    const bool uses_metacommands = (flags & DML_EXECUTION_FLAG_DISABLE_META_COMMANDS) == 0;
+    const WrongProducts when = state().wrong_products;
+    return !model_.unified_memory && op.name.ends_with("GEMM") &&
+           (when == WrongProducts::Always ||
+            (when == WrongProducts::WithMetacommands && uses_metacommands));
+  }
+
   // The NPU has no 64-bit type (rule 73).
   Types supported_types() const {
     return model_.kind == AdapterKind::Npu ? kNumber & ~kInt64 : kAnyType;

@@ -84,6 +84,11 @@ STANDIN_EXPORT void standin_remove_devices() {
   }
 }
 
+STANDIN_EXPORT void standin_set_wrong_products(int when) {
+  const Lock lock(state().mutex);
+  state().wrong_products = static_cast<WrongProducts>(when);
+}
+
 STANDIN_EXPORT void standin_set_debug_layers(bool installed) {
   const Lock lock(state().mutex);
   state().has_debug_layers = installed;

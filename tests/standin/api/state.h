@@ -29,6 +29,9 @@ struct PlannedFailure {
   std::string failed_call;
 };
 
+// Mirrored in __init__.py.
+enum class WrongProducts : uint8_t { Never, WithMetacommands, Always };
+
 struct State {
   std::recursive_mutex mutex;
   std::unordered_map<const IUnknown*, Tracked*> objects;  // those with a COM reference
@@ -37,6 +40,7 @@ struct State {
   PlannedFailure failure;
   bool hang_next_submission = false;
   int64_t waits_to_time_out = 0;
+  WrongProducts wrong_products = WrongProducts::Never;
   bool has_debug_layers = true;
   int64_t memory_limit = INT64_MAX;
 };

@@ -1,7 +1,7 @@
-"""The checks of `dmlx doctor`: every primitive operator, each with a reference in NumPy."""
+"""The checks of a device: every primitive operator, each with a reference in NumPy."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .. import _ops as ops
-from .._arrays import Array
-from .._recipe import Precision
+from . import _ops as ops
+from ._arrays import Array
+from ._device import Device
+from ._difference import relative_difference
+from ._graph import Graph
+from ._recipe import Precision
 
 Function = Callable[..., Any]
 
 _SHAPE = (5, 67)  # no multiple of any vector or tile
+# On the relative norm of the error. Vulkan lets sine and cosine be off by 2^-11.
+_TOLERANCE = 1e-3
+_FLOAT16_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,43 @@ class Check:
     inputs: tuple[Array, ...]
     reference: Function | None = None  # by default `function` itself, given arrays
     precision: Precision = "float32"
+
+
+def find_faults(checks: Sequence[Check], device: Device) -> dict[str, str]:
+    """What is wrong with each check that fails. They run as one program, of one precision."""
+    graph = Graph()
+    arrays: dict[str, Array] = {}
+    results = {}
+    for check in checks:
+        own = {f"{check.name} {position}": x for position, x in enumerate(check.inputs)}
+        arrays |= own
+        operands = [graph.input(name, x.shape, x.dtype) for name, x in own.items()]
+        results[check.name] = check.function(*operands)
+    [precision] = {check.precision for check in checks}
+    program = graph.compile(results, device=device, precision=precision)
+
+    # Backends record a program's two paths separately.
+    called = program.run(arrays)
+    table = program.bind(arrays)
+    table.run()
+    faults = {}
+    for check, answer in zip(checks, called, strict=True):
+        paths = {"arrays": answer, "bound Tensors": table[check.name].numpy()}
+        if fault := _fault(check, paths):
+            faults[check.name] = fault
+    return faults
+
+
+def _fault(check: Check, answers: dict[str, Array]) -> str | None:
+    wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in check.inputs]
+    expected = np.asarray((check.reference or check.function)(*wide))
+    for path, actual in answers.items():
+        half = check.precision == "float16" or actual.dtype == np.float16
+        tolerance = _FLOAT16_TOLERANCE if half else _TOLERANCE
+        difference = relative_difference(actual, expected)
+        if difference > (tolerance if expected.dtype.kind == "f" else 0):
+            return f"relative error {difference:.1e} with {path}"
+    return None
 
 
 def _erf(x: Array) -> Any:
@@ -96,6 +139,12 @@ def _elementwise(samples: _Samples) -> Iterator[Check]:
     yield Check("sigmoid", ops.sigmoid, (9 * x,), lambda x: 1 / (1 + np.exp(-x)))
     yield Check("gelu", ops.gelu, (9 * x,), lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2)
     yield Check("astype", lambda x: x.astype(np.int32), (100 * x,))
+    yield Check(
+        "float16 rounding",
+        lambda x: ops.bitcast(x.astype(np.float16), np.uint16),
+        (np.ldexp(x, j - 20),),  # down into the denormals
+        lambda x: x.astype(np.float16).view(np.uint16),
+    )
     yield Check("bitcast", lambda i: ops.bitcast(i, np.uint32), (i,), lambda i: i.view(np.uint32))
     yield Check("fused chain", lambda x, y: np.cos(np.sin(x)) * y + x * x - 0.5, (x, y[0]))
     for dtype in ("int8", "uint8", "int16", "uint32", "int64", "float16", "float64"):
@@ -113,6 +162,12 @@ def _movement(samples: _Samples) -> Iterator[Check]:
     for name, add in [("index_copy", False), ("index_add", True)]:
         update = partial(lambda f, x, i, rows: f(x, 0, i, rows), getattr(ops, name))
         yield Check(name, update, (x, indices, rows), partial(_updated, add=add))
+    yield Check(
+        "int64 index_add",
+        lambda x, i, rows: ops.index_add(x, 0, i, rows),
+        ((x * 2**40).astype(np.int64), indices, (rows * 2**40).astype(np.int64)),
+        partial(_updated, add=True),
+    )
 
 
 def _along_axes(samples: _Samples) -> Iterator[Check]:
@@ -130,7 +185,14 @@ def _layers(samples: _Samples) -> Iterator[Check]:
     a, b = samples.floats(2, 70, 96), samples.floats(96, 50)
     yield Check("matmul", np.matmul, (a, b))
     yield Check("matmul by a vector", np.matmul, (a[0], b[:, 0]))
+    yield Check("matmul of one row", lambda a, b: a @ b.T, (a[0, :1], b.T.copy()))
     yield Check("matmul of float16", np.matmul, (a.astype(np.float16), b.astype(np.float16)))
+    yield Check(
+        "attention of float16",
+        partial(ops.scaled_dot_product_attention, is_causal=True),
+        tuple(samples.floats(1, 2, 37, 32).astype(np.float16) for _ in range(3)),
+        _causal_attention,
+    )
 
     image = samples.floats(2, 16, 13, 14)
     for precision in ("float32", "float16"):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._arrays import Array
+from ._arrays import Array
 
 
 def relative_difference(actual: Array, expected: Array) -> float:
