@@ -147,3 +147,24 @@ def test_subgroups_of_other_sizes(posing, subgroup):
         assert find_faults([check for check in all_checks() if check.name in names], device) == {{}}
     """
     run_script(script, LP_NATIVE_VECTOR_WIDTH=32 * subgroup)
+
+
+def test_float64_and_contended_scatters_count_towards_the_watchdog(posing):
+    script = """
+        import ctypes
+        def submissions(function, *arrays):
+            count = ctypes.CDLL("libvulkan.so.1").count_submissions
+            before = count()
+            result = dmlx.jit(function, device="vulkan")(*arrays)
+            return count() - before, result
+
+        a = np.ones((256, 256), np.float32)
+        assert submissions(lambda a: a @ a, a)[0] == 1
+        count, result = submissions(lambda a: a @ a, a.astype(np.float64))
+        assert count > 1 and (result == 256).all()
+
+        ones = np.ones(200_000, np.int32)
+        count, result = submissions(lambda x, i: dmlx.index_add(x, 0, i, i), ones[:2], ones)
+        assert count > 2 and result.tolist() == [1, 200_001]
+    """
+    run_script(script, **posing)

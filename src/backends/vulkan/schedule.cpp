@@ -123,6 +123,27 @@ void Schedule::show_accesses(Recorder& recorder, const Dispatch& dispatch,
   witness->record(recorder.reserve(0), places.arena, 4 * std::ssize(parameters_), false);
 }
 
+// In float32 operations, for the watchdog (driver/commands.h).
+double Schedule::estimated_cost(const Dispatch& dispatch) const {
+  constexpr double kFloat64Slowness = 64;    // on most consumer cards
+  constexpr double kOperationsPerTerm = 16;  // a formula's float64 functions are all software
+  constexpr double kTurnsPerSubmission = 65536;
+  const SymbolicStep& step = kernel(dispatch).step;
+  const auto is_wide = [](const auto& part) { return part.dtype == DType::Float64; };
+  auto cost = static_cast<double>(dispatch.flops);
+  if (std::ranges::any_of(step.operands, is_wide) || std::ranges::any_of(step.formula, is_wide)) {
+    cost *= kFloat64Slowness * (step.op ? 1 : kOperationsPerTerm);
+  }
+  // Every index may name the same place, and its updates then take turns.
+  if (step.op == Op::Scatter && step.attributes.combine) {
+    const auto& updates = step.operands[1].shape;
+    const auto turns = static_cast<double>(values_(updates[0]) * values_(updates[1]));
+    cost +=
+        turns / kTurnsPerSubmission * submission_budget(kernels_->device().context.capabilities());
+  }
+  return cost + kCostPerByte * static_cast<double>(dispatch.bytes);
+}
+
 void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
                                const Places& places) const {
   const SymbolicStep& step = kernel(dispatch).step;
@@ -138,8 +159,7 @@ void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
 
   const Device& device = kernels_->device();
   const Context& context = device.context;
-  const double cost =
-      static_cast<double>(dispatch.flops) + kCostPerByte * static_cast<double>(dispatch.bytes);
+  const double cost = estimated_cost(dispatch);
   const auto pieces = static_cast<int64_t>(cost / submission_budget(context.capabilities())) + 1;
   const int64_t most_groups = context.adapter().properties.limits.maxComputeWorkGroupCount[0];
   const int64_t piece = std::min(ceil_div(dispatch.groups, pieces), most_groups);

@@ -54,6 +54,7 @@ class Schedule {
   void place_arena();
   Location locate(StorageId id, const Places& places) const;
   void show_accesses(Recorder& recorder, const Dispatch& dispatch, const Places& places) const;
+  double estimated_cost(const Dispatch& dispatch) const;
   void record_dispatch(Recorder& recorder, const Dispatch& dispatch, const Places& places) const;
 
   std::shared_ptr<const KernelSet> kernels_;
