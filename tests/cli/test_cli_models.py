@@ -100,6 +100,16 @@ def test_bench_makes_up_missing_inputs(command, arguments, batch):
     assert re.search(r"3 runs: median \d+\.\d+ ms", text)
 
 
+def test_bench_takes_a_range_of_sizes_and_the_other_commands_do_not(command):
+    status, text = command("bench m.onnx --dim batch=2:40 --runs 5")
+    assert status == 0
+    assert re.search(r"5 new sizes: median \d+\.\d+ ms", text)
+    assert "translations: 1, compiles: 1" in text
+    status, text = command("profile m.onnx --dim batch=2:40")
+    assert status == 2
+    assert "only bench takes a range" in text
+
+
 def test_profile_names_the_nodes_and_saves_a_trace(command):
     status, text = command("profile m.onnx both.npz --trace trace.json")
     assert status == 0

@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import dmlx
 from dmlx.onnx import backend
+from onnx_import import against_runtime
 from onnx_import.onnx_text import load, normal
 
 X = normal(2, 3, 4)
@@ -164,6 +165,11 @@ def test_a_recurrent_layers_activations_clip_and_lengths():
                 expected[t, way, row] = h
             assert_allclose(last[way, row], h, atol=1e-5)
     assert_allclose(y, expected, atol=1e-5)
+
+
+def test_an_lstms_clip_spares_its_memory_as_in_onnx_runtime(device):
+    inputs = [abs(normal(30, 2, 2)), 2 * abs(normal(1, 12, 2)), normal(1, 12, 3)]
+    against_runtime.check(device, "LSTM", inputs, 3, "", hidden_size=3, clip=0.6)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float8_e4m3fn])

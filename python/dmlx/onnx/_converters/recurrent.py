@@ -99,11 +99,12 @@ def _recurrent_layer(
     names = iter(activations or 2 * layer.activations)
     parameters = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
     steps = ops.swapaxes(x, 0, 1) if layout else x
+    clips = (clip, clip, None)  # ONNX Runtime clips the gates, but not an LSTM's memory
     outputs, states = [], []
     for i, reverse in enumerate(directions[direction]):
         functions = [
-            _activation(call, next(names, name).lower(), parameters, clip)
-            for name in layer.activations
+            _activation(call, next(names, name).lower(), parameters, bound)
+            for name, bound in zip(layer.activations, clips, strict=False)
         ]
         cell = _cell(call, functions, None if peepholes is None else peepholes[i])
         cell = cell if rounded is None else _with_rounded_state(cell, rounded)
