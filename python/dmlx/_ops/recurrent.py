@@ -122,14 +122,13 @@ def recur(
         state: State, item: tuple[Expression, Expression | None]
     ) -> tuple[State, Expression]:
         following, active = cell.step(item[0], state, recurrent, biases[1]), item[1]
-        if active is None:
-            return following, following[0]
-        kept = tuple([where(active, *pair) for pair in zip(following, state, strict=True)])
-        return kept, where(active, following[0], zeros)
+        if active is not None:
+            following = tuple([where(active, *pair) for pair in zip(following, state, strict=True)])
+        return following, following[0]
 
     actives = None if ends is None else positions(x, x.shape[0])[:, None, None] < ends[:, None]
     last, outputs = scan(advance, current, (projected, actives), reverse=reverse)
-    return outputs, last
+    return outputs if actives is None else where(actives, outputs, 0), last
 
 
 def _layer(

@@ -53,10 +53,13 @@ void copy_each(void* to, Strides2 to_strides, const void* from, Strides2 from_st
     const T* in = static_cast<const T*>(from) + i * from_strides.row;
     if (to_strides.column == 1 && from_strides.column == 1) {
       __builtin_memmove(out, in, columns * sizeof(T));
-      continue;
-    }
-    for (int64_t j = 0; j < columns; ++j) {
-      store(out + j * to_strides.column, load<T>(in + j * from_strides.column));
+    } else if (to_strides.column == 1 && from_strides.column == 0) {
+      const T value = load<T>(in);
+      for (int64_t j = 0; j < columns; ++j) store(out + j, value);
+    } else {
+      for (int64_t j = 0; j < columns; ++j) {
+        store(out + j * to_strides.column, load<T>(in + j * from_strides.column));
+      }
     }
   }
 }
