@@ -164,7 +164,7 @@ def test_layer_norm_of_any_number_of_rows(gpu):
     def reference(x):
         return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
 
-    calls = [6, 10, *AROUND_TILES, 9000]
+    calls = [6, 10, *AROUND_TILES, 70_000]
     kernels = check(gpu, lambda x: dmlx.layer_norm(x, (96,)), [("m", 96)], calls, reference)
     assert len(kernels) == 2
 

@@ -52,7 +52,9 @@ class VulkanExecutable final : public Executable {
     auto binding = std::make_unique<VulkanBinding>();
     binding->arena = workspace_->arena(schedule_.arena_bytes());
     Recorder recorder(context);
-    schedule_.record(recorder, {places(inputs), places(outputs), *binding->arena}, false);
+    const Places all{places(inputs), places(outputs), *binding->arena};
+    schedule_.record_start(recorder, all, false);
+    schedule_.record(recorder, all, schedule_.dispatches());
     binding->recording = recorder.finish(context.capabilities().unified_memory);
     return binding;
   }

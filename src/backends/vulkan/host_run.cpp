@@ -10,6 +10,10 @@ constexpr int64_t kDirectReadBytes = int64_t{64} << 10;
 constexpr int64_t kDirectWriteBytes = int64_t{64} << 10;
 // A larger input goes up in pieces of this size, each while the host copies the next.
 constexpr int64_t kUploadBytes = int64_t{4} << 20;
+// Recording a kernel takes the host a good share of the time that a small one runs. So at a new
+// size the device starts on the first of them while the rest are recorded.
+constexpr size_t kHeadStartOneIn = 4;
+constexpr size_t kLeastHeadStart = 8;  // kernels, to repay a submission
 
 }  // namespace
 
@@ -18,6 +22,11 @@ HostRun::HostRun(const Schedule& schedule, DeviceWorkspace& workspace, const Por
   for (const int64_t bytes : sizes.inputs) inputs_.push_back({.bytes = bytes});
   for (const int64_t bytes : sizes.outputs) outputs_.push_back({.bytes = bytes});
   if (!device_.context.capabilities().unified_memory) choose_copies();
+  const std::span all(schedule.dispatches());
+  const size_t head = all.size() / kHeadStartOneIn;
+  parts_ = {all};
+  if (schedule.is_general() && head >= kLeastHeadStart)
+    parts_ = {all.first(head), all.subspan(head)};
   for (const auto* ports : {&inputs_, &outputs_}) {
     for (const Port& port : *ports) staging_bytes_ += port.bytes * (port.is_copied ? 2 : 1);
   }
@@ -68,30 +77,38 @@ Places HostRun::places() {
   return places;
 }
 
-void HostRun::prepare() {
-  recording_.reset();
+void HostRun::place_ports() {
+  recordings_.clear();
+  workspace_.arena(schedule_.arena_bytes());
   size_t index = 0;
   for (Port& port : inputs_) {
     place(port, MemoryKind::Host, index++);
     record_uploads(port);
   }
   for (Port& port : outputs_) place(port, MemoryKind::Readback, index++);
+  placed_at_ = workspace_.moves();
+}
+
+std::unique_ptr<Recording> HostRun::record(size_t part) {
   const Places all = places();
   Recorder recorder(device_.context);
-  for (const Port& port : inputs_) {
-    if (port.is_copied && port.uploads.empty()) recorder.copy(port.host, port.device, port.bytes);
+  if (part == 0) {
+    for (const Port& port : inputs_) {
+      if (port.is_copied && port.uploads.empty()) recorder.copy(port.host, port.device, port.bytes);
+    }
+    schedule_.record_start(recorder, all, std::ranges::any_of(inputs_, &Port::is_copied));
   }
-  schedule_.record(recorder, all, std::ranges::any_of(inputs_, &Port::is_copied));
+  schedule_.record(recorder, all, parts_[part]);
+  if (part + 1 < parts_.size()) return recorder.finish(false);
   if (std::ranges::any_of(outputs_, &Port::is_copied)) recorder.barrier(true);
   for (const Port& port : outputs_) {
     if (port.is_copied) recorder.copy(port.device, port.host, port.bytes);
   }
-  recording_ = recorder.finish(true);
-  recorded_moves_ = workspace_.moves();
+  return recorder.finish(true);
 }
 
 void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
-  if (!recording_ || recorded_moves_ != workspace_.moves()) prepare();
+  if (placed_at_ != workspace_.moves()) place_ports();
   Submitter submitter(device_.context);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs_[i];
@@ -103,7 +120,13 @@ void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs
     });
     while (sent < port.uploads.size()) submitter.add(*port.uploads[sent++]);
   }
-  submitter.add(*recording_);
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    if (part == recordings_.size()) {
+      submitter.flush();
+      recordings_.push_back(record(part));
+    }
+    submitter.add(*recordings_[part]);
+  }
   submitter.finish();
   for (size_t i = 0; i < outputs.size(); ++i) {
     device_.memory.read(outputs[i], outputs_[i].host, outputs_[i].bytes);

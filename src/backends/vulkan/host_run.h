@@ -36,10 +36,11 @@ class HostRun {
   };
 
   void choose_copies();
-  void prepare();
+  void place_ports();
   void place(Port& port, MemoryKind on_host, size_t index);
   void record_uploads(Port& port);
   Places places();
+  std::unique_ptr<Recording> record(size_t part);
 
   Device& device_;
   const Schedule& schedule_;
@@ -47,8 +48,10 @@ class HostRun {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   int64_t staging_bytes_ = 0;
-  std::unique_ptr<Recording> recording_;  // made by the first run: a bound program never needs it
-  int64_t recorded_moves_ = 0;
+  std::vector<std::span<const Dispatch>> parts_;
+  // By part. The first run makes them: a bound program never needs them.
+  std::vector<std::unique_ptr<Recording>> recordings_;
+  std::optional<int64_t> placed_at_;  // the workspace's moves
 };
 
 }  // namespace dmlx::vulkan

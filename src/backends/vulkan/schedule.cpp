@@ -19,6 +19,7 @@ Schedule::Schedule(std::shared_ptr<const KernelSet> kernels, const SizeValues& v
   choose_kernels();
   gather_waves();
   place_arena();
+  values_ = values_.numbers();  // the sums are most of the memory, and no longer needed
 }
 
 void Schedule::make_decisions() {
@@ -41,7 +42,8 @@ void Schedule::choose_kernels() {
     if (groups <= 0) continue;
     const int64_t flops = counted == kernel.origin ? 0 : values_(kernel.flops);
     if (flops > 0) counted = kernel.origin;
-    dispatches_.push_back({i, groups, flops, values_(kernel.bytes), std::ssize(parameters_)});
+    dispatches_.push_back(
+        {i, groups, values_(kernel.count), flops, values_(kernel.bytes), std::ssize(parameters_)});
     for (const Size& parameter : kernels_->parameters(i)) {
       parameters_.push_back(static_cast<int32_t>(values_(parameter)));
     }
@@ -152,7 +154,7 @@ void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
   };
   Arguments arguments{.output = address(step.output),
                       .parameters = (places.arena + 4 * dispatch.first_parameter).address,
-                      .count = static_cast<int32_t>(values_(kernel(dispatch).count))};
+                      .count = static_cast<int32_t>(dispatch.count)};
   std::ranges::transform(step.operands, arguments.operands.begin(), address);
   std::ranges::transform(step.loads, arguments.loads.begin(), address);
   if (step.skip_if_in_place && arguments.loads[0] == arguments.output) return;
@@ -178,12 +180,16 @@ void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
 }
 
 // Other sizes use the arena too, so each run brings its own parameters.
-void Schedule::record(Recorder& recorder, const Places& places, bool follows_copies) const {
+void Schedule::record_start(Recorder& recorder, const Places& places, bool follows_copies) const {
   recorder.write(places.arena, parameters_);
   if (follows_copies || !parameters_.empty()) recorder.barrier(true);
-  for (size_t i = 0; i < dispatches_.size(); ++i) {
-    if (i > 0 && dispatches_[i].wave != dispatches_[i - 1].wave) recorder.barrier(false);
-    record_dispatch(recorder, dispatches_[i], places);
+}
+
+void Schedule::record(Recorder& recorder, const Places& places,
+                      std::span<const Dispatch> part) const {
+  for (size_t i = 0; i < part.size(); ++i) {
+    if (i > 0 && part[i].wave != part[i - 1].wave) recorder.barrier(false);
+    record_dispatch(recorder, part[i], places);
   }
 }
 
@@ -200,8 +206,7 @@ std::vector<double> Schedule::time(const Places& places) const {
   const auto pool =
       context.create("vkCreateQueryPool", vk.CreateQueryPool, info, vk.DestroyQueryPool);
   Recorder recorder(context);
-  recorder.write(places.arena, parameters_);
-  recorder.barrier(true);
+  record_start(recorder, places, false);
   vk.CmdResetQueryPool(recorder.reserve(0), pool.get(), 0, count);
   for (uint32_t i = 0; i < count; ++i) {
     if (i > 0) record_dispatch(recorder, dispatches_[i - 1], places);

@@ -22,6 +22,7 @@ struct Places {
 struct Dispatch {
   size_t kernel;
   int64_t groups;
+  int64_t count;
   int64_t flops;
   int64_t bytes;
   int64_t first_parameter;
@@ -38,10 +39,12 @@ class Schedule {
     return kernels_->kernels()[dispatch.kernel];
   }
   SizeValues& values() const { return values_; }
+  bool is_general() const { return !parameters_.empty() || !kernels_->decisions().empty(); }
   int64_t arena_bytes() const { return arena_bytes_; }
 
-  // With `follows_copies`, the kernels wait for the copies that have been recorded.
-  void record(Recorder& recorder, const Places& places, bool follows_copies) const;
+  // Comes before the dispatches. With `follows_copies`, they wait for the copies recorded so far.
+  void record_start(Recorder& recorder, const Places& places, bool follows_copies) const;
+  void record(Recorder& recorder, const Places& places, std::span<const Dispatch> part) const;
   // Runs the kernels one after another, and returns the seconds that each took.
   std::vector<double> time(const Places& places) const;
   std::string variant(const Dispatch& dispatch) const;
