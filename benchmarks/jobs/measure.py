@@ -16,6 +16,9 @@ from .engines import LOADERS, ONNXRUNTIME, PEERS, Loaded
 UNTIMED_CALLS = 2
 NEW, SEEN = DMLX, "seen"
 SEEN_PLAYS = 7  # a size may get its fastest kernels only once it has come back several times
+# A GPU slows its clock while the first calls compile, and needs some tenths of a second of work to
+# raise it again. Without this, only the new sizes would be timed at the low clock.
+WARM_UP_SECONDS = 1.0
 DRIVER_CACHES_OFF = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
 
 
@@ -43,8 +46,11 @@ def _resizing(engine: Loaded) -> np.ndarray:
     return np.array([counts.resize_seconds, counts.resizes] if counts else [0, 0])
 
 
-def play(job: Job, engine: Loaded) -> Play:
-    """Makes the job's calls. Only the time inside the engine counts."""
+def play(job: Job, engine: Loaded, warm_up: float = 0) -> Play:
+    """Makes the job's calls. Only the time inside the engine counts.
+
+    Before the timed calls, the first one is repeated for `warm_up` seconds.
+    """
     result, calls, outputs = Play(), job.calls(), None
     wait_for_idle_threads()
     while True:
@@ -57,7 +63,12 @@ def play(job: Job, engine: Loaded) -> Play:
         outputs = engine.call(inputs)
         result.seconds.append(time.perf_counter() - start)
         result.answers.append(job.answer(outputs))
+        if len(result.seconds) == 1:
+            first = inputs
         if len(result.seconds) == UNTIMED_CALLS:
+            end = time.perf_counter() + warm_up
+            while time.perf_counter() < end:
+                engine.call(first)
             before = _resizing(engine)
     seconds, resizes = _resizing(engine) - before
     result.resize_seconds = float(seconds / resizes) if resizes else None
@@ -108,7 +119,7 @@ def new_against_seen(job: Job, settings: Settings) -> JobResult:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(DRIVER_CACHES_OFF, DMLX_CACHE_DIR=folder)
         engine = LOADERS[DMLX](job, settings)
-        first = play(job, engine)
+        first = play(job, engine, WARM_UP_SECONDS)
         _note_sizes(result, engine, first)
         result.engines[NEW] = _judge(job, [first], expected)
         later = [play(job, engine) for _ in range(SEEN_PLAYS)]
