@@ -154,7 +154,7 @@ class Inference {
 
   Sizes broadcast() const {
     const auto stretches = [](const Size& from, const Size& to) {
-      return from == 1 || allows_equal(from, to);
+      return allows_equal(from, 1) || allows_equal(from, to);
     };
     check(std::ranges::equal(x(), attributes_.shape, stretches), "cannot broadcast {} to {}", x(),
           attributes_.shape);

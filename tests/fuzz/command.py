@@ -18,11 +18,11 @@ def _open(spec):
     return dmlx.Device(spec)
 
 
-def _test(specs, seed):
-    recipe, outcomes = random_recipe(seed), []
+def _test(specs, options, seed):
+    recipe, outcomes = random_recipe(seed, **options), []
     for spec in specs:
         try:
-            found = report(recipe, _open(spec), True) or report(recipe, _open(spec), False)
+            found = report(recipe, _open(spec))
         except dmlx.UnsupportedError:
             outcomes.append((spec, "refused"))
             continue
@@ -39,12 +39,19 @@ def main():
     parser.add_argument("--device", action="append", help="may be repeated (default: cpu)")
     parser.add_argument("--workers", type=int, default=1, help="the number of processes")
     parser.add_argument("--standin", action="store_true", help="use the stand-in for DirectML")
+    parser.add_argument(
+        "--special", action="store_true", help="draw NaN, infinities, -0 and the types' limits too"
+    )
+    parser.add_argument(
+        "--sizes", action="store_true", help="compile once with named sizes, and call at several"
+    )
     arguments = parser.parse_args()
     if arguments.standin:
         import standin
 
         os.environ["DMLX_DIRECTML_PATH"] = str(standin.FOLDER)
-    test = functools.partial(_test, arguments.device or ["cpu"])
+    options = {"special": arguments.special, "varying": arguments.sizes}
+    test = functools.partial(_test, arguments.device or ["cpu"], options)
     seeds = range(arguments.seed, arguments.seed + arguments.count)
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(arguments.workers, context) as pool:

@@ -2,35 +2,29 @@
 
 import contextlib
 import math
-import random
 import warnings
 
 import numpy as np
 
-from .recipe import Leaf, Line, Recipe, evaluate
+from .builder import DTYPES, Builder, Varying, least
+from .catalogue import catalogued
+from .recipe import Recipe
+from .values import Line
 
-_DTYPES = ["float32"] * 14 + ["float16", "int32"] * 2
-_DTYPES += ["float64", "bool", "int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64"]
-_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 17, 33]
-_MOST_ELEMENTS = 5000
-
+# What a line raises if NumPy does not take it, or if its result would be unreliable.
+REJECTIONS = (ValueError, TypeError, IndexError, ArithmeticError, RuntimeWarning)
+# {n} is a Python number.
 _UNARY = {
-    "grid": ["-{}", "abs({})", "nn.relu({})", "np.clip({}, 0, 6)", "np.square({})",
-             "{} + 0", "{} * 1", "{} * 0", "2 * {}", "{} + 1", "1 - {}",
-             "np.power({}, 2)", "np.maximum({}, 1)"],
+    "ieee": ["-{}", "abs({})", "np.square({})", "{} + 0", "{} * 1", "{} * 0", "2 * {}", "{} + 1",
+             "1 - {}", "np.power({}, 2)", "{} + {n}", "{n} - {}", "{} * {n}"],
+    "pick": ["nn.relu({})", "np.clip({}, 0, 6)", "np.maximum({}, {n})", "np.minimum({n}, {})"],
     "smooth": ["np.tanh({})", "np.exp({})", "np.sin({})",
-               "np.sqrt(abs({}) + 1)", "{} / 3", "{} * 0.3"],
+               "np.sqrt(abs({}) + 1)", "{} / 3", "{} * 0.3", "{} / {n}"],
     "step": ["np.floor({})", "np.sign({})", "{} > 0", "~{}", "{} // 2", "{} % 3", "{} >> 1"],
 }  # fmt: skip
 _BINARY = {
-    "grid": [
-        "{} + {}",
-        "{} + {}",
-        "{} - {}",
-        "{} * {}",
-        "np.maximum({}, {})",
-        "np.minimum({}, {})",
-    ],
+    "ieee": ["{} + {}", "{} + {}", "{} - {}", "{} * {}"],
+    "pick": ["np.maximum({}, {})", "np.minimum({}, {})"],
     "smooth": ["{} / (abs({}) + 1.0)", "np.tanh({}) * {}"],
     "step": ["{} < {}", "{} == {}", "{} >= {}", "{} // {}", "{} % {}", "{} & {}", "{} ^ {}"],
 }
@@ -41,53 +35,13 @@ _ACTIVATIONS = [
     "nn.hardswish({})",
     "nn.leaky_relu({})",
 ]
-_REDUCTIONS = {"sum": "grid", "max": "move", "min": "move", "mean": "smooth", "any": "step"}
-
-
-class _Builder:
-    def __init__(self, seed):
-        self.rng, self.arrays = random.Random(seed), np.random.default_rng(seed)
-        self.nodes, self.values, self.lines = {}, {}, []
-
-    def add(self, node):
-        name, value = f"v{len(self.nodes)}", evaluate(node, self.values)
-        if value.array.size > _MOST_ELEMENTS or value.array.ndim > 6:
-            raise ValueError("too large")
-        self.nodes[name], self.values[name] = node, value
-        return name
-
-    def leaf(self, shape, dtype, constant=0.5, low=-8, high=8):
-        whole = np.asarray(self.arrays.integers(low, high, shape, endpoint=True))
-        kind = np.dtype(dtype).kind
-        array = whole / 4 if kind == "f" else whole > 0 if kind == "b" else whole
-        return self.add(Leaf(np.asarray(array).astype(dtype), self.rng.random() < constant))
-
-    def shape(self, rank):
-        while True:
-            shape = [
-                self.rng.choice(_SIZES) if self.rng.random() > 0.005 else 0 for _ in range(rank)
-            ]
-            if math.prod(shape) <= _MOST_ELEMENTS // 4:
-                return shape
-
-    def partner(self, shape, dtype):
-        """An earlier value, or else a new leaf, that broadcasts to `shape`."""
-        fitting = [
-            name
-            for name, v in self.values.items()
-            if v.array.ndim <= len(shape)
-            and all(a in (1, b) for a, b in zip(v.array.shape[::-1], shape[::-1], strict=False))
-            and (v.dtype == dtype or self.rng.random() < 0.1)
-        ]
-        if fitting and self.rng.random() < 0.5:
-            return self.rng.choice(fitting)
-        sizes = [size if self.rng.random() < 0.6 else 1 for size in shape]
-        return self.leaf(sizes[self.rng.choice([0, 0, self.rng.randint(0, len(shape))]) :], dtype)
+_REDUCTIONS = {"sum": "grid", "max": "pick", "min": "pick", "mean": "smooth", "any": "step"}
+_HIDING = ["-np.inf", "-np.inf", "np.finfo({}.dtype).min", "-1e4"]
 
 
 def _from_table(b, table, *operands):
-    kind = b.rng.choice(["grid", "grid", "smooth", "step"])
-    return Line(b.rng.choice(table[kind]).format(*operands), kind)
+    kind = b.rng.choice(["ieee", "ieee", "ieee", "pick", "smooth", "smooth", "step"])
+    return Line(b.rng.choice(table[kind]).format(*operands, n=b.number()), kind)
 
 
 def _unary(b, x, shape, dtype):
@@ -99,22 +53,25 @@ def _binary(b, x, shape, dtype):
 
 
 def _where(b, x, shape, dtype):
-    return Line(
-        f"np.where({b.partner(shape, np.dtype(bool))} != 0, {x}, {b.partner(shape, dtype)})", "step"
-    )
+    condition = b.partner(shape, np.dtype(bool))
+    choices = b.rng.sample([x, b.partner(shape, dtype), b.number(dtype)], 2)
+    if b.dtype_of(condition).kind != "b" or x not in choices:
+        return Line(f"np.where({condition} != 0, {x}, {b.partner(shape, dtype)})", "step")
+    return Line(f"np.where({condition}, {', '.join(choices)})", "ieee")
 
 
 def _cast(b, x, shape, dtype):
-    target = np.dtype(b.rng.choice(_DTYPES))
+    target = np.dtype(b.rng.choice(DTYPES))
     if dtype.kind == "f" and target.kind in "iu":  # out of range, the value is unspecified
-        return Line(f"np.clip({x}, 0, 100).astype('{target}')", "step")
-    return Line(f"{x}.astype('{target}')", "grid" if target.kind == "f" else "step")
+        return Line(f"np.clip(np.nan_to_num({x}), 0, 100).astype('{target}')", "step")
+    return Line(f"{x}.astype('{target}')", "ieee" if target.kind == "f" else "step")
 
 
 def _view(b, x, shape, dtype):
     rng, rank = b.rng, len(shape)
+    halves = [not isinstance(n, Varying) and n % 2 == 0 and rng.random() < 0.5 for n in shape]
     factors = [
-        f for n in shape for f in ([2, n // 2] if n % 2 == 0 and rng.random() < 0.5 else [n])
+        f for n, half in zip(shape, halves, strict=True) for f in ([2, n // 2] if half else [n])
     ]
     cut = rng.randint(0, len(factors))
     keys = [
@@ -134,7 +91,7 @@ def _view(b, x, shape, dtype):
 
 def _movement(b, x, shape, dtype):
     rng, axis = b.rng, b.rng.randrange(len(shape))
-    size, count = shape[axis], rng.randint(1, 5)
+    size, count = least(shape[axis]), rng.randint(1, 5)
     resized = [count if a == axis else n for a, n in enumerate(shape)]
     match rng.randrange(5):
         case 0:
@@ -142,13 +99,15 @@ def _movement(b, x, shape, dtype):
             return Line(f"np.concatenate([{', '.join(parts)}], {axis})", "move")
         case 1:
             widths = [(rng.choice([0, 0, 1, 2]), rng.choice([0, 0, 1])) for _ in shape]
-            mode = rng.choice(["'constant'", "constant_values=1", "'reflect'", "'edge'"])
+            mode = rng.choice(
+                ["'constant'", f"constant_values={b.number(dtype)}", "'reflect'", "'edge'"]
+            )
             return Line(f"np.pad({x}, {widths}, {mode})", "move")
         case 2:
             index = b.leaf(b.shape(rng.randint(0, 1)), "int32", low=-size, high=size - 1)
             return Line(f"np.take({x}, {index}, {axis})", "move")
         case 3:
-            index = b.add(Leaf(np.array(rng.sample(range(size), count)), rng.random() < 0.5))
+            index = b.given(np.array(rng.sample(range(size), count)))
             return Line(f"nn.index_copy({x}, {axis}, {index}, {b.leaf(resized, dtype)})", "move")
     index = b.leaf([count], "int64", low=0, high=size - 1)
     return Line(f"nn.index_add({x}, {axis}, {index}, {b.leaf(resized, dtype)})", "grid")
@@ -197,22 +156,40 @@ def _matmul(b, x, shape, dtype):
 
 
 def _attention(b, x, shape, dtype):
-    keys = [*shape[:-2], *b.shape(1), shape[-1]]
-    k, v = b.leaf(keys, dtype, 0.2), b.leaf(keys, dtype, 0.2)
-    mask = b.leaf([shape[-2], keys[-2]], b.rng.choice([bool, dtype]))
-    if b.rng.random() < 0.4:
-        return Line(f"nn.softmax({x} @ {k}.mT * 0.25 + {mask}, -1) @ {v}", "smooth")
-    option = b.rng.choice(["", mask, "is_causal=True"])
-    return Line(f"nn.scaled_dot_product_attention({x}, {k}, {v}, {option})", "smooth")
+    """Values are finite under a mask: whether a hidden one is read is left open."""
+    keys, rng = [*shape[:-2], b.size(), shape[-1]], b.rng
+    k, v = b.leaf(keys, dtype, 0.2), b.leaf(keys, dtype, 0.2, plain=True)
+    sizes = [rng.choice([shape[-2], 1]), keys[-2]]
+    keep, added = b.leaf(sizes, bool, low=-4), b.leaf(sizes, dtype)
+    if rng.random() < 0.4:
+        option = rng.choice(["", keep, added, "is_causal=True"])
+        return Line(f"nn.scaled_dot_product_attention({x}, {k}, {v}, {option})", "smooth")
+    scores = f"{x} @ {k}.mT * 0.25"
+    for _ in range(rng.choice([0, 1, 1, 1, 2])):
+        hiding = rng.choice(_HIDING).format(x)
+        masks = [f"np.where({keep}, {scores}, {hiding})", f"np.where({keep}, {hiding}, {scores})"]
+        scores = rng.choice([*masks, f"({scores} + {added})"])
+    weights = f"nn.softmax({scores}, -1)"
+    if rng.random() < 0.3:  # PyTorch's exporter writes this guard
+        weights = f"np.where(np.isnan({weights}), 0, {weights})"
+    return Line(f"{weights} @ {v}", "smooth")
+
+
+def _scaled_channels(b, x, shape, dtype):
+    """What the passes fold into a convolution."""
+    amounts = b.leaf([shape[1], 1, 1], dtype, 0.9)
+    operation = b.rng.choice("+-*/")
+    return Line(f"{x} {operation} {amounts}", "smooth" if operation == "/" else "ieee")
 
 
 def _window(b, x, shape, dtype):
     rng, (_, channels, height, width) = b.rng, shape
-    if height * width > 50 or 0 in shape:
-        raise ValueError("too slow for the reference")
+    b.require_windows(shape)
+    if isinstance(channels, Varying):
+        raise ValueError("weights fix the channels")
     padding, stride = rng.randint(0, 1), rng.choice([1, 1, 2])
     kernel = [rng.choice([1, 2, 3, 3])] * 2
-    if min(height, width) + 2 * padding < kernel[0]:
+    if min(least(height), least(width)) + 2 * padding < kernel[0]:
         raise ValueError("no window fits")
     if rng.random() < 0.25:
         padding = min(padding, kernel[0] // 2)
@@ -220,7 +197,14 @@ def _window(b, x, shape, dtype):
         return Line(f"nn.{pool}({x}, {kernel[0]}, {stride}, {padding})", "smooth")
     groups = rng.choice([1, 1, channels, 2 - channels % 2])
     outputs = groups * rng.choice([1, 1, 2] if groups > 1 else [channels, 3, 8, 17])
-    weight = b.leaf([outputs, channels // groups, *kernel], dtype, 0.8, -2, 2)
+    weight = b.leaf(
+        [outputs, channels // groups, *kernel],
+        dtype,
+        0.8,
+        -2,
+        2,
+        plain=kernel[0] > 1 or padding > 0,
+    )
     bias = rng.choice([None, b.leaf([outputs], dtype, 0.8)])
     return Line(f"nn.conv2d({x}, {weight}, {bias}, {stride}, {padding}, groups={groups})", "smooth")
 
@@ -237,28 +221,30 @@ _RULES = {
     _along_axis: (1, range(1, 7), False),
     _layer: (2, range(1, 7), True),
     _matmul: (3, range(2, 7), False),
-    _attention: (1, range(2, 5), True),
+    _attention: (0, range(2, 5), True),
     _window: (8, [4], True),
+    _scaled_channels: (4, [4], True),
+    catalogued: (14, range(7), False),
 }
 
 
 def _extend(b):
     x = b.lines[-1] if b.rng.random() < 0.65 else b.rng.choice(b.lines)
-    array, dtype, _ = b.values[x]
+    shape, dtype = b.shape_of(x), b.dtype_of(x)
     weights = [
-        weight * (array.ndim in ranks and (dtype.kind == "f" or not floats_only))
+        weight * (len(shape) in ranks and (dtype.kind == "f" or not floats_only))
         for weight, ranks, floats_only in _RULES.values()
     ]
     [rule] = b.rng.choices(list(_RULES), weights)
-    with contextlib.suppress(ValueError, TypeError, IndexError, ArithmeticError, RuntimeWarning):
-        b.lines.append(b.add(rule(b, x, array.shape, dtype)))
+    with contextlib.suppress(*REJECTIONS):
+        b.lines.append(b.add(rule(b, x, shape, dtype)))
 
 
-def random_recipe(seed):
-    b = _Builder(seed)
+def random_recipe(seed, special=False, varying=False):
+    b = Builder(seed, special, varying)
     for _ in range(b.rng.randint(1, 2)):
         shape = b.shape(b.rng.choice([0, 1, 2, 2, 3, 3, 4, 4, 4, 5]))
-        b.lines.append(b.leaf(shape, b.rng.choice(_DTYPES), constant=0.05))
+        b.lines.append(b.leaf(shape, b.rng.choice(DTYPES), constant=0.05))
     with warnings.catch_warnings(action="error"):
         for _ in range(b.rng.randint(2, 18)):
             _extend(b)

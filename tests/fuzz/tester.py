@@ -1,46 +1,68 @@
 """Finds where a device departs from NumPy, and shrinks the graph that shows it."""
 
 import contextlib
+import re
 
 import numpy as np
 
 import dmlx
-from ops.support import is_known_refusal
+from dmlx._sizes import UndecidedError
 
-from .recipe import IllConditionedError, Leaf, Line, Recipe
+from .recipe import Leaf, Recipe
+from .values import MARGIN, IllConditionedError, Line, distance
 
-# Error bounds are estimated from a few trials, so a right result may exceed them a little.
-_MARGIN = 4
+# DirectML can only move float64 values.
+_MOVES = "cast|bitcast|where|reshape|transpose|broadcast|slice|concat|pad|gather|input|constant"
+_FLOAT64_ARITHMETIC = re.compile(rf"\s*(?!(?:{_MOVES}) )\w+ .*\bfloat64\b")
+
+
+def _may_refuse(recipe, device, error):
+    nodes = str(error).splitlines()[1:]
+    return (
+        device.info.backend == "directml"
+        and any(calls[0].dtype == np.float64 for calls in recipe.values.values())
+        and bool(nodes)
+        and all(map(_FLOAT64_ARITHMETIC.match, nodes))
+    )
 
 
 def _difference(name, actual, value):
     if (actual.dtype, actual.shape) != (value.dtype, value.array.shape):
         return f"{name} is {actual.dtype}{actual.shape}, not {value.dtype}{value.array.shape}"
-    if value.error:
-        wrong = ~(np.abs(actual - value.array) <= _MARGIN * value.error)
-    else:
+    if value.dtype.kind != "f":
         wrong = actual != value.array
+    else:
+        wrong = distance(actual, value.array) > MARGIN * value.error
+        if value.signed_zeros:
+            wrong |= (value.array == 0) & (np.signbit(actual) != np.signbit(value.array))
     if not wrong.any():
         return None
     place = tuple(np.argwhere(wrong)[0].tolist())
     return (
-        f"{wrong.sum()} of {wrong.size} elements of {name} are wrong: at {place}, "
-        f"{actual[place]} is not within {_MARGIN * value.error:.2g} of {value.array[place]}"
+        f"{wrong.sum()} of {wrong.size} elements of {name} are wrong: "
+        f"at {place} of {actual.shape}, "
+        f"{actual[place]} is not within {MARGIN * value.error:.2g} of {value.array[place]}"
     )
 
 
-def fault(recipe, device, optimize):
+def fault(recipe, device, way):
     """What is wrong, or None. Raises UnsupportedError for a type that the backend may lack."""
     try:
-        results = recipe.run(device, optimize)
+        results = recipe.run(device, way)
+    except UndecidedError:
+        return None  # an operator needs a size's value, which only `jit` can give it
     except dmlx.UnsupportedError as error:
-        if is_known_refusal(device, error):
+        if _may_refuse(recipe, device, error):
             raise
         return str(error)
-    except dmlx.Error as error:
+    except Exception as error:
         return f"{type(error).__name__}: {error}"
-    outputs = zip(recipe.outputs, results, strict=True)
-    return next(filter(None, (_difference(n, x, recipe.values[n]) for n, x in outputs)), None)
+    differences = (
+        _difference(name, actual, recipe.values[name][call])
+        for call, outputs in enumerate(results)
+        for name, actual in zip(recipe.outputs, outputs, strict=True)
+    )
+    return next(filter(None, differences), None)
 
 
 def _smaller(recipe):
@@ -52,8 +74,8 @@ def _smaller(recipe):
     for i in range(len(recipe.outputs)) if len(recipe.outputs) > 1 else ():
         yield Recipe(recipe.nodes, recipe.outputs[:i] + recipe.outputs[i + 1 :])
     for name in reversed(lines):
-        array, dtype, _ = recipe.values[name]
-        yield Recipe(recipe.nodes | {name: Leaf(array.astype(dtype), False)}, recipe.outputs)
+        arrays = tuple(value.typed() for value in recipe.values[name])
+        yield Recipe(recipe.nodes | {name: Leaf(arrays, False)}, recipe.outputs)
 
 
 def shrink(recipe, fails):
@@ -65,14 +87,16 @@ def shrink(recipe, fails):
     return recipe
 
 
-def report(recipe, device, optimize):
+def report(recipe, device):
     """A shrunken graph that goes wrong, as text; None if `recipe` gives the right results."""
-    if fault(recipe, device, optimize) is None:
+    ways = ["passes on", "passes off", *["jit"] * (len(recipe.calls) > 1)]
+    way = next((way for way in ways if fault(recipe, device, way)), None)
+    if way is None:
         return None
 
     def fails(candidate):
         with contextlib.suppress(dmlx.UnsupportedError):
-            return fault(candidate, device, optimize)
+            return fault(candidate, device, way)
 
     small = shrink(recipe, fails)
-    return f"{device.info.id}, passes {'on' if optimize else 'off'}: {fails(small)}\n{small}"
+    return f"{device.info.id}, {way}: {fails(small)}\n{small}"

@@ -1,6 +1,7 @@
 """The converters of layers and reductions, at sizes that change and at legal extremes."""
 
 import functools
+import os
 import re
 
 import numpy as np
@@ -59,7 +60,7 @@ LAYERS = [
     (IMAGE, "y = GlobalMaxPool (x)"),
     (
         IMAGE,
-        "m, i = MaxPool <kernel_shape = [1, 1]> (x) y = MaxUnpool <kernel_shape = [1, 1]> (m, i)",
+        f"shape = Shape (x) m, i = MaxPool <{WINDOW}> (x) y = MaxUnpool <{WINDOW}> (m, i, shape)",
     ),
     (IMAGE, "y = Resize (x, , double)"),
     (IMAGE, 'y = Resize <mode = "linear"> (x, , double)'),
@@ -127,6 +128,29 @@ def test_a_batch_of_none(device):
         one, model = expected(inputs, nodes, 1, 5, 4), model_of(inputs, nodes)
         result = dmlx.from_onnx(model, device=device)(**arrays_of(inputs, n=0, h=5, w=4))
         assert (result.shape, result.dtype) == ((0, *one.shape[1:]), one.dtype), nodes
+
+
+# The first call's sizes are equal by chance.
+SIZES = [(4, 4, 4), (1, 7, 6), (2, 8, 3), (3, 5, 9), (2, 4, 4)]
+
+
+def test_one_translation_serves_every_size(device):
+    """Every layer on the CPU. The other devices take a share, or all with DMLX_TEST_ALL=1."""
+    one_in = {"cpu": 1, "directml": 4, "vulkan": 15}[device.info.backend]
+    one_in = 1 if os.environ.get("DMLX_TEST_ALL") == "1" else one_in
+    first, faults = int(device.info.id.partition(":")[2] or 1) % one_in, []
+    for inputs, nodes in LAYERS[first::one_in]:
+        model = dmlx.from_onnx(model_of(inputs, nodes), device=device)
+        for n, h, w in SIZES:
+            result, wanted = (
+                model(**arrays_of(inputs, n=n, h=h, w=w)),
+                expected(inputs, nodes, n, h, w),
+            )
+            if result.shape != wanted.shape or not np.allclose(result, wanted, 1e-5, 1e-5):
+                faults.append(f"{nodes} is wrong at {n, h, w}")
+        if model.statistics.translations != 1:
+            faults.append(f"{nodes}: {model.statistics.reasons[1]}")
+    assert not faults, "\n".join(faults)
 
 
 LARGE = 2**62 + 1

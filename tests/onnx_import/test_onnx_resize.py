@@ -26,3 +26,12 @@ def resized(device, x, scale, coordinates, rounding):
 )
 def test_nearest_coordinates_are_float32(device, scale, coordinates, rounding, expected):
     assert_array_equal(resized(device, range(30), scale, coordinates, rounding), expected)
+
+
+@pytest.mark.parametrize("scale", [0.7, 0.9, 1 / 3, 1 / 300, 1.3, 2.1, 0.123456])
+def test_a_scaled_size_is_a_float32_product(scale):
+    text = "g (float[n] x) => (y) { z = Resize (x, , scales) y = Shape (z) }"
+    model, sizes = load(text, scales=np.float32([scale])), range(300, 1000, 10)
+    results = [model(np.zeros(size, np.float32))[0] for size in sizes]
+    assert_array_equal(results, np.floor(np.float32(sizes) * np.float32(scale)))
+    assert model.statistics.translations <= 3

@@ -6,6 +6,7 @@ import math
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import same, shapes_agree
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (
@@ -17,6 +18,7 @@ from .building import (
     floating,
     in_working_type,
     operator,
+    or_filled,
     promote,
     real,
     require_choice,
@@ -63,9 +65,9 @@ def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Expression:
 def prelu(x: Operand, weight: Operand) -> Expression:
     """`leaky_relu` with one slope, or a slope for each channel on axis 1."""
     x, weight = promote(x, weight)
-    if weight.size != 1 and weight.shape != x.shape[1:2]:
+    if not same(weight.size, 1) and not shapes_agree(weight.shape, x.shape[1:2]):
         raise ShapeError(f"weight must hold one slope, or one for each channel of {x.shape}")
-    slope = reshaped(weight, ()) if weight.size == 1 else along(weight, 1, x.ndim)
+    slope = reshaped(weight, ()) if same(weight.size, 1) else along(weight, 1, x.ndim)
     return where(x < 0, x * slope, x)
 
 
@@ -217,10 +219,8 @@ def log_softmax(x: Operand, axis: int | None = None, *, dim: int | None = None) 
     index = axis_index(either_axis(axis, dim, -1), max(tensor(x).ndim, 1))
 
     def formula(v: Expression) -> Expression:
-        if v.size == 0:
-            return v
         axes = index if v.ndim else ()
-        shifted = v - reductions.max(v, axes, keepdims=True)
+        shifted = v - reductions.max(or_filled(v, axes, 0), axes, keepdims=True)
         return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
 
     return in_working_type(formula, x)

@@ -6,6 +6,7 @@ import math
 
 from .._errors import ArgumentError, DTypeError, ShapeError
 from .._expression import Expression
+from .._sizes import agree, at_most, is_fixed, same, shapes_agree
 from .building import (
     Operand,
     Shape,
@@ -19,11 +20,14 @@ from .building import (
     require_float,
     require_rank,
     reshaped,
+    sliced,
     tensor,
+    widened,
 )
 from .dtypes import BOOL, is_float, working_type
 from .logic import where
 from .movement import concatenate, repeat, stack
+from .transcendental import sqrt
 from .views import flatten
 
 
@@ -47,6 +51,9 @@ def _additive(mask: Operand, query: Expression) -> Expression:
 def _head_counts(q: Expression, k: Expression, v: Expression, grouped: bool) -> tuple[int, int]:
     """The number of query heads, and of the groups that share a key and a value."""
     counts = _heads(q), _heads(k), _heads(v)
+    if not (grouped or is_fixed(*counts)):  # in three axes, it is the batch
+        [heads] = common_shape(*[(count,) for count in counts])
+        return heads, heads
     heads, groups = max(counts) if counts[0] == 1 else counts[0], math.lcm(*counts[1:])
     if grouped and heads % max(groups, 1):
         raise ShapeError(f"{heads} query heads do not divide into {groups} groups")
@@ -83,20 +90,30 @@ def scaled_dot_product_attention(
     q, k, v = promote(query, key, value)
     for x, name in ((q, "query"), (k, "key"), (v, "value")):
         require_rank(require_float(x), 2, name)
-    if q.shape[-1] != k.shape[-1]:
+    if not agree(q.shape[-1], k.shape[-1]):
         raise ShapeError(f"queries have {q.shape[-1]} features, but keys have {k.shape[-1]}")
-    if k.shape[-2] != v.shape[-2]:
+    if not agree(k.shape[-2], v.shape[-2]):
         raise ShapeError(f"there are {k.shape[-2]} keys, but {v.shape[-2]} values")
     heads, groups = _head_counts(q, k, v, enable_gqa)
     batch, rank = common_shape(*[x.shape[:-3] for x in (q, k, v)]), max(q.ndim, k.ndim, v.ndim)
     operands = [_in_four_axes(q, batch, heads, *q.shape[-2:])]
     for x in (k, v):
-        shared = x if _heads(x) in (1, groups) else repeat(x, groups // _heads(x), -3)
+        shared = (
+            repeat(x, groups // _heads(x), -3) if enable_gqa and _heads(x) not in (1, groups) else x
+        )
         operands.append(_in_four_axes(shared, batch, groups, *x.shape[-2:]))
     if attn_mask is not None:
         mask = _additive(attn_mask, q)
         operands.append(_in_four_axes(mask, batch, heads, q.shape[-2], k.shape[-2]))
-    factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else real(scale, "scale")
+    depth, factor = q.shape[-1], 1.0
+    if scale is not None:
+        factor = real(scale, "scale")
+    elif is_fixed(depth):
+        factor = 1 / math.sqrt(max(depth, 1))
+    else:
+        operands[0] = cast(
+            widened(operands[0]) / sqrt(tensor(depth, dtype=working_type(q.dtype))), q.dtype
+        )
     result = apply("attention", *operands, scale=factor, causal=bool(is_causal))
     return reshaped(result, (*batch, *result.shape[1:])[-rank:])
 
@@ -118,14 +135,12 @@ def rotary_embedding(
     require_rank(x, 1)
     require_rank(cos, 1, "cos")
     pairs = cos.shape[-1]
-    if cos.shape != sin.shape or 2 * pairs > x.shape[-1]:
+    if not (shapes_agree(cos.shape, sin.shape) and at_most(2 * pairs, x.shape[-1])):
         raise ShapeError("cos and sin need one shape, with an angle for at most each two features")
     cos, sin = [broadcasted(table, (*x.shape[:-1], pairs)) for table in (cos, sin)]
-    if interleaved:
-        a, b = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
-    else:
-        a, b = x[..., :pairs], x[..., pairs : 2 * pairs]
+    step, gap = (2, 1) if interleaved else (1, pairs)
+    a, b = (sliced(x, x.ndim - 1, start, pairs, step) for start in (0, gap))
     parts = [cast(part, x.dtype) for part in (a * cos - b * sin, b * cos + a * sin)]
     if interleaved:
         parts = [flatten(stack(parts, -1), -2)]
-    return concatenate(parts if 2 * pairs == x.shape[-1] else [*parts, x[..., 2 * pairs :]], -1)
+    return concatenate(parts if same(2 * pairs, x.shape[-1]) else [*parts, x[..., 2 * pairs :]], -1)

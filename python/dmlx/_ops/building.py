@@ -16,7 +16,17 @@ from .._arrays import as_dtype, read_array
 from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from .._expression import Expression
-from .._sizes import Size, at_most, from_core, is_fixed, same, same_shape, shapes_agree, stretched
+from .._sizes import (
+    Size,
+    at_most,
+    from_core,
+    is_fixed,
+    larger,
+    same,
+    same_shape,
+    shapes_agree,
+    stretched,
+)
 from .dtypes import (
     BOOL,
     INT64,
@@ -230,6 +240,15 @@ def filled(graph: Graph, shape: Sequence[int], value: Operand, dtype: DType) -> 
     return broadcasted(tensor(value, graph, dtype), shape)
 
 
+def or_filled(x: Expression, axes: Ints | None, value: Operand) -> Expression:
+    """`x`, with one `value` along each of the axes that is empty, so that it has an extreme."""
+    chosen, none = axis_indices(axes, x.ndim), (0,) * x.ndim
+    after = [larger(1 - size, 0) if axis in chosen else 0 for axis, size in enumerate(x.shape)]
+    if same_shape(after, none):
+        return x
+    return apply("pad", x, tensor(value, x._graph, x.dtype), pad_before=none, pad_after=after)
+
+
 def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     """`shape` with `sizes` in the place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
@@ -374,7 +393,7 @@ def require_shape(x: Expression, shape: Shape, name: str) -> Expression:
 
 
 def require_table(entries: int) -> None:
-    if entries > MAX_TABLE_ENTRIES:
+    if not at_most(entries, MAX_TABLE_ENTRIES):
         raise UnsupportedError(
             f"needs a table of {entries} indices; the limit is {MAX_TABLE_ENTRIES}"
         )

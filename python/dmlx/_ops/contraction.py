@@ -14,12 +14,14 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import agree, hint, is_fixed, same, stretched
 from . import reductions
-from .building import integer, operator, permuted, promote, reshaped
+from .building import broadcasted, integer, operator, permuted, promote, reshaped
 from .products import matmul
 from .views import diagonal
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_TYPICAL_SIZE = 64  # stands for an unknown one, in choosing the order of the products
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
@@ -86,17 +88,24 @@ def _sizes(terms: list[_Term]) -> dict[str, int]:
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.setdefault(label, size)
-            if known != size and (1 not in (known, size) or labels.count(label) > 1):
+            if labels.count(label) > 1:
+                fits = agree(known, size)
+            else:
+                fits = not is_fixed(known, size) or known == size or 1 in (known, size)
+            if not fits:
                 name = repr(label) if label.isalpha() else "'...'"
                 raise ShapeError(f"the label {name} has both size {known} and size {size}")
-            sizes[label] = size if known == 1 else known
+            sizes[label] = stretched(known, size)
     return sizes
 
 
-def _simplified(term: _Term) -> _Term:
+def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
     """Without repeated labels, and without axes of size 1, which thereby broadcast."""
-    labels = [label for label, size in zip(term.labels, term.x.shape, strict=True) if size != 1]
-    x = term.x.squeeze()
+    kept = [axis for axis, size in enumerate(term.x.shape) if not same(size, 1)]
+    labels = [term.labels[axis] for axis in kept]
+    x = broadcasted(
+        reshaped(term.x, [term.x.shape[axis] for axis in kept]), [sizes[a] for a in labels]
+    )
     for label in dict.fromkeys(labels):
         while labels.count(label) > 1:
             first, second = [a for a, other in enumerate(labels) if other == label][:2]
@@ -130,7 +139,7 @@ def _contract_cheapest_pair(terms: list[_Term], output: list[str], sizes: dict[s
 
     def result_size(pair: tuple[int, int]) -> int:
         labels = {label for i in pair for label in terms[i].labels} & needed(pair)
-        return math.prod([sizes[label] for label in labels])
+        return math.prod([hint(sizes[label]) or _TYPICAL_SIZE for label in labels])
 
     first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
     terms[first] = _contracted(terms[first], terms[second], needed(pair), sizes)
@@ -154,8 +163,8 @@ def einsum(*arguments: Any, dtype: DTypeLike | None = None, optimize: Any = True
     promoted = promote(*operands, dtype=None if dtype is None else as_dtype(dtype))
     terms = [_term(x, text) for x, text in zip(promoted, inputs.split(","), strict=True)]
     output, sizes = _output_labels(terms, result if arrow else None), _sizes(terms)
-    terms = [_simplified(term) for term in terms]
+    terms = [_simplified(term, sizes) for term in terms]
     while len(terms) > 1:
         _contract_cheapest_pair(terms, output, sizes)
     term = _summed(terms[0], set(output))
-    return term.grouped(*[[label] if sizes[label] != 1 else [] for label in output])
+    return term.grouped(*[[label] if label in term.labels else [] for label in output])

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from .._errors import ArgumentError, ShapeError, UnsupportedError
 from .._expression import Expression
+from .._sizes import agree, at_most, bounds, shapes_agree
 from .building import (
     Ints,
     Operand,
@@ -41,12 +42,12 @@ def check_filters(
     x: Expression, w: Expression, window: Window, groups: int, transposed: bool
 ) -> None:
     window.check(x)
-    if w.shape[2:] != tuple(window.size):
+    if not shapes_agree(w.shape[2:], window.size):
         raise ShapeError(f"a weight of shape {w.shape} does not hold kernels of {window.size}")
-    if w.shape[0] % at_least(1, groups, "groups"):
+    if not agree(w.shape[0] % at_least(1, groups, "groups"), 0):
         raise ShapeError(f"axis 0 of the weight {w.shape} does not divide into {groups} groups")
     channels = w.shape[0] if transposed else w.shape[1] * groups
-    if x.shape[1] != channels:
+    if not agree(x.shape[1], channels):
         raise ShapeError(
             f"the weight {w.shape} with groups={groups} needs {channels} input channels, "
             f"not {x.shape[1]}"
@@ -64,7 +65,7 @@ def _correlate(
 ) -> Expression:
     """The bias directly follows the primitive, where backends add it to the unrounded sums."""
     output = window.output_shape(x.shape[2:])
-    if min(min(pair) for pair in window.pads) < 0:
+    if any(bounds(pad)[0] < 0 for pair in window.pads for pad in pair):
         x, window = pad_or_crop(x, window.pads), window._replace(pads=((0, 0),) * window.rank)
     if window.rank == 2:
         y = apply("conv2d", x, w, groups=groups, **window.attributes())
@@ -182,7 +183,7 @@ def convolve_transposed(
     dilations, pads, kept = [], [], []
     for axis, (_, stride, dilation, (before, after)) in enumerate(zip(*window, strict=True)):
         size, length = x.shape[axis + 2], lengths[axis]
-        if length < 1 or size < 1:
+        if not (at_most(1, length) and at_most(1, size)):
             raise ShapeError(f"axis {axis + 2} of the output would have size {length}")
         dilations.append(dilation // math.gcd(stride, dilation))
         pads.append((-(before // stride), (window.extent(axis) - after - 1) // stride))

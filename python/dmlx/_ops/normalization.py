@@ -6,6 +6,7 @@ import math
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import agree, is_fixed, shapes_agree
 from .arithmetic import maximum
 from .building import (
     Ints,
@@ -16,8 +17,8 @@ from .building import (
     at_least,
     cast,
     either_axis,
+    extents,
     in_working_type,
-    integers,
     operator,
     real,
     require_float,
@@ -52,14 +53,14 @@ def _affine(
 def _over_last_axes(op: str, x: Expression, shape: Shape, eps: float) -> Expression:
     """In at least 32 bits, as a bias may cancel the leading digits."""
     leading = x.ndim - len(shape)
-    if not shape or x.shape[max(leading, 0) :] != shape:
+    if not shape or not shapes_agree(x.shape[max(leading, 0) :], shape):
         raise ShapeError(f"normalized_shape {shape} is not the end of {x.shape}")
     rows = reshaped(require_float(x), (*x.shape[:leading], math.prod(shape)))
     return reshaped(apply(op, widened(rows), epsilon=real(eps, "eps")), x.shape)
 
 
 def _normalized_shape(x: Expression, normalized_shape: Ints | None) -> Shape:
-    return x.shape[-1:] if normalized_shape is None else integers(normalized_shape, "a size")
+    return x.shape[-1:] if normalized_shape is None else extents(normalized_shape, "a size")
 
 
 def _with_channels(x: Operand) -> Expression:
@@ -142,10 +143,21 @@ def group_norm(
 ) -> Expression:
     """Normalises each of `num_groups` groups of channels in each sample, then scales channels."""
     x, groups = _with_channels(x), at_least(1, num_groups, "num_groups")
-    if x.shape[1] % groups:
+    if not agree(x.shape[1] % groups, 0):
         raise ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
-    rows = reshaped(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    normalized = reshaped(apply("layer_norm", widened(rows), epsilon=real(eps, "eps")), x.shape)
+    return _in_groups(x, groups, x.shape[1] // groups, weight, bias, eps)
+
+
+def _in_groups(
+    x: Expression,
+    groups: int,
+    members: int,
+    weight: Operand | None,
+    bias: Operand | None,
+    eps: float,
+) -> Expression:
+    rows = reshaped(widened(x), (x.shape[0], groups, members * math.prod(x.shape[2:])))
+    normalized = reshaped(apply("layer_norm", rows, epsilon=real(eps, "eps")), x.shape)
     return cast(_affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2), x.dtype)
 
 
@@ -169,7 +181,7 @@ def instance_norm(
         if running_mean is None or running_var is None:
             raise ArgumentError("use_input_stats=False needs running_mean and running_var")
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
-    return group_norm(x, max(x.shape[1], 1), weight, bias, eps)
+    return _in_groups(x, x.shape[1], 1, weight, bias, eps)
 
 
 @operator
@@ -197,7 +209,7 @@ def response_norm(
 ) -> Expression:
     """`local_response_norm` over the channels from `before` below each one to `after` above."""
     wide, channels = widened(_with_channels(x)), x.shape[1]
-    reach = (min(before, channels), min(after, channels))
+    reach = (min(before, channels), min(after, channels)) if is_fixed(channels) else (before, after)
     squares = pad_or_crop(wide * wide, [reach] + [(0, 0)] * (x.ndim - 2))
     total = sliced(squares, 1, 0, channels)
     for start in range(1, sum(reach) + 1):

@@ -6,11 +6,13 @@ import math
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import agree
 from .building import (
     Ints,
     Operand,
     Shape,
     at_least,
+    cast,
     operator,
     permuted,
     require_rank,
@@ -18,11 +20,12 @@ from .building import (
     tensor,
 )
 from .convolution import interleave_channels
+from .dtypes import index_type
 from .indexing import positions, take
-from .movement import as_strided, pad_or_crop, zeros_like
+from .movement import pad_or_crop, zeros_like
 from .updates import index_add
 from .views import flatten
-from .windows import Padding, Window, batched, per_axis, window_of
+from .windows import Padding, Window, batched, extents_per_axis, window_of
 
 
 def _padded_shape(spatial: Shape, window: Window) -> Shape:
@@ -34,8 +37,10 @@ def _places(x: Expression, spatial: Shape, window: Window) -> Expression:
     padded, output = _padded_shape(spatial, window), window.output_shape(spatial)
     pitches = [math.prod(padded[axis + 1 :]) for axis in range(window.rank)]
     steps = zip((*window.dilations, *window.strides), pitches * 2, strict=True)
-    plane = positions(x, math.prod(padded))
-    places = as_strided(plane, (*window.size, *output), [step * pitch for step, pitch in steps])
+    dtype = index_type(math.prod(padded))
+    places = tensor(0, x._graph, dtype)
+    for count, (step, pitch) in zip((*window.size, *output), steps, strict=True):
+        places = places[..., None] + cast(positions(x, count), dtype) * (step * pitch)
     return reshaped(places, (math.prod(window.size), math.prod(output)))
 
 
@@ -52,7 +57,9 @@ def from_columns(columns: Expression, spatial: Shape, window: Window) -> Express
     window.check(zeros_like(columns, shape=(1, 1, *spatial)))
     places, padded = _places(columns, spatial, window), _padded_shape(spatial, window)
     elements, windows = places.shape
-    if columns.ndim != 3 or columns.shape[1] % elements or columns.shape[2] != windows:
+    if columns.ndim != 3 or not (
+        agree(columns.shape[1] % elements, 0) and agree(columns.shape[2], windows)
+    ):
         raise ShapeError(f"the columns must be [N, C * {elements}, {windows}], not {columns.shape}")
     leading = (columns.shape[0], columns.shape[1] // elements)
     planes = zeros_like(columns, shape=(*leading, math.prod(padded)))
@@ -85,7 +92,7 @@ def fold(
 ) -> Expression:
     """Adds the columns of `unfold` back into an image of `output_size`."""
     window = window_of(2, kernel_size, stride, padding, dilation)
-    spatial = per_axis(output_size, 2, "output_size")
+    spatial = extents_per_axis(output_size, 2, "output_size")
     return batched(tensor(x), 1, lambda v: from_columns(v, spatial, window))
 
 
@@ -103,7 +110,7 @@ def pixel_shuffle(x: Operand, upscale_factor: int) -> Expression:
     """
     x, factor = tensor(x), at_least(1, upscale_factor, "upscale_factor")
     images = _images(x)
-    if images.shape[1] % factor**2:
+    if not agree(images.shape[1] % factor**2, 0):
         raise ShapeError(f"{images.shape[1]} channels are not a multiple of {factor**2}")
     result = interleave_channels(images, (factor, factor))
     return reshaped(result, x.shape[:-3] + result.shape[1:])
@@ -114,7 +121,7 @@ def pixel_unshuffle(x: Operand, downscale_factor: int) -> Expression:
     """The inverse of `pixel_shuffle`."""
     x, factor = tensor(x), at_least(1, downscale_factor, "downscale_factor")
     batch, channels, height, width = _images(x).shape
-    if height % factor or width % factor:
+    if not (agree(height % factor, 0) and agree(width % factor, 0)):
         raise ShapeError(f"the size {(height, width)} is not a multiple of {factor}")
     height, width = height // factor, width // factor
     blocks = reshaped(x, (batch * channels, height, factor, width, factor))

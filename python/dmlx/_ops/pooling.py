@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import at_most, is_fixed, same, same_shape, shapes_agree
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (
@@ -24,7 +25,7 @@ from .building import (
 from .dtypes import INT64, index_type
 from .indexing import take, take_along_axis
 from .movement import zeros_like
-from .taps import area_means, covering_taps
+from .taps import area_means, covering_taps, whole_ratio
 from .updates import scatter
 from .views import flatten
 from .windows import Window
@@ -32,7 +33,7 @@ from .windows import Window
 
 def _fitted(x: Expression, window: Window, ceil_mode: bool) -> Window:
     window.check(x)
-    if min(min(pair) for pair in window.pads) < 0:
+    if not all(at_most(0, pad) for pair in window.pads for pad in pair):
         raise ArgumentError(f"padding cannot be negative, as in {window.pads}")
     return window.rounded_up() if ceil_mode else window
 
@@ -55,9 +56,11 @@ def max_pool(x: Expression, window: Window, ceil_mode: bool = False) -> Expressi
 
 
 def _reads_beyond(window: Window, axis: int, size: int, before: int, after: int) -> bool:
-    """Whether a window has a tap outside the input and this much of its padding."""
-    if tuple(window.pads[axis]) == (before, after):
+    """Whether a window may have a tap outside the input and this much of its padding."""
+    if same_shape(window.pads[axis], (before, after)):
         return False
+    if not is_fixed(size, *window.pads[axis]):
+        return True
     one = window.axes(slice(axis, axis + 1))
     [covered] = one.input_shape(one.output_shape((size,)))
     return window.pads[axis][0] > before or covered + window.pads[axis][1] > size + after
@@ -121,7 +124,7 @@ def max_pool_indices(x: Expression, window: Window, ceil_mode: bool = False) -> 
 def max_unpool(x: Expression, indices: Operand, spatial: Shape) -> Expression:
     """Zeros of [N, C, *spatial], with `x` at the `indices` of each channel's flattened plane."""
     indices = tensor(indices, x._graph)
-    if indices.shape != x.shape:
+    if not shapes_agree(indices.shape, x.shape):
         raise ShapeError(f"the values {x.shape} and the indices {indices.shape} differ in shape")
     planes = zeros_like(x, shape=(*x.shape[:2], math.prod(spatial)))
     return reshaped(scatter(planes, 2, flatten(indices, 2), flatten(x, 2)), x.shape[:2] + spatial)
@@ -130,24 +133,24 @@ def max_unpool(x: Expression, indices: Operand, spatial: Shape) -> Expression:
 def _even_window(x: Expression, output: Shape) -> Window | None:
     """The window of an adaptive pooling whose windows all have one size."""
     require_rank(x, 3)
-    if 0 in x.shape[2:]:
+    if not all(at_most(1, size) for size in x.shape[2:]):
         raise ShapeError(f"cannot pool the empty spatial axes of {x.shape}")
-    if any(size % count for size, count in zip(x.shape[2:], output, strict=True)):
+    sizes = [whole_ratio(size, count) for size, count in zip(x.shape[2:], output, strict=True)]
+    if not all(sizes):
         return None
-    sizes = [size // count for size, count in zip(x.shape[2:], output, strict=True)]
     return Window(sizes, sizes, (1,) * len(sizes), ((0, 0),) * len(sizes))
 
 
 def adaptive_average_pool(x: Expression, output: Shape) -> Expression:
     window = _even_window(require_float(x), output)
-    if max(output) == 1:
+    if all(same(count, 1) for count in output):
         return reductions.mean(x, range(2, x.ndim), keepdims=True)
     return area_means(x, output) if window is None else average_pool(x, window)
 
 
 def adaptive_max_pool(x: Expression, output: Shape) -> Expression:
     window = _even_window(x, output)
-    if max(output) == 1:
+    if all(same(count, 1) for count in output):
         return reductions.max(x, range(2, x.ndim), keepdims=True)
     if window is not None:
         return max_pool(x, window)

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import at_most
 from . import pooling
-from .building import Ints, Operand, Shape, at_least, integers, is_sequence, operator, tensor
-from .windows import Padding, Window, batched, per_axis, window_of
+from .building import Ints, Operand, Shape, at_least, extents, is_sequence, operator, tensor
+from .windows import Padding, Window, batched, extents_per_axis, window_of
 
 # One size, or one for each axis, where None keeps the input's.
 _OutputSize: TypeAlias = int | Sequence[int | None]
@@ -50,7 +51,7 @@ def _output_shape(x: Expression, sizes: Any) -> Shape:
     rank = x.ndim - 2
     if is_sequence(sizes) and len(sizes) == rank:
         sizes = [x.shape[axis] if size is None else size for axis, size in enumerate(sizes, 2)]
-    return per_axis(sizes, rank, "output_size")
+    return extents_per_axis(sizes, rank, "output_size")
 
 
 def _adaptive_means(x: Operand, rank: int, sizes: _OutputSize) -> Expression:
@@ -75,8 +76,8 @@ def _unpooled(x: Operand, indices: Operand, window: Window, output_size: Ints | 
     def unpool(v: Expression) -> Expression:
         spatial = window.input_shape(v.shape[2:])
         if output_size is not None:
-            spatial = integers(output_size, "output_size")[-rank:]
-        if len(spatial) != rank or min(spatial) < 1:
+            spatial = extents(output_size, "output_size")[-rank:]
+        if len(spatial) != rank or not all(at_most(1, size) for size in spatial):
             raise ShapeError(f"{spatial} is not a size for {rank} spatial axes")
         return pooling.max_unpool(v, places if v is x else places[None], spatial)
 

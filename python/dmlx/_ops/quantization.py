@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import DTypeError, ShapeError
 from .._expression import Expression
+from .._sizes import same, shapes_agree, smaller
 from .arithmetic import clip, rint
 from .building import (
     Ints,
@@ -46,15 +47,15 @@ def _require_integer(x: Expression) -> Expression:
 
 def _spread(parameter: Expression, x: Expression, axis: int, block_size: int = 0) -> Expression:
     """A scale or zero point for the whole of `x`, each slice or each block, ready to broadcast."""
-    if parameter.size == 1:
+    if same(parameter.size, 1):
         return reshaped(parameter, ())
     axis = axis_index(axis, x.ndim)
     size = x.shape[axis]
     if at_least(0, block_size, "block_size"):
         expected = replaced(x.shape, axis, -(-size // block_size))
-        if parameter.shape == expected:
-            return sliced(repeat(parameter, min(block_size, size), axis), axis, 0, size)
-    elif parameter.shape == (expected := (size,)):
+        if shapes_agree(parameter.shape, expected):
+            return sliced(repeat(parameter, smaller(block_size, size), axis), axis, 0, size)
+    elif shapes_agree(parameter.shape, expected := (size,)):
         return along(parameter, axis, x.ndim)
     elif parameter.ndim == x.ndim:
         return parameter

@@ -23,6 +23,7 @@ from .building import (
     flat_or_along,
     in_working_type,
     operator,
+    or_filled,
     reshaped,
     sliced,
     tensor,
@@ -204,9 +205,7 @@ def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -
     """`log(sum(exp(x)))`, without overflow."""
 
     def formula(v: Expression) -> Expression:
-        if _is_empty(v.size):
-            return log(sum(v, axis, keepdims=keepdims))
-        largest = max(v, axis, keepdims=True)
+        largest = max(or_filled(v, axis, 0), axis, keepdims=True)
         shift = where(isfinite(largest), largest, 0)
         total = log(sum(exp(v - shift), axis, keepdims=keepdims))
         return total + reshaped(shift, total.shape)
@@ -227,10 +226,11 @@ def vector_norm(
     def formula(v: Expression) -> Expression:
         if ord == 0:
             return sum(cast(v != 0, v.dtype), axis, keepdims=keepdims)
-        if ord == 1 or (ord == math.inf and _is_empty(v.size)):
+        if ord == 1:
             return sum(abs(v), axis, keepdims=keepdims)
         if math.isinf(ord):
-            return (max if ord > 0 else min)(abs(v), axis, keepdims=keepdims)
+            sizes = or_filled(abs(v), axis, 0) if ord > 0 else abs(v)
+            return (max if ord > 0 else min)(sizes, axis, keepdims=keepdims)
         powers = v * v if ord == 2 else abs(v) ** float(ord)
         return sum(powers, axis, keepdims=keepdims) ** (1 / float(ord))
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import hint, larger, same, scaled, smaller
 from . import reductions
 from .arithmetic import ceil, clip, floor, maximum, minimum, rint
 from .building import (
@@ -34,8 +35,8 @@ from .dtypes import FLOAT32, FLOAT64, DType, index_type, is_float, is_integer
 from .indexing import positions, take
 from .logic import where
 from .movement import repeat
-from .taps import area_means, check_resizable, weighted_sum
-from .windows import each_axis, per_axis
+from .taps import area_means, check_resizable, weighted_sum, whole_ratio
+from .windows import each_axis, extents_per_axis
 
 # ONNX Runtime takes a coordinate this close to a half for a tie.
 _TIE = 1e-6
@@ -82,11 +83,10 @@ class Filter(NamedTuple):
     as_pytorch: bool = False  # which multiplies by input over output, where ONNX divides
 
 
-def scaled_size(size: int, scale: float, precision: type[np.floating[Any]]) -> int:
-    """`floor(size * scale)`, with the product rounded to `precision`: 10 * 0.7 gives 7."""
+def checked_scale(scale: float) -> float:
     if not 0 < scale < math.inf:
         raise ArgumentError(f"a scale must be positive and finite, not {scale}")
-    return math.floor(precision(size) * precision(scale))
+    return scale
 
 
 def _sources(x: Expression, size: int, target: Axis, how: Filter, dtype: DType) -> Expression:
@@ -108,6 +108,8 @@ def _sources(x: Expression, size: int, target: Axis, how: Filter, dtype: DType) 
     scale = new / old if target.scale is None else target.scale
     if how.as_pytorch:
         sources = outputs * (old / new if target.scale is None else 1 / target.scale)
+        if how.mode == "linear":  # which keeps an axis of unchanged size as it is, at any scale
+            sources = where(old == new, outputs, sources)
     else:
         sources = outputs / scale
     if how.coordinates in ("asymmetric", "tf_half_pixel_for_nn"):
@@ -132,7 +134,7 @@ def cubic_far(distance: Expression, a: float) -> Expression:
 def _stretch(size: int, target: Axis, how: Filter) -> tuple[int, int]:
     """Input over output, as a fraction: antialiasing widens the kernel by it."""
     if how.as_pytorch and how.coordinates == "align_corners":
-        return (size - 1, target.size - 1) if target.size > 1 else (1, 1)
+        return (size - 1) * smaller(target.size - 1, 1), larger(target.size - 1, 1)
     if target.scale is None:
         return size, target.size
     return Fraction(1 / target.scale).limit_denominator(2**20).as_integer_ratio()
@@ -145,7 +147,7 @@ def _filtered(
     stretch = tensor(1, x._graph, x.dtype)
     if how.antialias:
         old, new = _stretch(size, target, how)
-        radius = max((radius * old + new - 1) // new, radius)
+        radius = larger((radius * old + new - 1) // new, radius)
         stretch = maximum(stretch * old / new, 1)
     require_table(2 * radius * target.size)
     places = floor(sources) + along(cast(positions(x, 2 * radius) + (1 - radius), x.dtype), 0, 2)
@@ -168,17 +170,12 @@ def _inside(places: Expression, size: int) -> Expression:
     return cast(clip(places, 0, size - 1), index_type(size))
 
 
-def _whole_scale(size: int, target: Axis) -> int | None:
-    if target.scale is not None:
-        return int(target.scale) if target.scale % 1 == 0 else None
-    return target.size // size if size and target.size % size == 0 else None
-
-
 def _repeats(size: int, target: Axis, how: Filter) -> int | None:
     """How often each element is repeated, if the resizing does nothing else."""
-    times = _whole_scale(size, target)
-    if how.as_pytorch and how.mode == "linear" and target.scale and target.size == size:
-        return 1  # whatever the scale
+    if target.scale is None:
+        times = whole_ratio(target.size, size)
+    else:
+        times = 0 if target.scale % 1 else int(target.scale)
     if times == 1 and target.roi == (0, 1):
         return 1
     if not times or how.mode != "nearest" or how.rounding not in _COORDINATES[how.coordinates]:
@@ -193,6 +190,12 @@ def _as_type_of(result: Expression, x: Expression) -> Expression:
     return cast(result, x.dtype)
 
 
+def _grows(size: int, target: Axis) -> bool:
+    if target.scale is not None:
+        return target.scale > 1
+    return (hint(target.size) or 0) > (hint(size) or 0)
+
+
 def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expression:
     """Resizes the axes in `targets`. Interpolated integers are rounded and saturate."""
     require_choice(how.mode, ("nearest", "linear", "cubic"), "mode")
@@ -204,12 +207,12 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
         result = widened(x) if is_float(x.dtype) else cast(x, exact)
         dtype = result.dtype
     # Axes that shrink go first, and inner ones before outer ones, which then copy whole rows.
-    for axis in sorted(targets, key=lambda a: (targets[a].size > x.shape[a], -a)):
+    for axis in sorted(targets, key=lambda a: (_grows(x.shape[a], targets[a]), -a)):
         size, target = x.shape[axis], targets[axis]
         times = _repeats(size, target, how)
         if times == 1:
             continue
-        if target.size == 0:
+        if same(target.size, 0):
             result = sliced(result, axis, 0, 0)
             continue
         check_resizable(size, target.size)
@@ -235,10 +238,10 @@ def _targets(
     if (size is None) == (factor is None):
         raise ArgumentError("give either size or scale_factor")
     if size is not None:
-        return dict(enumerate(map(Axis, per_axis(size, len(spatial), "size")), 2))
+        return dict(enumerate(map(Axis, extents_per_axis(size, len(spatial), "size")), 2))
     factors = [float(f) for f in each_axis(factor, len(spatial), "scale_factor")]
     return {
-        axis: Axis(scaled_size(x.shape[axis], f, np.float64), None if recompute else f)
+        axis: Axis(scaled(x.shape[axis], checked_scale(f)), None if recompute else f)
         for axis, f in enumerate(factors, 2)
     }
 

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import larger, same, shapes_agree
 from .arithmetic import clip, floor, rint
 from .building import (
     Ints,
     Operand,
     along,
-    at_least,
     cast,
-    integers,
+    extent_from,
+    extents,
     operator,
     require_choice,
     require_float,
@@ -50,8 +51,8 @@ class _Edges(NamedTuple):
         if self.padding_mode == "zeros":
             return place
         low, span = (0.0, self.size - 1) if self.align_corners else (-0.5, self.size)
-        if self.padding_mode == "reflection" and span:
-            place = span - abs((place - low) % (2 * span) - span) + low
+        if self.padding_mode == "reflection" and not same(span, 0):
+            place = span - abs((place - low) % larger(2 * span, 1) - span) + low
         return clip(place, 0, self.size - 1)
 
 
@@ -98,11 +99,13 @@ def grid_sample(
     x, grid = tensors(x, grid)
     require_rank(x, 3)
     batch, channels, *spatial = x.shape
-    if grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (batch, len(spatial)):
+    if grid.ndim != x.ndim or not shapes_agree(
+        (grid.shape[0], grid.shape[-1]), (batch, len(spatial))
+    ):
         raise ShapeError(f"the grid must be [{batch}, {len(spatial)} output sizes, {len(spatial)}]")
     values = x if mode == "nearest" else widened(require_float(x))
     rows = reshaped(moveaxis(values, 1, -1), (batch * math.prod(spatial), channels))
-    points, dtype, axes = widened(require_float(grid)), index_type(len(rows)), []
+    points, dtype, axes = widened(require_float(grid)), index_type(rows.shape[0]), []
     for axis, size in enumerate(spatial):
         edges = _Edges(size, padding_mode, bool(align_corners))
         axes.append(_taps(edges.pixels(points[..., -1 - axis]), edges, mode))
@@ -123,15 +126,15 @@ def grid_sample(
 @operator
 def affine_grid(theta: Operand, size: Ints, align_corners: bool | None = None) -> Expression:
     """The grid of `size` for `grid_sample` that applies theta [N, 2, 3] or [N, 3, 4]."""
-    theta, sizes = require_float(tensor(theta)), integers(size, "size")
+    theta, sizes = require_float(tensor(theta)), extents(size, "size")
     rank = len(sizes) - 2
-    if rank < 1 or theta.shape != (sizes[0], rank, rank + 1):
+    if rank < 1 or not shapes_agree(theta.shape, (sizes[0], rank, rank + 1)):
         raise ShapeError(f"theta of shape {theta.shape} does not transform an output of {sizes}")
     columns = reshaped(widened(theta), (sizes[0], *[1] * rank, rank, rank + 1))
     grid = columns[..., rank]
     for axis, count in enumerate(sizes[2:], 1):
-        span = max(count - 1, 1) if align_corners else count
-        steps = cast(positions(theta, at_least(1, count, "size")), grid.dtype)
+        span = larger(count - 1, 1) if align_corners else count
+        steps = cast(positions(theta, extent_from(1, count, "size")), grid.dtype)
         places = (2 * steps - (count - 1)) / span
         grid = grid + along(places, axis, rank + 2) * columns[..., rank - axis]
     return cast(grid, theta.dtype)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import at_most, hint, is_fixed, same
 from . import reductions
 from .arithmetic import minimum
 from .building import along, cast, require_float, require_table, reshaped, widened
@@ -24,11 +25,18 @@ _NEGLIGIBLE = 2.0**-64
 
 
 def check_resizable(old: int, new: int) -> None:
-    if not (old > 0 and 0 < new <= MAX_RESIZED_AXIS):
+    if not (at_most(1, old) and at_most(1, new) and at_most(new, MAX_RESIZED_AXIS)):
         raise ShapeError(
             f"cannot resize an axis from {old} to {new}; "
             f"both must be positive, and the result at most {MAX_RESIZED_AXIS}"
         )
+
+
+def whole_ratio(large: int, small: int) -> int:
+    """`large / small` if that is one whole number in every call, and otherwise 0."""
+    a, b = hint(large), hint(small)
+    ratio = a // b if a and b else 1
+    return ratio if same(large, ratio * small) else 0
 
 
 def weighted_sum(
@@ -42,7 +50,7 @@ def weighted_sum(
     unused = weights == 0
     taps, weights = where(unused, anchors, taps), where(unused, _NEGLIGIBLE, weights)
     count = taps.shape[0]
-    if not isinstance(count, int) or count > _MOST_UNROLLED_TAPS:
+    if not is_fixed(count) or count > _MOST_UNROLLED_TAPS:
         factors = reshaped(weights, weights.shape + (1,) * (x.ndim - axis - 1))
         return reductions.sum(take(x, taps, axis) * factors, axis)
     first, *others = [
@@ -71,6 +79,8 @@ def area_means(x: Expression, output: tuple[int, ...]) -> Expression:
     """The mean of the input elements that each output element overlaps."""
     result = widened(require_float(x))
     for axis, count in enumerate(output, 2):
+        if same(count, x.shape[axis]):
+            continue
         places, ends = _covering_windows(x, axis, count)
         weights = cast(places < ends, result.dtype) / cast(ends - places[0], result.dtype)
         result = weighted_sum(result, axis, places, weights, places[0])

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import ShapeError
 from .._expression import Expression
-from .._sizes import at_most
+from .._sizes import at_most, larger, smaller
 from .building import (
     Ints,
     Shape,
     along,
     at_least,
     cast,
+    extent_from,
     is_sequence,
     require_choice,
     require_table,
@@ -76,7 +77,7 @@ class Window(NamedTuple):
     def rounded_up(self) -> Window:
         """With the padding for one more, partial window, if that starts before the input's end."""
         pads = [
-            (before, max(after, min(after + self.strides[axis] - 1, self.extent(axis) - 1)))
+            (before, larger(after, smaller(after + self.strides[axis] - 1, self.extent(axis) - 1)))
             for axis, (before, after) in enumerate(self.pads)
         ]
         return self._replace(pads=pads)
@@ -109,6 +110,11 @@ def each_axis(values: Any, rank: int, name: str) -> list[Any]:
 
 def per_axis(values: Ints, rank: int, name: str, minimum: int = 1) -> Shape:
     return tuple([at_least(minimum, value, name) for value in each_axis(values, rank, name)])
+
+
+def extents_per_axis(values: Ints, rank: int, name: str) -> Shape:
+    """As `per_axis`, for sizes that may vary."""
+    return tuple([extent_from(1, value, name) for value in each_axis(values, rank, name)])
 
 
 def window_of(rank: int, size: Ints, stride: Ints, padding: Padding, dilation: Ints) -> Window:

@@ -7,6 +7,7 @@ from ... import _ops as ops
 from ..._errors import ShapeError
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
+from ..._sizes import larger
 from .._registry import Operand, converts
 from .._translate import Call
 
@@ -24,7 +25,7 @@ def _visible_keys(
     distance = places - (positions(q, q.shape[2])[:, None] + offset)
     visible = None if counts is None else places < counts
     for reach, away in ((before, -distance), (after, distance)):
-        if 0 <= reach < keys + q.shape[2]:
+        if 0 <= reach < 2**31:
             visible = away <= reach if visible is None else visible & (away <= reach)
     return visible
 
@@ -33,7 +34,7 @@ def _combined_mask(mask: Operand, visible: Operand, keys: int) -> Operand:
     if mask is None:
         return visible
     hidden = False if mask.dtype == bool else -math.inf
-    mask = pad_or_crop(mask, [(0, max(keys - mask.shape[-1], 0))], value=hidden)
+    mask = pad_or_crop(mask, [(0, larger(keys - mask.shape[-1], 0))], value=hidden)
     return mask if visible is None else ops.where(visible, mask, hidden)
 
 
@@ -70,7 +71,7 @@ def _attention(
         k, v = ops.concatenate([past_key, k], 2), ops.concatenate([past_value, v], 2)
         offset = past_key.shape[2]
     elif key_counts is not None:
-        key_counts = key_counts.reshape((-1, 1, 1, 1))
+        key_counts = key_counts.reshape((key_counts.size, 1, 1, 1))
         offset = key_counts - q.shape[2]
 
     # The primitive's own causal mask is free, but knows no offset.

@@ -4,7 +4,7 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
-from ..._ops.building import axis_index, widened
+from ..._ops.building import axis_index, or_filled, widened
 from ..._ops.normalization import response_norm
 from .._registry import Operand, converts
 from .._translate import Call
@@ -92,11 +92,9 @@ def _rms_normalization(
 @converts("LpNormalization")
 def _lp_normalization(call: Call, x: Operand, *, axis: int, p: int) -> Operand:
     one_of("p", p, (1, 2))
-    if x.size == 0:
-        return x
     # Scaling by the largest magnitude keeps the squares from overflowing or vanishing.
     wide = widened(x)
-    largest = ops.max(abs(wide), axis, keepdims=True)
+    largest = ops.max(or_filled(abs(wide), axis, 0), axis, keepdims=True)
     scaled = wide / ops.where((largest > 0) & (largest < np.inf), largest, 1)
     norm = ops.vector_norm(scaled, axis=axis, keepdims=True, ord=p)
     return (scaled / ops.where(norm == 0, 1, norm)).astype(x.dtype)

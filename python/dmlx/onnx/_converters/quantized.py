@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ... import _ops as ops
-from ..._ops.building import along, widened
+from ..._ops.building import along, or_filled, widened
 from ..._ops.dtypes import is_float
 from .._registry import Operand, converts
 from .._translate import Call
@@ -44,7 +44,7 @@ def _dequantize_linear(
 
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(call: Call, x: Operand) -> tuple[Operand, ...]:
-    values = x if x.size else ops.zeros_like(x, shape=())
+    values = or_filled(x, range(x.ndim), 0)
     low, high = ops.minimum(ops.min(values), 0), ops.maximum(ops.max(values), 0)
     scale = ops.where(low == high, 1, (high - low) / 255)
     zero_point = ops.quantize(-low, scale)

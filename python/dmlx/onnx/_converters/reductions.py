@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ... import _ops as ops
-from ..._ops.building import along, axis_index, axis_indices, widened
+from ..._ops.building import along, axis_index, axis_indices, or_filled, widened
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
-from ..._sizes import same, smaller
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import ints
@@ -44,11 +43,10 @@ def _extreme(x: Operand, axes: _Axes, *, largest: bool) -> Operand:
     limits: tuple[Any, Any] = (-math.inf, math.inf)
     if not is_float(x.dtype):
         limits = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    # An empty axis gets one element, the identity.
-    pairs = [(0, 1 - smaller(size, 1) if a in axes else 0) for a, size in enumerate(x.shape)]
-    if not all(same(after, 0) for _, after in pairs):
-        x = np.pad(x, pairs, constant_values=limits[0] if largest else limits[1])
-    return (np.max if largest else np.min)(x, axes, keepdims=True)
+    find, identity = (np.max, limits[0]) if largest else (np.min, limits[1])
+    if isinstance(x, np.ndarray):
+        return find(x, axes, keepdims=True, initial=identity)
+    return find(or_filled(x, axes, identity), axes, keepdims=True)
 
 
 # Each keeps the reduced axes, and may return a wider type.
@@ -101,10 +99,8 @@ def _cumulate(call: Call, x: Operand, axis: Any, *, exclusive: int, reverse: int
 
 
 def _hardmax(x: Operand, axis: int) -> Operand:
-    if x.shape[axis] == 0:
-        return x
     places = along(positions(x, x.shape[axis]), axis, x.ndim)
-    return (ops.argmax(x, axis, keepdims=True) == places).astype(x.dtype)
+    return (ops.argmax(or_filled(x, axis, 0), axis, keepdims=True) == places).astype(x.dtype)
 
 
 _ALONG_AXIS: dict[str, Callable[[Operand, int], Operand]] = {

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from ... import _ops as ops
 from ..._errors import UnsupportedError
 from ..._ops.building import along, axis_indices, widened
 from ..._ops.indexing import positions
-from ..._ops.resampling import Axis, Filter, resize, scaled_size
+from ..._ops.resampling import Axis, Filter, checked_scale, resize
 from ..._ops.sampling import weighted
+from ..._sizes import at_most
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import at, ints, one_of
@@ -22,9 +24,29 @@ from .windows import filter_window
 _Taps = list[tuple[Operand, Operand]]
 
 
+def _scaled_size(size: int, scale: float) -> int:
+    """`floor(size * scale)` with the product rounded to float32, so that 10 * 0.7 gives 7."""
+    top, bottom = scale.as_integer_ratio()
+    if top == 1 or bottom == 1:
+        return size * top // bottom
+    # A scale that is a simple fraction, or rounded up from one, gives that fraction's floor, and
+    # so does one rounded down by too little to show in the product.
+    simple = Fraction(scale).limit_denominator(1000)
+    if -(2**-25) < Fraction(scale) / (simple or 1) - 1 <= 2**-24 and at_most(
+        size * simple.numerator, 2**22
+    ):
+        return size * simple.numerator // simple.denominator
+    half_unit = bottom >> 25  # in the last place, just below the next whole number
+    for bits in range(1, 25):
+        if size * top // bottom < 2 ** (bits - 1):
+            break
+        half_unit = bottom << bits >> 25
+    return (size * top + half_unit) // bottom
+
+
 def _scaled(sizes: Sequence[int], scales: Any) -> list[Axis]:
     pairs = zip(sizes, np.asarray(scales, np.float32).tolist(), strict=True)
-    return [Axis(scaled_size(size, scale, np.float32), scale) for size, scale in pairs]
+    return [Axis(_scaled_size(size, checked_scale(scale)), scale) for size, scale in pairs]
 
 
 def _sized(sizes: Sequence[int], counts: Sequence[int], policy: str) -> list[Axis]:
@@ -39,7 +61,8 @@ def _sized(sizes: Sequence[int], counts: Sequence[int], policy: str) -> list[Axi
 
 def _keeps_shape(sizes: Sequence[int], targets: Iterable[Axis]) -> bool:
     """ONNX Runtime then copies, even for a scale such as 1.02."""
-    return all(target.size == size for size, target in zip(sizes, targets, strict=True))
+    pairs = list(zip(sizes, targets, strict=True))
+    return all(1 <= (t.scale or 1) < 2 for _, t in pairs) and all(t.size == n for n, t in pairs)
 
 
 @converts("Upsample", known=(1,))
@@ -177,20 +200,21 @@ def _deform_conv(
 ) -> Operand:
     """Samples each tap where its offset puts it, then multiplies the columns by the weights."""
     batch, channels, *spatial = x.shape
+    count = batch * offset_group
     window = filter_window(x, w, geometry)
     rank, output, taps = window.rank, window.output_shape(x.shape[2:]), math.prod(window.size)
-    offsets = widened(offsets).reshape((batch * offset_group, *window.size, rank, *output))
+    offsets = widened(offsets).reshape((count, *window.size, rank, *output))
     axes = []
     for axis, size in enumerate(spatial):
         starts = positions(x, output[axis]) * window.strides[axis] - window.pads[axis][0]
         steps = positions(x, window.size[axis]) * window.dilations[axis]
         regular = along(starts, rank + axis, 2 * rank) + along(steps, axis, 2 * rank)
         axes.append(_neighbours(regular.astype(offsets.dtype) + at(offsets, rank + 1, axis), size))
-    images = x.reshape((len(offsets), channels // offset_group, *spatial))
-    first, *others = _corners(images, along(positions(x, len(images)), 0, 2 * rank + 1), axes)
+    images = x.reshape((count, channels // offset_group, *spatial))
+    first, *others = _corners(images, along(positions(x, count), 0, 2 * rank + 1), axes)
     columns = ops.moveaxis(sum(others, first), -1, 1)
     if mask is not None:
-        columns = columns * mask.reshape((len(images), 1, *window.size, *output))
+        columns = columns * mask.reshape((count, 1, *window.size, *output))
     columns = columns.reshape((batch, group, w.shape[1] * taps, math.prod(output)))
     y = (w.reshape((group, -1, w.shape[1] * taps)) @ columns).reshape((batch, w.shape[0], *output))
     return (y if bias is None else y + along(bias, 1, y.ndim)).astype(x.dtype)

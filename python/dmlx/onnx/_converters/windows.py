@@ -13,14 +13,15 @@ from ..._ops.convolution import convolve, convolve_transposed
 from ..._ops.indexing import positions
 from ..._ops.patches import from_columns
 from ..._ops.windows import Window
+from ..._sizes import larger
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import ints, one_of
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
-    half = total // 2
-    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
+    less, more = total // 2, (total + 1) // 2
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
 def window_over(
@@ -44,7 +45,7 @@ def window_over(
     if auto_pad.startswith("SAME"):
         for axis, (size, stride) in enumerate(zip(spatial, window.strides, strict=True)):
             last_start = (size - 1) // stride * stride
-            pairs[axis] = _halves(max(last_start + window.extent(axis) - size, 0), auto_pad)
+            pairs[axis] = _halves(larger(last_start + window.extent(axis) - size, 0), auto_pad)
     return window
 
 
@@ -142,7 +143,7 @@ def _max_unpool(
         spatial = x.shape[2:]
         shape = x.shape[:2] + window_over(spatial, **geometry).input_shape(spatial)
     flat = ops.zeros_like(x, shape=(math.prod(ints(shape)),))
-    return ops.index_copy(flat, 0, indices.reshape(-1), x.reshape(-1)).reshape(ints(shape))
+    return ops.index_copy(flat, 0, indices.ravel(), x.ravel()).reshape(ints(shape))
 
 
 @converts("Col2Im", known=(1, 2))
