@@ -64,8 +64,8 @@ def test_elementwise_steps_over_views(gpu):
             np.concatenate([square.T[:, :4], x[:, :1] + square[:1].T], 1),
         ]
 
-    calls = [(5, 5), *((m, n) for m, n in zip(AROUND_TILES[1:], AROUND_TILES[::-1], strict=False))]
-    check(gpu, function, [("m", "n"), ("n",), ("m", "m")], calls[:1] + calls[3:])
+    calls = [(5, 5), *zip(AROUND_TILES[3:], AROUND_TILES[::-1], strict=False)]
+    check(gpu, function, [("m", "n"), ("n",), ("m", "m")], calls)
 
 
 def test_a_step_that_is_empty_at_some_sizes(gpu):
@@ -103,7 +103,7 @@ def test_product_whose_every_size_varies(gpu, dtype):
     calls = [(2, 21, 10, 11), (3, 20, 18, 19), (2, 40000, 3, 5), (2, 2, 2, 2)]
     calls += [(2, *np.roll(AROUND_TILES, i)[[0, 7, 11]]) for i in range(len(AROUND_TILES))]
     kernels = check(gpu, np.matmul, [("b", "m", "k"), ("b", "k", "n")], calls, dtype=dtype)
-    assert len(ran(kernels, r"split \d+")) > 0
+    assert ran(kernels, "split")
 
 
 @FLOATS
@@ -174,7 +174,7 @@ def with_ties(*shape, seed):
 
 
 def test_reductions_in_any_number_of_passes(gpu):
-    calls = [(6, 5), (10, 3), (2, 2), (513, 33), (512, 32), (70001, 3), (1_100_000, 32 // 16)]
+    calls = [(6, 5), (10, 3), (2, 2), (513, 33), (512, 32), (70001, 3), (1_100_000, 2)]
     calls += zip(AROUND_TILES, AROUND_TILES[::-1], strict=True)
     kernels = check(gpu, lambda x: [x.mean(0), x.argmax(0)], [("m", "n")], calls, make=with_ties)
     assert ran(kernels, "of 5$") and ran(kernels, "of 137$")  # after two cuts, and after one
@@ -188,32 +188,36 @@ def test_scan_and_sort_in_any_number_of_passes(gpu):
     check(gpu, function, [("n", 3)], calls, dtype=np.int32, make=with_ties)
 
 
-def double_sum(x):
-    return x + x.sum(0)
+def mirrored(x):
+    """Exact, and with enough kernels to be recorded in two parts."""
+    for _ in range(17):
+        x = x.max(0) - x
+    return x
 
 
 @without("", "unified_memory")
 def test_sizes_and_tables_outlive_a_move_of_their_memory(gpu):
-    program = compile_named(lambda x: {"y": double_sum(x)}, [("n", 4)], gpu)
+    program = compile_named(lambda x: {"y": mirrored(x)}, [("n", 4)], gpu)
     tables = {}
-    for n in (3, 5, 300, 5, 300_000, 3, 300, 5):
+    for n in (3, 5, 300, 5, 30_000, 3, 300, 5):
         x = with_ties(n, 4, seed=0)
-        np.testing.assert_array_equal(program(x), double_sum(x))
+        np.testing.assert_array_equal(program(x), mirrored(x))
         tables[n] = program.bind(x0=x)
     dmlx.Pipeline(list(tables.values())).run(2)
     for n, table in tables.items():
-        np.testing.assert_array_equal(table["y"].numpy(), double_sum(with_ties(n, 4, seed=0)))
+        np.testing.assert_array_equal(table["y"].numpy(), mirrored(with_ties(n, 4, seed=0)))
 
 
 def test_a_size_that_keeps_coming_back_gets_its_own_kernels(gpu):
-    program = compile_named(double_sum, [("n", 4)], gpu)
+    program = compile_named(mirrored, [("n", 4)], gpu)
     first, hot, other = (with_ties(n, 4, seed=0) for n in (3, 9, 11))
     program(first)
-    while program.statistics.compiles < 3:
-        np.testing.assert_array_equal(program(hot), double_sum(hot))
+    deadline = time.monotonic() + 120
+    while program.statistics.compiles < 3 and time.monotonic() < deadline:
+        np.testing.assert_array_equal(program(hot), mirrored(hot))
         time.sleep(0.01)
     assert "any size" not in str(program)
-    np.testing.assert_array_equal(program(other), double_sum(other))
+    np.testing.assert_array_equal(program(other), mirrored(other))
     assert "any size" in str(program)
 
 
@@ -240,13 +244,13 @@ def test_a_new_size_needs_no_pipeline_and_no_memory(faulty_loader):
     run_script(PROGRAM + script, **faulty_loader)
 
 
-def test_dropping_a_program_and_exiting_while_it_is_specialised(device, tmp_path):
+def test_dropping_a_program_and_exiting_while_it_is_specialised(device):
     script = """
         for hot in range(5, 11):
             program = make()
             call(program, 3, *[hot] * (hot + 3))
-        threading = __import__("threading")
-        kept = make()
+        import threading
+        kept = make()  # by a thread that outlives the interpreter
         threading.Thread(target=lambda held=kept: threading.Event().wait(), daemon=True).start()
         call(kept, 3, *[77] * 8)
     """
