@@ -115,7 +115,7 @@ class Inference {
   void check_values(const std::vector<S>& values, size_t count, int64_t low, int64_t high,
                     std::string_view name) const {
     const auto fits = [&](const S& value) {
-      if (const Size size = value; size.is_fixed()) return size >= low && size <= high;
+      if (const Size& size = value; size.is_fixed()) return size >= low && size <= high;
       return allows_at_most(low, value) && allows_at_most(value, high);
     };
     check(values.size() == count && std::ranges::all_of(values, fits),

@@ -288,7 +288,10 @@ class PlanBuilder {
     const Sizes& shape = graph_[x].shape;
     const Axes& axes = node.attributes.axes;
     Order order = order_of(views_[x]);
-    if (!is_packed_in_order(views_[x], order)) order = row_major(x);
+    // A table that is read many times over is worth a copy that makes its rows whole.
+    const bool reads_rows =
+        node.op == Op::Gather && axes[0] == 0 && hint(node.shape[0]) >= 4 * hint(shape[0]);
+    if (reads_rows || !is_packed_in_order(views_[x], order)) order = row_major(x);
     if (!are_neighbours(shape, order, axes)) {
       std::ranges::stable_partition(order, [&](int64_t a) { return !std::ranges::count(axes, a); });
     }

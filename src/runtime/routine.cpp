@@ -45,6 +45,7 @@ void profile(const Ready& ready, std::span<const Tensor> outputs, std::vector<St
   std::vector<ConstBytes> held;
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> destinations;
+  sources.reserve(ready.inputs.size());
   for (const Tensor& x : ready.inputs) sources.push_back(held.emplace_back(x.on_host()).get());
   for (const Tensor& x : outputs) {
     const Bytes copy = allocate_bytes(x.bytes());
@@ -293,7 +294,8 @@ std::vector<Tensor> Routine::run_host(Run& run, const Stage& stage, std::vector<
   } else {
     fail_unknown(node.op, "the host");
   }
-  if ((run.profile = rows) != nullptr) {
+  run.profile = rows;
+  if (rows != nullptr) {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     rows->push_back({text("{} (host)", node.op), {dmlx::describe(node)}, time.count()});
   }

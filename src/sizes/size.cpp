@@ -229,7 +229,7 @@ void append_text(std::string& out, const Factor& factor) {  // NOLINT(misc-no-re
 }
 
 void append_text(std::string& out, const Size& size) {  // NOLINT(misc-no-recursion)
-  if (identical(size, 0)) out += "0";
+  if (identical(size, 0)) out += '0';
   Monomials monomials = monomials_of(size);
   std::ranges::stable_partition(monomials, [](const Monomial& m) { return m.coefficient > 0; });
   for (const auto& [coefficient, factors] : monomials) {
@@ -239,7 +239,7 @@ void append_text(std::string& out, const Size& size) {  // NOLINT(misc-no-recurs
     const std::string digits = to_text(coefficient).substr(coefficient < 0 ? 1 : 0);
     if (factors.empty() || digits != "1") out += digits + (factors.empty() ? "" : "*");
     for (const FactorPtr& factor : factors) {
-      if (&factor != factors.data()) out += "*";
+      if (&factor != factors.data()) out += '*';
       append_text(out, *factor);
     }
   }

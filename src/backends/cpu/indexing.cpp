@@ -1,6 +1,7 @@
 // Gather and scatter.
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "backends/cpu/prepare.h"
 #include "backends/cpu/scalar/scalar.h"
@@ -21,10 +22,16 @@ class Indices {
 
   int64_t count() const { return count_; }
   int64_t size() const { return size_; }
-  int64_t at(const Frame& frame, int64_t which) const {
-    const int64_t index =
-        wide_ ? frame.at<int64_t>(place_)[which] : frame.at<int32_t>(place_)[which];
-    return std::clamp<int64_t>(index < 0 ? index + size_ : index, 0, size_ - 1);
+  // Calls `visit(position)` for each index from `begin` to `end`.
+  template <class Visit>
+  void for_each(const Frame& frame, int64_t begin, int64_t end, Visit visit) const {
+    const auto walk = [&, size = size_](const auto* indices) {
+      for (int64_t which = begin; which < end; ++which) {
+        const int64_t index = indices[which];
+        visit(std::clamp<int64_t>(index < 0 ? index + size : index, 0, size - 1));
+      }
+    };
+    wide_ ? walk(frame.at<int64_t>(place_)) : walk(frame.at<int32_t>(place_));
   }
 
  private:
@@ -34,15 +41,12 @@ class Indices {
   int64_t size_;
 };
 
-// The common sizes become single moves.
-void copy_slice(std::byte* to, const std::byte* from, int64_t bytes) {
-  if (bytes == 4) {
-    std::memcpy(to, from, 4);
-  } else if (bytes == 8) {
-    std::memcpy(to, from, 8);
-  } else {
-    std::memcpy(to, from, bytes);
-  }
+// Calls `body(bytes)`, with a constant for the sizes that a single move copies.
+template <class Body>
+void with_slice_size(int64_t bytes, const Body& body) {
+  if (bytes == 4) return body(std::integral_constant<int64_t, 4>());
+  if (bytes == 8) return body(std::integral_constant<int64_t, 8>());
+  body(bytes);
 }
 
 class Gather final : public Task {
@@ -58,16 +62,18 @@ class Gather final : public Task {
     const int64_t count = indices_.count();
     const int64_t block_bytes = indices_.size() * slice_bytes_;
     const auto gather = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-      const std::byte* block = frame.at(source_) + begin / count * block_bytes;
-      std::byte* to = frame.at(output_) + begin * slice_bytes_;
-      for (int64_t slice = begin, which = begin % count; slice < end; ++slice) {
-        copy_slice(to, block + indices_.at(frame, which) * slice_bytes_, slice_bytes_);
-        to += slice_bytes_;
-        if (++which == count) {
-          which = 0;
-          block += block_bytes;
+      with_slice_size(slice_bytes_, [&](auto bytes) {
+        for (int64_t outer = begin / count; outer * count < end; ++outer) {
+          const int64_t first = std::max(begin, outer * count);
+          const std::byte* block = frame.at(source_) + outer * block_bytes;
+          std::byte* start = frame.at(output_) + first * bytes;
+          indices_.for_each(frame, first - outer * count, std::min(count, end - outer * count),
+                            [block, bytes, to = start](int64_t position) mutable {
+                              std::memcpy(to, block + position * bytes, bytes);
+                              to += bytes;
+                            });
         }
-      }
+      });
     };
     frame.parallel_ranges(outer_ * count, 8 + slice_bytes_ / 4, gather);
   }
@@ -103,20 +109,27 @@ class Scatter final : public Task {
   void run(const Frame& frame) const override {
     const int64_t count = indices_.count();
     const auto scatter = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-      const std::byte* from = frame.at(updates_) + begin * count * slice_bytes_;
-      for (int64_t outer = begin; outer < end; ++outer) {
-        std::byte* block = frame.at(output_) + outer * indices_.size() * slice_bytes_;
-        for (int64_t which = 0; which < count; ++which, from += slice_bytes_) {
-          update(block + indices_.at(frame, which) * slice_bytes_, from);
+      with_slice_size(slice_bytes_, [&](auto bytes) {
+        for (int64_t outer = begin; outer < end; ++outer) {
+          std::byte* block = frame.at(output_) + outer * indices_.size() * bytes;
+          const std::byte* start = frame.at(updates_) + outer * count * bytes;
+          const bool replaces = combine_ == nullptr;
+          indices_.for_each(frame, 0, count, [=, this, from = start](int64_t position) mutable {
+            if (replaces) {
+              std::memcpy(block + position * bytes, from, bytes);
+            } else {
+              merge(block + position * bytes, from);
+            }
+            from += bytes;
+          });
         }
-      }
+      });
     };
     frame.parallel_ranges(outer_, count * (8 + inner_), scatter);
   }
 
  private:
-  void update(std::byte* to, const std::byte* from) const {
-    if (combine_ == nullptr) return copy_slice(to, from, slice_bytes_);
+  void merge(std::byte* to, const std::byte* from) const {
     if (widen_ == nullptr) return combine_(to, to, from, nullptr, inner_);
     constexpr int64_t kPiece = 256;
     std::array<float, kPiece> old_values;

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -181,8 +182,8 @@ def _roi_align(
         near = (place >= -1) & (place <= size)
         axes.append(_neighbours(ops.clip(place, 0, size - 1), size, near))
     terms = _corners(x, batch_indices[:, None, None], axes)
-    combine, pool = (ops.sum, ops.avg_pool2d) if mode == "avg" else (ops.max, ops.max_pool2d)
-    return pool(ops.moveaxis(combine(ops.stack(terms), 0), -1, 1), sampling_ratio).astype(x.dtype)
+    combine, pool = (ops.add, ops.avg_pool2d) if mode == "avg" else (ops.maximum, ops.max_pool2d)
+    return pool(ops.moveaxis(reduce(combine, terms), -1, 1), sampling_ratio).astype(x.dtype)
 
 
 @converts("DeformConv")
