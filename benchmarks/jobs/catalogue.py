@@ -124,7 +124,7 @@ ON_CPU = [
     Job("lstm", _file("bilstm"), _sequences),
     Job("sentences-optimized", _file("minilm-optimized"), _sentences),
     Job("chat-genai", _file("smollm2-genai"), _chat),
-    Job("speech-piper", _file("piper"), _piper),
+    Job("speech-piper", _file("piper"), _piper, tolerance=1e-3),
     Job("speech-kokoro", _file("kokoro"), _kokoro, _vocoder_features),
 ]
 

@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import wave
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,15 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def output_of(script, *arguments):
     command = [sys.executable, EXAMPLES / script, *arguments, "--device", "cpu"]
     return subprocess.check_output(command, text=True)
+
+
+@pytest.mark.backends("cpu")
+def test_speak_writes_seconds_of_sound(tmp_path):
+    output_of("speak.py", "Good morning to you all.", "--output", tmp_path / "speech.wav")
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), np.int16)
+        assert 1 < samples.size / file.getframerate() < 4
+    assert samples.std() > 500
 
 
 @functools.cache

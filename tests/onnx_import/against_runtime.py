@@ -51,6 +51,15 @@ def session(model, level=onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL):
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def with_float_activations(path):
+    """At accuracy_level 4, ONNX Runtime may round the activations to 8 bits, and dmlx does not."""
+    model = onnx.load(path)
+    for attribute in (item for node in model.graph.node for item in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    return model
+
+
 def theirs(*node, **attributes):
     model, feed = one_node(*node, **attributes)
     return session(model).run(None, feed)

@@ -1,5 +1,6 @@
 """Small models from ONNX Runtime's optimisers, quantiser and GenAI builder agree with it."""
 
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,11 +8,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from against_runtime import assert_agree, session
+from against_runtime import assert_agree, session, with_float_activations
 from onnx_text import normal, parse
 from onnxruntime import quantization
 
 import dmlx
+from examples import chat
 
 pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0")
 
@@ -105,15 +107,6 @@ def test_an_exported_angle_is_pi_at_a_negative_mean(device):
     assert dmlx.from_onnx(model, device).run(feed)[0][0, :, 0].tolist() == [[False, True]] * 5
 
 
-def with_float_activations(path):
-    """At accuracy_level 4, ONNX Runtime may round the activations to 8 bits, and dmlx does not."""
-    model = onnx.load(path)
-    for attribute in (item for node in model.graph.node for item in node.attribute):
-        if attribute.name == "accuracy_level":
-            attribute.i = 1
-    return model
-
-
 def conversation(path):
     """The inputs of each step, and ONNX Runtime's outputs."""
     reference, start = session(with_float_activations(path)), 0
@@ -142,3 +135,17 @@ def test_a_cache_of_fixed_capacity_is_updated_in_place(device):
         results = model.run(feed | cache, out={CACHE[name]: cache[name] for name in cache})
         filled = cache["past_key_values.0.key"].numpy()[:, :, : keys.shape[2]]
         assert_agree([results[0].numpy(), filled], [logits, keys])
+
+
+@pytest.mark.backends("cpu")
+def test_the_chat_example_decodes_as_onnx_runtime_does(device, tmp_path):
+    decoder = {"filename": str(MODELS / "llama-fp32.onnx"), "num_key_value_heads": 1}
+    config = {"model": {"decoder": decoder | {"head_size": 16}}}
+    (tmp_path / "genai_config.json").write_text(json.dumps(config))
+    answer = list(chat.Conversation(tmp_path, 9, device).continue_from([3, 1, 4], 0, seed=0))
+
+    ids = np.array([[3, 1, 4, *answer[:-1]]])
+    feed = dict.fromkeys(CACHE, np.zeros((1, 1, 0, 16), np.float32))
+    feed |= {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    assert len(answer) == 7
+    assert answer == session(decoder["filename"]).run(None, feed)[0][0, 2:].argmax(-1).tolist()
