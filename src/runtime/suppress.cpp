@@ -55,13 +55,28 @@ struct Limits {
   float score;  // NaN admits every score
 };
 
+// Few scores pass, so whole groups are first tested in a loop that compilers vectorise.
+std::vector<Candidate> candidates_of(std::span<const float> scores, float threshold) {
+  constexpr int64_t kGroup = 32;
+  const auto passes = [=](float score) { return !(score <= threshold); };
+  std::vector<Candidate> candidates;
+  for (int64_t first = 0; first < std::ssize(scores); first += kGroup) {
+    const int64_t end = std::min(first + kGroup, std::ssize(scores));
+    if (end - first == kGroup) {
+      int passed = 0;
+      for (int64_t i = 0; i < kGroup; ++i) passed += passes(scores[first + i]) ? 1 : 0;
+      if (passed == 0) continue;
+    }
+    for (int64_t i = first; i < end; ++i) {
+      if (passes(scores[i]) && !std::isnan(scores[i])) candidates.push_back({scores[i], i});
+    }
+  }
+  return candidates;
+}
+
 // A heap spares sorting the many candidates that the limit leaves unread.
 std::vector<int64_t> select(const float* boxes, std::span<const float> scores, Limits limits) {
-  std::vector<Candidate> candidates;
-  for (int64_t i = 0; i < std::ssize(scores); ++i) {
-    if (!(scores[i] <= limits.score) && !std::isnan(scores[i]))
-      candidates.push_back({scores[i], i});
-  }
+  std::vector<Candidate> candidates = candidates_of(scores, limits.score);
   std::make_heap(candidates.begin(), candidates.end());
   std::vector<int64_t> indices;
   std::vector<Box> kept;

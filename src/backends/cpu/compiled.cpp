@@ -40,11 +40,11 @@ SymbolicPlan plan_for(const Graph& graph) {
 
 }  // namespace
 
-// Growing by a half spares a stream of ever larger sizes most of the new pages.
-void HostWorkspace::reserve(int64_t bytes) {
+// Pages cost nothing until they are touched, and room to grow spares touching them all again.
+void HostWorkspace::reserve(int64_t bytes, bool may_grow) {
   if (bytes <= capacity_) return;
   constexpr int64_t kMostSlack = int64_t{64} << 20;
-  const int64_t capacity = data_ ? bytes + std::min(bytes / 2, kMostSlack) : bytes;
+  const int64_t capacity = data_ || may_grow ? bytes + std::min(3 * bytes, kMostSlack) : bytes;
   data_ = allocate_pages(capacity);
   capacity_ = capacity;
 }
@@ -59,7 +59,7 @@ CpuCompiled::CpuCompiled(Engine& engine, const Graph& graph, const CompileOption
       fixed_tasks_(plan_.steps.size()),
       packed_sides_(plan_.steps.size()),
       is_fixed_(symbols_of(graph).empty()) {
-  for (const SymbolicStep& step : symbolic_.steps) varies_.push_back(!is_fixed(step));
+  for (const SymbolicStep& step : symbolic_.steps) varies_.push_back(!dmlx::is_fixed(step));
 }
 
 const Plan& CpuCompiled::plan_at(SizeValues& values) {

@@ -8,7 +8,7 @@ namespace dmlx::cpu {
 class HostWorkspace final : public Workspace {
  public:
   // What was in it before is lost.
-  void reserve(int64_t bytes);
+  void reserve(int64_t bytes, bool may_grow);
   std::byte* data() const { return data_.get(); }
 
  private:
@@ -34,6 +34,7 @@ class CpuCompiled final : public Compiled, public std::enable_shared_from_this<C
 
   // The plan has the sizes that were asked for last.
   const Plan& plan() const { return plan_; }
+  bool is_fixed() const { return is_fixed_; }
   const Plan& plan_at(SizeValues& values);
   const Builder& builder() const { return builder_; }
   HostWorkspace& workspace() const { return *workspace_; }

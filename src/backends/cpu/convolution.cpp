@@ -118,15 +118,43 @@ class ImplicitGemm final : public LineTask {
     }
   }
 
-  void gather_strips(Product& block, const float* x, const Tile& tile, std::byte* scratch) const {
+  // The strips from the first to the last that reach the input. With a wide dilation, most of a
+  // small image's lie wholly in the padding.
+  std::pair<int64_t, int64_t> strips_to_read(const Tile& tile) const {
+    const int64_t all = window_.taps() / strip_taps_;
+    if (strip_taps_ > 1 || window_.y.dilation * window_.x.dilation == 1) return {0, all};
+    int64_t first = all;
+    int64_t end = 0;
+    for_each_run(tile, [&](const Run& run, int64_t /*done*/) {
+      for (int64_t tap = 0; tap < all; ++tap) {
+        const int64_t row = window_.y.source(run.row, tap / window_.x.taps);
+        const int64_t j = tap % window_.x.taps;
+        if (row < 0 || row >= window_.y.input ||
+            window_.x.source(run.column, j) >= window_.x.input ||
+            window_.x.source(run.column + run.pixels - 1, j) < 0) {
+          continue;
+        }
+        first = std::min(first, tap);
+        end = std::max(end, tap + 1);
+      }
+    });
+    return first < end ? std::pair(first, end) : std::pair<int64_t, int64_t>(0, 1);
+  }
+
+  // Gives the number of strips that it left out at the start.
+  int64_t gather_strips(Product& block, const float* x, const Tile& tile,
+                        std::byte* scratch) const {
+    const std::pair wanted = strips_to_read(tile);
     auto* offsets = reinterpret_cast<int64_t*>(scratch + offsets_scratch_);
     auto* strips = reinterpret_cast<float*>(scratch + strips_scratch_);
     int64_t used = 0;
     for_each_run(tile, [&](const Run& run, int64_t done) {
       float* to = strips + used;
-      for (int64_t i = 0; i < window_.y.taps; ++i) {
-        for (int64_t j = 0; j < window_.x.taps; j += strip_taps_, to += strip_floats_) {
+      for (int64_t i = 0, strip = 0; i < window_.y.taps; ++i) {
+        for (int64_t j = 0; j < window_.x.taps; j += strip_taps_, ++strip) {
+          if (strip < wanted.first || strip >= wanted.second) continue;
           copy_strip(to, x, run, window_.y.source(run.row, i), j);
+          to += strip_floats_;
         }
       }
       for (int64_t i = 0; i < run.pixels; ++i) offsets[done + i] = used + i * advance_ * channels_;
@@ -134,8 +162,9 @@ class ImplicitGemm final : public LineTask {
     });
     block.a = strips;
     block.row_offsets = offsets;
-    block.segments = window_.taps() / strip_taps_;
+    block.segments = wanted.second - wanted.first;
     block.segment_stride = strip_floats_;
+    return wanted.first;
   }
 
   void point_at_input(Product& block, const float* x, const Tile& tile, std::byte* scratch) const {
@@ -166,12 +195,13 @@ class ImplicitGemm final : public LineTask {
     block.c = epilogue_.results(frame) + tile.row * window_.filters + filter;
     block.c_stride = window_.filters;
     block.finish = epilogue_.finish(frame, tile.row, filter);
+    int64_t skipped = 0;
     if (in_place_) {
       point_at_input(block, x, tile, scratch);
     } else {
-      gather_strips(block, x, tile, scratch);
+      skipped = gather_strips(block, x, tile, scratch) * block.depth;
     }
-    gemm_.run(block, panels_.layout(), panels_.data(frame), group, tile.column, scratch);
+    gemm_.run(block, panels_.layout(), panels_.data(frame), group, tile.column, scratch, skipped);
     epilogue_.complete(frame, {tile.row, tile.rows, filter, tile.columns}, scratch);
   }
 

@@ -32,7 +32,7 @@ CpuExecutable::CpuExecutable(std::shared_ptr<CpuCompiled> compiled, Tasks tasks,
       shared_offset_(round_up(tasks_.arena_bytes, kHostAlignment)),
       scratch_offset_(shared_offset_ + tasks_.needs.workspace_bytes),
       bytes_(scratch_offset_ + tasks_.needs.scratch_bytes * compiled_->pool().threads()) {
-  compiled_->workspace().reserve(bytes_);
+  compiled_->workspace().reserve(bytes_, !compiled_->is_fixed());
 }
 
 void CpuExecutable::place_storages() {

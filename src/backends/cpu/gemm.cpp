@@ -184,10 +184,10 @@ void Gemm::run_passes(const Product& block, int64_t pass_depth, std::byte* scrat
 }
 
 void Gemm::run(const Product& block, const PanelLayout& layout, const std::byte* panels,
-               int64_t matrix, int64_t first, std::byte* scratch) const {
+               int64_t matrix, int64_t first, std::byte* scratch, int64_t skipped) const {
   const auto address = [&](int64_t start, int64_t column) {
     return panels + layout.offset(matrix, column) +
-           start * layout.width(column) * layout.item_bytes();
+           (skipped + start) * layout.width(column) * layout.item_bytes();
   };
   run_passes(block, pass_depth_, scratch, [&](Product& pass, int64_t start, int64_t column) {
     const int64_t depth = pass.depth * pass.segments;
@@ -198,7 +198,8 @@ void Gemm::run(const Product& block, const PanelLayout& layout, const std::byte*
 
     // After the last pass, this thread most likely goes on to the next columns.
     const int64_t next = column + layout.panel;
-    const bool again = next >= first + block.columns && start + depth < layout.depth;
+    const bool again =
+        next >= first + block.columns && start + depth < block.depth * block.segments;
     const int64_t next_start = again ? start + depth : (next < first + block.columns ? start : 0);
     pass.upcoming = address(next_start, again ? first : (next < layout.columns ? next : 0));
     pass.upcoming_bytes = prefetches_ ? depth * layout.panel * layout.item_bytes() : 0;

@@ -62,9 +62,9 @@ class Gemm {
   // `layout` is null for a right operand that is read where it lies.
   Gemm(Builder& builder, const Blocks& blocks, int64_t depth, const PanelLayout* layout);
 
-  // `first` is the block's first column.
+  // `first` is the block's first column, and `skipped` the rows of b before the block's depth.
   void run(const Product& block, const PanelLayout& layout, const std::byte* panels, int64_t matrix,
-           int64_t first, std::byte* scratch) const;
+           int64_t first, std::byte* scratch, int64_t skipped = 0) const;
   // `b` points at the block's first column.
   void run(const Product& block, const float* b, Strides2 strides, std::byte* scratch) const;
 

@@ -64,6 +64,18 @@ void copy_each(void* to, Strides2 to_strides, const void* from, Strides2 from_st
   }
 }
 
+constexpr int64_t kColours = 3;
+
+// Planes become pixels, as at the start of every network on images.
+void interleave_colours(float* to, const float* from, int64_t from_stride, int64_t rows) {
+  for (int64_t i = 0; i < rows; ++i) {
+    DMLX_UNROLL
+    for (int64_t j = 0; j < kColours; ++j) {
+      store(to + i * kColours + j, load<uint32_t>(from + j * from_stride + i));
+    }
+  }
+}
+
 // The source's columns are neighbours, or all one element.
 void copy_rows(float* to, int64_t to_stride, const float* from, Strides2 from_strides, int64_t rows,
                int64_t columns) {
@@ -89,6 +101,9 @@ void copy_words(float* to, Strides2 to_strides, const float* from, Strides2 from
   const bool roomy = 4 * least(rows, columns) > kLanes;
   if (by_rows && (from_strides.column == 0 || from_strides.column == 1)) {
     copy_rows(to, to_strides.row, from, from_strides, rows, columns);
+  } else if (by_rows && columns == kColours && to_strides.row == kColours &&
+             from_strides.row == 1) {
+    interleave_colours(to, from, from_strides.column, rows);
   } else if (roomy && by_rows && from_strides.row == 1) {
     copy_transposed(to, to_strides.row, from, from_strides.column, rows, columns);
   } else if (roomy && to_strides.row == 1 && from_strides.column == 1) {
