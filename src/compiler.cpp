@@ -34,9 +34,11 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     result = merge_duplicates(simplify(result));
     if (options.precision == Precision::Float32) result = multiply_quantized_as_floats(result);
     result = merge_duplicates(simplify(recognize_compounds(result)));
-    result = fold_into_convolutions(simplify(hoist_above_views(result)));
+    // The next two passes look at the values of constants.
+    result = fold_constants(simplify(hoist_above_views(result)), compute);
+    result = fold_into_convolutions(result);
     if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {
-      result = use_half_precision(result);
+      result = use_half_precision(fold_constants(result, compute));
     }
     result = fold_constants(result, compute);
   }

@@ -34,7 +34,8 @@ class Inference {
       case ResultType::Operand:
         break;
     }
-    return type;
+    // A backend whose norms widen as they read may ask for the wider result.
+    return family(node_.op) == Family::Norm ? attributes_.dtype.value_or(type) : type;
   }
 
   Sizes shape() const {
@@ -98,7 +99,8 @@ class Inference {
     } else if ((node_.op == Op::Gather || node_.op == Op::Scatter) && slot == 1) {
       check_type(type == DType::Int32 || type == DType::Int64,
                  "indices must be int32 or int64, not {}", type);
-    } else {
+    } else if (node_.op != Op::Attention || slot != 3 || type != DType::Float32 ||
+               !is_narrow_float(common)) {
       check_type(type == common, "the operands' types {} and {} differ", common, type);
     }
   }

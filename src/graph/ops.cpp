@@ -129,7 +129,8 @@ FixedAttributes evaluate(const Attributes& attributes, SizeValues& values) {
           .causal = attributes.causal,
           .descending = attributes.descending,
           .dtype = attributes.dtype,
-          .combine = attributes.combine};
+          .combine = attributes.combine,
+          .position = attributes.position};
 }
 
 FixedAttributes fixed(const Attributes& attributes) {

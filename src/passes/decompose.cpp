@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/attention.h"
 #include "passes/rewrite.h"
 #include "passes/specialize.h"
 
@@ -50,13 +51,16 @@ class Composer {
     NodeId scores = graph_.add(Op::MatMul, {queries, graph_.transpose(operands[1], {0, 1, 3, 2})});
     scores = graph_.reshape(scores, {q[0], q[1], q[2], k[2]});
     scores = binary(Op::Multiply, scores, like(scores, node.attributes.scale));
-    if (operands.size() == 4) scores = binary(Op::Add, scores, operands[3]);
+    if (operands.size() == 4) scores = masked(scores, operands[3], mask_selects(node.attributes));
     if (node.attributes.causal) scores = hide_later_keys(scores);
 
-    const NodeId peak = reduce(Op::ReduceMax, scores, 3);
-    const NodeId blind = binary(Op::Equal, peak, like(peak, -INFINITY));
     NodeId weights = graph_.add(Op::Softmax, {scores}, {.axes = {3}});
-    weights = select(blind, like(weights, 0), weights);
+    if (zeroed_queries(node.attributes) == Zeroed::All) {
+      weights = select(unary(Op::IsNan, weights), like(weights, 0), weights);
+    } else if (zeroed_queries(node.attributes) == Zeroed::Blind) {
+      const NodeId peak = reduce(Op::ReduceMax, scores, 3);
+      weights = select(binary(Op::Equal, peak, like(peak, -INFINITY)), like(weights, 0), weights);
+    }
     weights = graph_.reshape(weights, {q[0], k[1], rows, k[2]});
     return graph_.reshape(graph_.add(Op::MatMul, {weights, operands[2]}), node.shape);
   }
@@ -76,6 +80,11 @@ class Composer {
 
   NodeId positions(const Sizes& shape) {
     return graph_.reshape(add_positions(graph_, shape[0], DType::Int32), shape);
+  }
+
+  NodeId masked(NodeId scores, NodeId mask, bool selects) {
+    const NodeId sums = binary(Op::Add, scores, mask);
+    return selects ? select(binary(Op::LessEqual, mask, like(mask, kHidden)), mask, sums) : sums;
   }
 
   NodeId hide_later_keys(NodeId scores) {

@@ -1,10 +1,14 @@
 #include <map>
 
+#include "passes/magnitudes.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
 namespace dmlx {
 namespace {
+
+// Larger amounts could overflow in another order, and an infinite one would meet weights of 0.
+constexpr double kLargestAmount = 0x1p32;
 
 // A value of the form convolution + shift, in the target graph. The shift is [1, C, 1, 1].
 struct ShiftedConvolution {
@@ -35,13 +39,15 @@ class ConvolutionFolder {
   }
 
  private:
-  // The operand as [1, C, 1, 1], if it is a constant that varies by channel alone.
-  std::optional<NodeId> per_channel(const Rewrite& r, size_t slot) const {
-    if (!constant_[r.node().operands[slot]]) return {};
+  // The operand as [1, C, 1, 1], if it is a moderate constant that varies by channel alone.
+  static std::optional<NodeId> per_channel(const Rewrite& r, size_t slot) {
     NodeId id = r.operand(slot);
     if (r.target[id].op == Op::Broadcast) id = r.target[id].operands[0];
     const Sizes& shape = r.target[id].shape;
-    if (element_count(shape) != shape[1]) return {};
+    if (!is_fixed(r.target[id]) || element_count(shape) != shape[1]) return {};
+    const std::optional<Magnitudes> sizes = magnitudes_of(r.target, id);
+    if (!sizes || !sizes->all_finite || sizes->largest > kLargestAmount) return {};
+    if (r.node().op == Op::Divide && sizes->smallest < 1 / kLargestAmount) return {};
     return r.target.broadcast(id, {1, r.node().shape[1], 1, 1});
   }
 

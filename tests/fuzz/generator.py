@@ -221,7 +221,7 @@ _RULES = {
     _along_axis: (1, range(1, 7), False),
     _layer: (2, range(1, 7), True),
     _matmul: (3, range(2, 7), False),
-    _attention: (0, range(2, 5), True),
+    _attention: (2, range(2, 5), True),
     _window: (8, [4], True),
     _scaled_channels: (4, [4], True),
     catalogued: (14, range(7), False),

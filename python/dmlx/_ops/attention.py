@@ -39,13 +39,13 @@ def _in_four_axes(x: Expression, batch: Shape, *rest: int) -> Expression:
     return reshaped(broadcasted(x, (*batch, *rest)), (math.prod(batch), *rest))
 
 
-def _additive(mask: Operand, query: Expression) -> Expression:
-    mask = tensor(mask, query._graph)
+def _additive(mask: Expression, query: Expression) -> Expression:
     if mask.dtype == BOOL:
         return where(mask, query.dtype.type(0), -math.inf)
     if not is_float(mask.dtype):
         raise DTypeError(f"attn_mask must be bool or a float, not {mask.dtype}")
-    return cast(mask, query.dtype)
+    # Float16 would turn a row of -1e9, which weighs its keys alike, into one that sees none.
+    return mask if mask.dtype == query.dtype else cast(mask, working_type(query.dtype))
 
 
 def _head_counts(q: Expression, k: Expression, v: Expression, grouped: bool) -> tuple[int, int]:
@@ -87,6 +87,20 @@ def scaled_dot_product_attention(
     """
     if dropout_p != 0:
         raise ArgumentError(f"dropout_p must be 0, as dmlx runs inference only, not {dropout_p}")
+    return attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+def attend(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    selects: bool = False,
+) -> Expression:
+    """With `selects`, -infinity in a float mask hides even a NaN score, as false does."""
     q, k, v = promote(query, key, value)
     for x, name in ((q, "query"), (k, "key"), (v, "value")):
         require_rank(require_float(x), 2, name)
@@ -103,7 +117,8 @@ def scaled_dot_product_attention(
         )
         operands.append(_in_four_axes(shared, batch, groups, *x.shape[-2:]))
     if attn_mask is not None:
-        mask = _additive(attn_mask, q)
+        mask = tensor(attn_mask, q._graph)
+        mask, selects = _additive(mask, q), selects or mask.dtype == BOOL
         operands.append(_in_four_axes(mask, batch, heads, q.shape[-2], k.shape[-2]))
     depth, factor = q.shape[-1], 1.0
     if scale is not None:
@@ -114,7 +129,8 @@ def scaled_dot_product_attention(
         operands[0] = cast(
             widened(operands[0]) / sqrt(tensor(depth, dtype=working_type(q.dtype))), q.dtype
         )
-    result = apply("attention", *operands, scale=factor, causal=bool(is_causal))
+    selecting = {"combine": "where"} if selects else {}
+    result = apply("attention", *operands, scale=factor, causal=bool(is_causal), **selecting)
     return reshaped(result, (*batch, *result.shape[1:])[-rank:])
 
 

@@ -156,7 +156,7 @@ def _in_groups(
     bias: Operand | None,
     eps: float,
 ) -> Expression:
-    rows = reshaped(widened(x), (x.shape[0], groups, members * math.prod(x.shape[2:])))
+    rows = widened(reshaped(x, (x.shape[0], groups, members * math.prod(x.shape[2:]))))
     normalized = reshaped(apply("layer_norm", rows, epsilon=real(eps, "eps")), x.shape)
     return cast(_affine(normalized, weight, bias, x.shape[1:2], x.ndim - 2), x.dtype)
 

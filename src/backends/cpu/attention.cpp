@@ -1,8 +1,10 @@
 // Float32 attention. The scores exist only for a few queries and one block of keys at a time; a
 // running softmax rescales what earlier blocks contributed.
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/panels.h"
+#include "graph/attention.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -41,7 +43,9 @@ class Attention final : public Task {
         depth_(step.operands[1].shape[3]),
         values_(step.output.shape[3]),
         scale_(static_cast<float>(step.attributes.scale)),
-        causal_(step.attributes.causal) {
+        causal_(step.attributes.causal),
+        selects_(mask_selects(step.attributes)),
+        zeroed_(zeroed_queries(step.attributes)) {
     if (step.operands.size() > 3) mask_.emplace(builder, step.operands[3]);
     const int64_t parts = std::max(ceil_div(queries_, kMostQueries),
                                    ceil_div(2 * int64_t{builder.threads()}, batches_ * heads_));
@@ -89,7 +93,7 @@ class Attention final : public Task {
     return tensor.at(block.frame, block.batch, block.head / heads_per_group_, block.key);
   }
 
-  // Keys that no query of the block sees, such as the unused end of a cache, are never read.
+  // Keys that no query of the block sees, such as the unused end of a cache, are left out.
   int64_t visible_keys(const Block& block) const {
     const int64_t limit = causal_ ? std::min(keys_, block.query + block.queries) : keys_;
     if (!mask_) return limit;
@@ -100,7 +104,18 @@ class Attention final : public Task {
       while (end > visible && mask[(end - 1) * mask_->strides[3]] == -kInfinity) --end;
       visible = end;
     }
-    return visible;
+    // Adding -infinity does not hide a score that is NaN or infinite.
+    return selects_ || are_finite(first_of(k_, block), visible, limit) ? visible : limit;
+  }
+
+  bool are_finite(const float* keys, int64_t begin, int64_t end) const {
+    int others = 0;
+    for (int64_t key = begin; key < end; ++key) {
+      const float* row = keys + key * k_.strides[2];
+      for (int64_t i = 0; i < depth_; ++i)
+        others |= static_cast<int>(!(std::abs(row[i]) < kInfinity));
+    }
+    return others == 0;
   }
 
   void attend(Block block) const {
@@ -122,7 +137,13 @@ class Attention final : public Task {
       }
     }
     for (int64_t row = 0; row < block.queries; ++row) {
-      scale_output(block, row, states[row].total == 0 ? 0 : 1 / states[row].total);
+      const float total = states[row].total;
+      if ((total == 0 && zeroed_ != Zeroed::None) ||
+          (std::isnan(total) && zeroed_ == Zeroed::All)) {
+        std::fill_n(out_.at(block.frame, block.batch, block.head, block.query + row), values_, 0.F);
+      } else {
+        scale_output(block, row, 1 / total);
+      }
     }
   }
 
@@ -178,8 +199,11 @@ class Attention final : public Task {
           causal_ ? std::clamp<int64_t>(block.query + row + 1 - block.key, 0, block.keys)
                   : block.keys;
       std::fill(scores + seen, scores + block.keys, 0.F);
-      const float shrink =
-          kernels_.weigh_scores(scores, seen, scale_, mask_row(block, row, seen), states[row]);
+      const float* mask = mask_row(block, row, seen);
+      if (selects_ && mask != nullptr) {
+        for (int64_t i = 0; i < seen; ++i) scores[i] = mask[i] <= kHidden ? 0 : scores[i];
+      }
+      const float shrink = kernels_.weigh_scores(scores, seen, scale_, mask, states[row]);
       if (block.key > 0 && shrink != 1) scale_output(block, row, shrink);
     }
   }
@@ -232,6 +256,8 @@ class Attention final : public Task {
   int64_t values_;
   float scale_;
   bool causal_;
+  bool selects_;
+  Zeroed zeroed_;
   int64_t block_queries_;
   int64_t block_keys_;
   int64_t score_stride_;

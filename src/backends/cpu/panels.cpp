@@ -88,7 +88,8 @@ struct Narrowing {
   DType dtype;
   bool rounds;
 
-  // Whether the values survive: exactly, or if it rounds, without overflow. `out` may be null.
+  // Whether the values survive: exactly, or if it rounds, without overflow and not all as
+  // denormals. `out` may be null.
   bool apply(const Kernels& kernels, std::byte* out, const float* values, int64_t count) const {
     constexpr int64_t kPiece = 1024;
     std::array<uint16_t, kPiece> narrow;
@@ -103,7 +104,9 @@ struct Narrowing {
                                    : std::memcmp(back.data(), values + done, 4 * size) == 0;
       if (!survives) return false;
     }
-    return true;
+    const std::span all(values, count);
+    return !rounds || std::ranges::any_of(all, [](float x) { return std::abs(x) >= 0x1p-14F; }) ||
+           std::ranges::all_of(all, [](float x) { return x == 0; });
   }
 };
 

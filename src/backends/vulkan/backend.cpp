@@ -3,6 +3,7 @@
 
 #include "backends/vulkan/host_run.h"
 #include "backends/vulkan/tuner.h"
+#include "passes/rewrite.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -82,13 +83,23 @@ class VulkanExecutable final : public Executable {
   HostRun host_run_;
 };
 
+// norm(float32(x))  ->  norm(x) with a float32 result. Kernels widen whatever they read.
+std::optional<NodeId> read_past_widening(const Rewrite& r) {
+  const Node& norm = r.node();
+  if (family(norm.op) != Family::Norm || norm.dtype != DType::Float32) return {};
+  const Node& cast = r.target[r.operand(0)];
+  if (cast.op != Op::Cast || !is_narrow_float(r.target[cast.operands[0]].dtype)) return {};
+  return r.target.add(norm.op, cast.operands,
+                      {.epsilon = norm.attributes.epsilon, .dtype = norm.dtype});
+}
+
 Lowered lower_graph(Device& device, const Graph& graph, const CompileOptions& options) {
   const Chooser choose = [&](const SymbolicPlan& plan, const SymbolicStep& step, size_t count) {
     return options.tune ? fastest_variant(device, plan, step, count) : 0;
   };
   const std::vector<Symbol> symbols = symbols_of(graph);
-  return lower(make_plan(graph, plan_options()), symbols.empty() ? 0 : symbols.back() + 1,
-               device.context.capabilities(), choose);
+  return lower(make_plan(rewrite(graph, read_past_widening), plan_options()),
+               symbols.empty() ? 0 : symbols.back() + 1, device.context.capabilities(), choose);
 }
 
 class VulkanCompiled final : public Compiled {

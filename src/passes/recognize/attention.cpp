@@ -2,13 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/attention.h"
 #include "passes/recognize/patterns.h"
 
 namespace dmlx::patterns {
 namespace {
 
-// Adding this to any score that a model produces gives the same weight as replacing the score: 0.
-constexpr double kMasksOut = -1e30;
 constexpr size_t kMaxMasks = 3;
 
 struct Mask {
@@ -35,7 +34,7 @@ NodeId unbatched(const Graph& g, NodeId id) {
 
 bool masks_out(const Graph& g, NodeId id) {
   const auto value = uniform_value(g, id);
-  return value && *value <= kMasksOut;
+  return value && *value <= kHidden;
 }
 
 // Reads `id` as a matrix product that is scaled and then masked, and that nothing else needs.
@@ -73,6 +72,7 @@ std::optional<Scores> read_scores(const Rewrite& r, NodeId id, size_t masks_left
 
 struct Weights {
   NodeId softmax;
+  bool zero_if_nan = false;
   Match zeroed_rows = {};  // a condition with one column
 };
 
@@ -86,6 +86,7 @@ std::optional<Weights> read_weights(const Rewrite& r, NodeId id) {
     const NodeId condition = guard.operands[0];
     weights.softmax = guard.operands[2];
     const bool on_nan = operand_of(g, condition, Op::IsNan) == weights.softmax;
+    weights.zero_if_nan = on_nan;
     if (!on_nan) weights.zeroed_rows = unbroadcast(g, condition);
     const bool is_private = on_nan ? r.uses[condition] == 1 && r.uses[weights.softmax] == 2
                                    : r.uses[weights.softmax] == 1;
@@ -131,20 +132,22 @@ Match head_groups(const Graph& g, NodeId id, const Sizes& scores) {
   return g[*groups].shape == expected ? groups : std::nullopt;
 }
 
-Match additive_mask(const Rewrite& r, const std::vector<Mask>& masks, const Sizes& scores) {
+// What the masks make of scores of 0.
+Match merged_mask(const Rewrite& r, const std::vector<Mask>& masks, const Sizes& scores) {
   Graph& g = r.target;
-  Match sum;
+  Match merged;
   for (const Mask& mask : masks) {
-    NodeId term = r.renamed[mask.values];
-    if (mask.condition) {
-      const NodeId zero = g.full(0, g[term].dtype, g[term].shape);
-      const NodeId condition = r.renamed[*mask.condition];
-      term = g.add(Op::Where, {condition, mask.keeps ? zero : term, mask.keeps ? term : zero});
+    const NodeId values = r.renamed[mask.values];
+    const Sizes& shape = g[values].shape;
+    if (!mask.condition) {
+      merged = merged ? g.add(Op::Add, {g.reshape(*merged, shape), values}) : values;
+      continue;
     }
-    term = g.reshape(term, scores);
-    sum = sum ? g.add(Op::Add, {*sum, term}) : term;
+    const NodeId kept = merged ? g.reshape(*merged, shape) : g.full(0, g[values].dtype, shape);
+    merged = g.add(Op::Where, {r.renamed[*mask.condition], mask.keeps ? kept : values,
+                               mask.keeps ? values : kept});
   }
-  return sum;
+  return merged ? Match(g.reshape(*merged, scores)) : std::nullopt;
 }
 
 // [B, H, L, S]. A mask knows best which batch axis is which, so that it can stay a broadcast.
@@ -179,7 +182,7 @@ Match spelled_attention(const Rewrite& r) {
   const NodeId q = unscaled(g, r.renamed[factors[0]], scale);
   NodeId k = untransposed(g, unscaled(g, r.renamed[factors[1]], scale), scale);
   NodeId v = unbatched(g, r.operand(1));
-  if (!std::isfinite(scale)) return {};
+  if (!std::isnormal(static_cast<float>(scale))) return {};
 
   Sizes groups = shape;
   const Match k_groups = head_groups(g, k, shape);
@@ -190,9 +193,13 @@ Match spelled_attention(const Rewrite& r) {
     groups[1] = g[k].shape[1];
   }
   std::vector operands{as_heads(g, q, shape), as_heads(g, k, groups), as_heads(g, v, groups)};
-  if (const Match mask = additive_mask(r, scores->masks, shape)) operands.push_back(*mask);
+  if (const Match mask = merged_mask(r, scores->masks, shape)) operands.push_back(*mask);
   const Node& node = r.node();
-  const NodeId result = g.reshape(g.add(Op::Attention, operands, {.scale = scale}), node.shape);
+  const auto is_select = [](const Mask& mask) { return mask.condition.has_value(); };
+  Attributes attributes{.scale = scale};
+  if (std::ranges::any_of(scores->masks, is_select)) attributes.combine = Op::Where;
+  attributes.position = static_cast<int64_t>(weights->zero_if_nan ? Zeroed::All : Zeroed::None);
+  const NodeId result = g.reshape(g.add(Op::Attention, operands, attributes), node.shape);
   if (!weights->zeroed_rows) return result;
   const NodeId zeroed = g.broadcast(r.renamed[*weights->zeroed_rows], node.shape);
   return g.add(Op::Where, {zeroed, g.full(0, node.dtype, node.shape), result});

@@ -5,6 +5,7 @@ from typing import Any
 
 from ... import _ops as ops
 from ..._errors import ShapeError
+from ..._ops.attention import attend
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
 from ..._sizes import larger
@@ -80,9 +81,7 @@ def _attention(
     after = -1 if causal else 0 if is_causal else right_window_size
     visible = _visible_keys(q, k.shape[2], offset, left_window_size, after, key_counts)
     mask = _combined_mask(mask, visible, k.shape[2])
-    y = ops.scaled_dot_product_attention(
-        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=True
-    )
+    y = attend(q, k, v, mask, causal, scale, enable_gqa=True, selects=visible is not None)
     if is_flat:
         batch, heads, length, width = y.shape
         y = y.transpose((0, 2, 1, 3)).reshape((batch, length, heads * width))

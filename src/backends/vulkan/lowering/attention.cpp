@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/product.h"
+#include "graph/attention.h"
 #include "plan/layout.h"
 
 namespace dmlx::vulkan {
@@ -68,6 +70,8 @@ void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& head
   Shader& shader = kernel.shader;
   const bool is_masked = step.operands.size() > 3;
   shader.set_real("SCALE", step.attributes.scale, false);
+  shader.set_real("HIDDEN", kHidden, false);
+  shader.alias("Mask", element_type(step.operands.back().dtype, builder.capabilities()));
   shader.set({{"HEADS", q.shape[1]},
               {"SHARING", q.shape[1] / k.shape[1]},
               {"QUERY_COUNT", heads.queries},
@@ -77,6 +81,9 @@ void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& head
               {"VALUES_ALIGNED", is_aligned(v, 4)},
               {"CAUSAL", step.attributes.causal},
               {"MASKED", is_masked},
+              {"SELECTS", mask_selects(step.attributes)},
+              {"NAN_IF_BLIND", zeroed_queries(step.attributes) == Zeroed::None},
+              {"ZERO_IF_NAN", zeroed_queries(step.attributes) == Zeroed::All},
               {"MASK_ALIGNED", is_masked && is_aligned(step.operands[3], 4)}});
   declare_strides(shader, "Q", q, 3);
   declare_strides(shader, "K", k, 3);

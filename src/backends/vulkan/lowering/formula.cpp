@@ -80,19 +80,10 @@ class Writer {
     return item_size(last.dtype) == 2 && index + 1 + casts == std::ssize(terms_);
   }
 
-  std::string argument(const Term& term, size_t slot) const {
-    const int32_t index = term.arguments[slot];
-    const Term& value = terms_[index];
-    const bool hides = (term.op == Op::Equal || term.op == Op::NotEqual) &&
-                       value.kind == Term::Kind::Scalar && is_float(value.dtype);
-    return hides ? text("scalar<{}>(SCALAR{} + hidden_zero())", type(value.dtype), index)
-                 : term_name(index);
-  }
-
   std::string application(const Term& term, int32_t index) {
     const DType from = terms_[term.arguments[0]].dtype;
-    const std::string a = argument(term, 0);
-    const std::string b = argument(term, 1);
+    const std::string a = term_name(term.arguments[0]);
+    const std::string b = term_name(term.arguments[1]);
     switch (term.op) {
       case Op::Cast:
         return cast(a, from, term.dtype, index + 1 == std::ssize(terms_));

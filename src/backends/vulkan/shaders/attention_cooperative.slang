@@ -16,7 +16,7 @@ static const int WEIGHT_START = SCORE_START + QUERIES * SCORE_PITCH;
 
 static uint4 next_k[SLOTS(KEYS * KEY_SIZE / 8)];
 static uint4 next_v[SLOTS(KEYS * VALUE_SIZE / 8)];
-static uint16_t4 masks[2 * OCTETS];
+static vector<Mask.Stored, 4> masks[2 * OCTETS];
 
 void fetch_keys(Head own, int start, int thread) {
   EACH_CELL(KEYS, KEY_SIZE / 8) {
@@ -51,7 +51,7 @@ void fetch_masks(Head own, int start, int thread) {
     let key = start + quad_place(thread, quad) * 4;
     if (MASK_ALIGNED != 0) {
       let at = own.mask_row(i) + min(key, KEY_COUNT - 4);
-      masks[quad] = fetch<Input>(arguments.operands[3], at, 4, 1, true);
+      masks[quad] = fetch<Mask>(arguments.operands[3], at, 4, 1, true);
     } else {
       [ForceUnroll] for (int lane = 0; lane < 4; ++lane) {
         masks[quad][lane] = own.mask(i, key + lane);

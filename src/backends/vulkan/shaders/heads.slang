@@ -25,15 +25,17 @@ struct Head {
   int v_row(int key) { return batch * V_0 + quotient(head, SHARING) * V_1 + key_row(key) * V_2; }
   int mask_row(int i) { return batch * MASK_0 + head * MASK_1 + query(i) * MASK_2; }
 
-  Input.Stored mask(int i, int key) {
+  Mask.Stored mask(int i, int key) {
     if (MASKED == 0) return 0;
-    return *element_at<Input>(arguments.operands[3], mask_row(i) + key_row(key) * MASK_3);
+    return *element_at<Mask>(arguments.operands[3], mask_row(i) + key_row(key) * MASK_3);
   }
 
-  float score(float product, Input.Stored mask_bits, int i, int key) {
+  float score(float product, Mask.Stored mask_bits, int i, int key) {
     // Exact, or a driver could fuse it into `weight`, where the largest score would then not cancel.
     let scaled = op_multiply(product, SCALE);
-    let score = MASKED != 0 ? op_add(scaled, Input.decode(mask_bits)) : scaled;
+    let added = Mask.decode(mask_bits);
+    let masked = select(SELECTS != 0 & added <= HIDDEN, added, op_add(scaled, added));
+    let score = MASKED != 0 ? masked : scaled;
     let is_present = KEY_COUNT % KEYS == 0 | key < KEY_COUNT;
     return select(is_present & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
   }
@@ -41,7 +43,8 @@ struct Head {
   void store_results(int i, int column, float4 sums, float total) {
     if (first_query + i >= QUERY_COUNT) return;
     let position = ((batch * QUERY_COUNT + query(i)) * HEADS + head) * VALUE_SIZE + column;
-    finish(position, sums * select(total == 0, 0.0, 1 / total), load_terms(position));
+    let is_zero = (NAN_IF_BLIND == 0 & total == 0) | (ZERO_IF_NAN != 0 & isnan(total));
+    finish(position, select(is_zero, float4(0), sums * (1 / total)), load_terms(position));
   }
 };
 
