@@ -72,6 +72,11 @@ def test_levels_beyond_float32(case, device):
     check(case, device)
 
 
+@each([case("nn.softmax(x, 1), nn.layer_norm(x, (1,))", OPERANDS[:, None])])
+def test_rows_of_one_element(case, device):
+    check(case, device)
+
+
 @each(HALVES)
 def test_a_float16_operator_rounds_once(case, device):
     check(case, device)

@@ -26,11 +26,12 @@ struct Share {
   }
 };
 
+// Exact, or in a row of one element a driver could take x - x for 0, even if x is NaN.
 Value transformed(Value x, Value centre) {
 #if SOFTMAX
-  return op_exp(x - centre);
+  return op_exp(op_subtract(x, centre));
 #else
-  return x - centre;
+  return op_subtract(x, centre);
 #endif
 }
 
