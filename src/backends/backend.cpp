@@ -2,16 +2,6 @@
 
 namespace dmlx {
 
-std::shared_ptr<Compiled> compile_later(std::function<std::unique_ptr<Executable>()> make) {
-  struct Later final : Compiled {
-    std::function<std::unique_ptr<Executable>()> make;
-    std::unique_ptr<Executable> resize(SizeValues& /*values*/) override { return make(); }
-  };
-  auto later = std::make_shared<Later>();
-  later->make = std::move(make);
-  return later;
-}
-
 InstallPaths& install_paths() {
   // Never destroyed, as a daemon thread may still be compiling while the process exits.
   static auto* paths = new InstallPaths;

@@ -133,9 +133,6 @@ class Backend {
   virtual bool lost() const { return false; }
 };
 
-// For a backend that never resizes: it does all its work in `resize`, which is called once.
-std::shared_ptr<Compiled> compile_later(std::function<std::unique_ptr<Executable>()> make);
-
 struct Discovery {
   std::vector<DeviceInfo> adapters;  // best first
   std::string why_absent;            // with no adapter: the cause, and what to install

@@ -85,9 +85,7 @@ struct StepOf {
   ViewOf<S> output = {};
   // A plain copy of a whole input to an output: skip it when one Tensor is bound to both.
   bool skip_if_in_place = false;
-  // Ascending. Steps of one wave touch no memory that another of them writes.
-  int32_t wave = 0;
-  int32_t tag = 0;  // the backend's own, to know a step again after `assign_arena` has moved it
+  int32_t tag = 0;                        // the backend's own
   std::vector<std::string> sources = {};  // `describe` of the nodes fused here
 };
 
@@ -131,13 +129,8 @@ Plan evaluate(const SymbolicPlan& plan, SizeValues& values);
 void resize(Step& step, const SymbolicStep& symbolic, SizeValues& values);
 void resize_storages(Plan& plan, const SymbolicPlan& symbolic, SizeValues& values);
 
-enum class Concurrency : uint8_t {
-  Serial,  // each step is its own wave, in the order given
-  Waves,   // independent steps are moved into one wave, to share a barrier
-};
-
-// Sets the waves, the arena offsets and the arena's size.
-void assign_arena(Plan& plan, int64_t alignment, Concurrency concurrency);
+// Sets the arena offsets and the arena's size, for steps that run one after another.
+void assign_arena(Plan& plan, int64_t alignment);
 
 std::string step_name(const Step& step);  // such as "conv2d+add+maximum"
 int64_t step_flops(const Step& step);
@@ -145,5 +138,11 @@ int64_t step_bytes(const Step& step);  // the least traffic: each element read o
 // Identifies the values and arrangement that a view of a constant shows, to key packed weights.
 Fingerprint view_fingerprint(const Plan& plan, const View& view);
 std::string to_text(const Plan& plan);
+
+// The same, for a backend that lowers the symbolic plan itself.
+std::string step_name(const SymbolicStep& step);
+Size step_flops(const SymbolicStep& step);
+Size step_bytes(const SymbolicStep& step);
+Fingerprint view_fingerprint(const Constant& constant, const View& view);
 
 }  // namespace dmlx

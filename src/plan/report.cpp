@@ -1,7 +1,7 @@
 // Names, costs and identities of a plan's parts.
-#include "plan/report.h"
-
 #include <algorithm>
+
+#include "plan/plan.h"
 
 namespace dmlx {
 namespace {

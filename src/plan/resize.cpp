@@ -63,7 +63,6 @@ Plan evaluate(const SymbolicPlan& plan, SizeValues& values) {
                             .attributes = evaluate(step.attributes, values),
                             .formula = step.formula,
                             .skip_if_in_place = step.skip_if_in_place,
-                            .wave = step.wave,
                             .tag = step.tag,
                             .sources = step.sources});
     resize(result.steps.back(), step, values);

@@ -200,7 +200,7 @@ std::vector<StepRange> chain_steps(Plan& plan, const Engine& engine) {
       last.loads.insert(last.loads.end(), step.loads.begin(), step.loads.end());
     }
   }
-  assign_arena(plan, kHostAlignment, Concurrency::Serial);
+  assign_arena(plan, kHostAlignment);
   for (const auto& [step, count] : own_loads) step->loads.resize(count);
   return ranges;
 }

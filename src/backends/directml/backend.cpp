@@ -45,6 +45,18 @@ DML_FEATURE_LEVEL parse_level(const std::string& name) {
        level_name(kLevels.front()), level_name(kLevels.back()), name);
 }
 
+// A graph of fixed sizes is resized once, and so that can do all the work.
+class CompiledLater final : public Compiled {
+ public:
+  explicit CompiledLater(std::function<std::unique_ptr<Executable>()> make)
+      : make_(std::move(make)) {}
+
+  std::unique_ptr<Executable> resize(SizeValues& /*values*/) override { return make_(); }
+
+ private:
+  std::function<std::unique_ptr<Executable>()> make_;
+};
+
 class DirectMLBackend final : public Backend {
  public:
   DirectMLBackend(const Libraries& libraries, const Adapter& adapter, const DeviceOptions& options)
@@ -72,7 +84,8 @@ class DirectMLBackend final : public Backend {
 
   std::shared_ptr<Compiled> compile(const Graph& graph, const CompileOptions& options,
                                     std::shared_ptr<Workspace> /*workspace*/) override {
-    return compile_later([this, graph, options] { return build(graph, options); });
+    return std::make_shared<CompiledLater>(
+        [this, graph, options] { return build(graph, options); });
   }
 
   std::unique_ptr<Executable> build(const Graph& graph, const CompileOptions& options) {

@@ -4,8 +4,6 @@
 #include <bit>
 #include <cstring>
 
-#include "plan/report.h"
-
 namespace dmlx::vulkan {
 namespace {
 
