@@ -113,6 +113,7 @@ class VulkanCompiled final : public Compiled {
   }
 
   std::unique_ptr<Executable> resize(SizeValues& values) override {
+    if (kernels_->is_general()) workspace_->expect_other_sizes();
     return std::make_unique<VulkanExecutable>(
         Schedule(kernels_, values), workspace_,
         PortSizes{values(input_bytes_), values(output_bytes_)});

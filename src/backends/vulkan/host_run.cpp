@@ -1,6 +1,7 @@
 #include "backends/vulkan/host_run.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dmlx::vulkan {
 namespace {
@@ -18,14 +19,17 @@ constexpr size_t kLeastHeadStart = 8;  // kernels, to repay a submission
 }  // namespace
 
 HostRun::HostRun(const Schedule& schedule, DeviceWorkspace& workspace, const PortSizes& sizes)
-    : device_(schedule.kernels().device()), schedule_(schedule), workspace_(workspace) {
+    : device_(schedule.kernels().device()),
+      schedule_(schedule),
+      workspace_(workspace),
+      keeps_recordings_(!schedule.kernels().is_general()) {
   for (const int64_t bytes : sizes.inputs) inputs_.push_back({.bytes = bytes});
   for (const int64_t bytes : sizes.outputs) outputs_.push_back({.bytes = bytes});
   if (!device_.context.capabilities().unified_memory) choose_copies();
   const std::span all(schedule.dispatches());
   const size_t head = all.size() / kHeadStartOneIn;
   parts_ = {all};
-  if (schedule.is_general() && head >= kLeastHeadStart)
+  if (schedule.kernels().is_general() && head >= kLeastHeadStart)
     parts_ = {all.first(head), all.subspan(head)};
   for (const auto* ports : {&inputs_, &outputs_}) {
     for (const Port& port : *ports) staging_bytes_ += port.bytes * (port.is_copied ? 2 : 1);
@@ -128,6 +132,9 @@ void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs
     submitter.add(*recordings_[part]);
   }
   submitter.finish();
+  // Most new sizes never come back. The next one can then record into this memory, where the driver
+  // would otherwise have to ask the system for more.
+  if (!std::exchange(keeps_recordings_, true)) recordings_.clear();
   for (size_t i = 0; i < outputs.size(); ++i) {
     device_.memory.read(outputs[i], outputs_[i].host, outputs_[i].bytes);
   }

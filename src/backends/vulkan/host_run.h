@@ -49,8 +49,9 @@ class HostRun {
   std::vector<Port> outputs_;
   int64_t staging_bytes_ = 0;
   std::vector<std::span<const Dispatch>> parts_;
-  // By part. The first run makes them: a bound program never needs them.
+  // By part. A run makes them: a bound program never needs them.
   std::vector<std::unique_ptr<Recording>> recordings_;
+  bool keeps_recordings_;
   std::optional<int64_t> placed_at_;  // the workspace's moves
 };
 

@@ -15,6 +15,7 @@ class KernelSet {
   KernelSet(Device& device, Lowered lowered);
 
   Device& device() const { return device_; }
+  bool is_general() const { return lowered_.is_general; }
   const std::vector<SymbolicStorage>& storages() const { return lowered_.storages; }
   const std::vector<Decision>& decisions() const { return lowered_.decisions; }
   const std::vector<Kernel>& kernels() const { return lowered_.kernels; }  // without their shaders

@@ -39,7 +39,6 @@ class Schedule {
     return kernels_->kernels()[dispatch.kernel];
   }
   SizeValues& values() const { return values_; }
-  bool is_general() const { return !parameters_.empty() || !kernels_->decisions().empty(); }
   int64_t arena_bytes() const { return arena_bytes_; }
 
   // Comes before the dispatches. With `follows_copies`, they wait for the copies recorded so far.

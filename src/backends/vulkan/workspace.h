@@ -18,6 +18,8 @@ class DeviceWorkspace final : public Workspace {
   const Location& port(MemoryKind kind, size_t index, int64_t bytes) {
     return *reserve(ports_[{kind, index}], kind, bytes);
   }
+  // From now on, each block has room for a larger call than it has seen.
+  void expect_other_sizes() { wants_room_ = true; }
   // When this has changed, a recording that holds no Allocation must be made again.
   int64_t moves() const { return moves_; }
 
@@ -25,6 +27,7 @@ class DeviceWorkspace final : public Workspace {
   struct Block {
     Allocation memory;
     int64_t capacity = 0;
+    bool has_room = false;
   };
 
   const Allocation& reserve(Block& block, MemoryKind kind, int64_t bytes);
@@ -33,6 +36,7 @@ class DeviceWorkspace final : public Workspace {
   Block arena_;
   std::map<std::pair<MemoryKind, size_t>, Block> ports_;
   int64_t moves_ = 0;
+  bool wants_room_ = false;
 };
 
 }  // namespace dmlx::vulkan

@@ -69,6 +69,7 @@ Builder::Builder(const SymbolicPlan& source, Symbol free_symbol, const Capabilit
                  const Chooser& choose)
     : source_(source), free_symbol_(free_symbol), capabilities_(capabilities), choose_(choose) {
   lowered_.storages = source.storages;
+  lowered_.is_general = free_symbol > 0;
 }
 
 size_t Builder::choose(size_t count) const {

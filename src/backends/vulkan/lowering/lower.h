@@ -50,6 +50,7 @@ struct Lowered {
   std::vector<SymbolicStorage> storages;
   std::vector<Decision> decisions;  // each after those that it rests on
   std::vector<Kernel> kernels;
+  bool is_general = false;  // the graph has named sizes
 };
 
 // Picks one of the `count` variants of a fixed step, which come in order of estimated time.
@@ -60,7 +61,7 @@ bool has_kernel(const Node& node);
 std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
                                          const Capabilities& capabilities);
 PlanOptions plan_options();
-// Decisions are numbered from `free_symbol` on.
+// Decisions are numbered from `free_symbol` on, which is 0 if the graph has no named size.
 Lowered lower(const SymbolicPlan& plan, Symbol free_symbol, const Capabilities& capabilities,
               const Chooser& choose);
 
