@@ -155,7 +155,7 @@ def _dropout(
     call: Call, x: Value, ratio: Any = None, training_mode: Value | None = None, *, seed: int = 0
 ) -> tuple[Operand, ...]:
     if training_mode and call.known(training_mode).item() and (ratio is None or call.known(ratio)):
-        raise UnsupportedError("training mode draws random numbers, which dmlx does not")
+        raise UnsupportedError("dropping at random in training mode is not implemented")
     if not call.wants(1):
         return (x,)
     tensor = call.translator.expression(x)
