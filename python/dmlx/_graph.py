@@ -15,6 +15,7 @@ from ._device import Device, as_device
 from ._drawing import Drawable
 from ._errors import ArgumentError, ShapeError
 from ._expression import Expression
+from ._ops.meanings import Meaning
 from ._program import Program
 from ._recipe import Precision, Recipe
 from ._sizes import Names, Size, from_core, to_core
@@ -56,6 +57,7 @@ class Graph(Drawable):
         self._names = Names()
         # For each mask's node, where it is true: one selection is to have one size.
         self._selections: dict[int, int] = {}
+        self._meanings: dict[int, Meaning] = {}
 
     def input(self, name: str, shape: InputShape, dtype: DTypeLike = np.float32) -> Expression:
         """Adds an input. A Program takes its graph's inputs in the order that they were added.

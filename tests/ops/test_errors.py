@@ -101,7 +101,7 @@ REFUSALS = [
     ("dmlx.layer_norm(x, 2)", SHAPE, "layer_norm: normalized_shape (2,) is not the end of (2, 3)"),
     ("dmlx.group_norm(image, 3)", SHAPE, "group_norm: 4 channels do not divide into 3 groups"),
     ("dmlx.batch_norm(x, v, v)", SHAPE, "batch_norm: running_var must have shape (3,), not (4,)"),
-    ("dmlx.batch_norm(x, x[0], x[0], training=True)", ARGUMENT, "dmlx runs inference only"),
+    ("dmlx.batch_norm(x, x[0], x[0], training=True)", ARGUMENT, "give None for both"),
     ("np.repeat(u, [1, 2**36])", UNSUPPORTED, "repeat: needs a table of 68719476737 indices"),
     ("dmlx.adaptive_avg_pool1d(np.tile(x, 2**30), 7)", UNSUPPORTED, "the limit is 67108864"),
     ("np.array_split(v, 2**40)", UNSUPPORTED, "sections exceed a graph's 2000000 nodes"),

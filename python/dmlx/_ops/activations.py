@@ -26,11 +26,17 @@ from .building import (
     tensor,
 )
 from .logic import where
+from .meanings import means
 from .movement import split
 from .transcendental import exp, expm1, log, log1p, tanh
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
+
+
+def _limited(x: Expression, low: float, high: float) -> Expression:
+    """`clip`, except that no gradient passes at the bounds themselves."""
+    return means(clip(x, low, high), "hardtanh", x, low=low, high=high)
 
 
 @operator
@@ -40,25 +46,28 @@ def relu(x: Operand) -> Expression:
     >>> run(dmlx.relu(constant([-1.0, 2.0])))
     [0.0, 2.0]
     """
-    return maximum(x, 0)
+    return means(maximum(x, 0), "relu", tensor(x))
 
 
 @operator
 def relu6(x: Operand) -> Expression:
     """`clip(x, 0, 6)`."""
-    return clip(x, 0, 6)
+    return _limited(tensor(x), 0, 6)
 
 
 @operator
 def hardtanh(x: Operand, min_val: float = -1.0, max_val: float = 1.0) -> Expression:
     """`clip(x, min_val, max_val)`."""
-    return clip(floating(x), real(min_val, "min_val"), real(max_val, "max_val"))
+    return _limited(floating(x), real(min_val, "min_val"), real(max_val, "max_val"))
 
 
 @operator
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Expression:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return in_working_type(lambda v: where(v < 0, v * real(negative_slope, "negative_slope"), v), x)
+    slope = real(negative_slope, "negative_slope")
+    return in_working_type(
+        lambda v: means(where(v < 0, v * slope, v), "leaky_relu", v, slope=slope), x
+    )
 
 
 @operator
@@ -68,7 +77,7 @@ def prelu(x: Operand, weight: Operand) -> Expression:
     if not same(weight.size, 1) and not shapes_agree(weight.shape, x.shape[1:2]):
         raise ShapeError(f"weight must hold one slope, or one for each channel of {x.shape}")
     slope = reshaped(weight, ()) if same(weight.size, 1) else along(weight, 1, x.ndim)
-    return where(x < 0, x * slope, x)
+    return means(where(x < 0, x * slope, x), "prelu", x, slope)
 
 
 @operator
@@ -78,10 +87,15 @@ def threshold(x: Operand, threshold: float, value: float) -> Expression:
     return where(x <= real(threshold, "threshold"), real(value, "value"), x)
 
 
+def _elu(x: Expression, alpha: float, width: float) -> Expression:
+    curve = expm1(x if width == 1 else x / width) * alpha
+    return means(where(x > 0, x, curve), "elu", x, alpha=alpha, width=width)
+
+
 @operator
 def elu(x: Operand, alpha: float = 1.0) -> Expression:
     """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
-    return in_working_type(lambda v: where(v > 0, v, expm1(v) * real(alpha, "alpha")), x)
+    return in_working_type(lambda v: _elu(v, real(alpha, "alpha"), 1), x)
 
 
 @operator
@@ -89,9 +103,7 @@ def celu(x: Operand, alpha: float = 1.0) -> Expression:
     """`x` where it is positive, and `alpha * expm1(x / alpha)` elsewhere."""
     if alpha == 0:
         raise ArgumentError("alpha cannot be 0")
-    return in_working_type(
-        lambda v: where(v > 0, v, expm1(v / real(alpha, "alpha")) * real(alpha, "alpha")), x
-    )
+    return in_working_type(lambda v: _elu(v, real(alpha, "alpha"), real(alpha, "alpha")), x)
 
 
 @operator
@@ -115,7 +127,7 @@ def logsigmoid(x: Operand) -> Expression:
 @operator
 def hardsigmoid(x: Operand) -> Expression:
     """`clip(x / 6 + 0.5, 0, 1)`."""
-    return in_working_type(lambda v: clip(v + 3, 0, 6) * (1 / 6), x)
+    return in_working_type(lambda v: _limited(v + 3, 0, 6) * (1 / 6), x)
 
 
 @operator
@@ -152,7 +164,8 @@ def softplus(x: Operand, beta: float = 1.0, threshold: float = 20.0) -> Expressi
     def formula(v: Expression) -> Expression:
         scaled = v * real(beta, "beta")
         smooth = (maximum(scaled, 0) + log1p(exp(-abs(scaled)))) / real(beta, "beta")
-        return where(scaled > real(threshold, "threshold"), v, smooth)
+        result = where(scaled > real(threshold, "threshold"), v, smooth)
+        return means(result, "softplus", v, beta=float(beta), threshold=float(threshold))
 
     return in_working_type(formula, x)
 
@@ -221,6 +234,7 @@ def log_softmax(x: Operand, axis: int | None = None, *, dim: int | None = None) 
     def formula(v: Expression) -> Expression:
         axes = index if v.ndim else ()
         shifted = v - reductions.max(or_filled(v, axes, 0), axes, keepdims=True)
-        return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
+        result = shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
+        return means(result, "log_softmax", v, axes=axes)
 
     return in_working_type(formula, x)

@@ -22,6 +22,7 @@ from .building import (
     tensor,
 )
 from .dtypes import BOOL, FLOAT64, INT8, is_float, is_integer
+from .meanings import means
 
 
 def numbers(*values: Operand) -> list[Expression]:
@@ -220,8 +221,11 @@ def clip(
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
     x = promote(x, *[bound for bound in (low, high) if isinstance(bound, Expression)])[0]
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    for limited, bound in ((maximum, low), (minimum, high)):
+        if bound is not None:
+            x, limit = promote(x, bound)
+            x = means(limited(x, limit), "first_of_equals", x, limit)
+    return x
 
 
 @operator

@@ -86,7 +86,9 @@ def scaled_dot_product_attention(
     [[2.0], [3.0]]
     """
     if dropout_p != 0:
-        raise ArgumentError(f"dropout_p must be 0, as dmlx runs inference only, not {dropout_p}")
+        raise ArgumentError(
+            f"dropout_p must be 0, as attention draws no random numbers, not {dropout_p}"
+        )
     return attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
 
 

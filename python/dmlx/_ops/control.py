@@ -23,6 +23,7 @@ from .building import (
 )
 from .dtypes import FLOAT32, INT32, DType, is_float, promote_types
 from .indexing import gathered
+from .meanings import Body, means, step_of
 from .regions import Loop, Mark, as_flag, branch
 
 if TYPE_CHECKING:
@@ -201,15 +202,22 @@ def scan(
     def trace(state: list[Expression]) -> tuple[list[Any], Any]:
         loop = Loop(graph)
         place = loop.carry(tensor(trips - 1 if reverse else 0, graph, INT32))
-        x = _filled(x_nesting, (row_at(column, place) for column in columns))
-        outcome = f(_filled(nesting, map(loop.carry, state)), x)
+        x = [row_at(column, place) for column in columns]
+        current = [loop.carry(value) for value in state]
+        outcome = f(_filled(nesting, iter(current)), _filled(x_nesting, iter(x)))
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise ArgumentError("f must give a pair: the next state, and an output or None")
-        return _leaves_like(outcome[0], nesting, "the next state"), (loop, place, outcome[1])
+        rest = loop, place, state, current + x, outcome[1]
+        return _leaves_like(outcome[0], nesting, "the next state"), rest
 
-    results, (loop, place, y) = _settled(graph, initial, trace)
+    results, (loop, place, start, parameters, y) = _settled(graph, initial, trace)
     rows: list[Any] = []
     y_nesting = _flatten(y, rows)
-    stacks = [loop.stack(tensor(row, graph), place, trips) for row in rows]
-    last = iter(loop.close([place + np.int32(-1 if reverse else 1), *results, *stacks], trips)[1:])
+    rows = [tensor(row, graph) for row in rows]
+    stacks = [loop.stack(row, place, trips) for row in rows]
+    counter, *ends = loop.close([place + np.int32(-1 if reverse else 1), *results, *stacks], trips)
+    body = Body(place._node, tuple(graph._nodes(parameters)), tuple(graph._nodes(results + rows)))
+    counts = {"states": len(start), "columns": len(columns), "trips": trips}
+    means(step_of(counter), "scan", *start, *columns, traced=[body], reverse=reverse, **counts)
+    last = iter(ends)
     return _filled(nesting, last), _filled(y_nesting, last)

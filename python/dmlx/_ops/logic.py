@@ -26,6 +26,7 @@ from .building import (
     type_of,
 )
 from .dtypes import BOOL, FLOAT64, UINT8, UINT64, is_float, is_integer
+from .meanings import means
 
 _BFLOAT16_MAX = float.fromhex("0x1.FEp127")
 
@@ -254,14 +255,14 @@ def heaviside(x1: Operand, x2: Operand) -> Expression:
 def fmax(x1: Operand, x2: Operand) -> Expression:
     """The larger of each pair; NaN only if both are NaN."""
     a, b = promote(x1, x2)
-    return where(isnan(a), b, where(isnan(b), a, maximum(a, b)))
+    return means(where(isnan(a), b, where(isnan(b), a, maximum(a, b))), "first_of_equals", a, b)
 
 
 @operator
 def fmin(x1: Operand, x2: Operand) -> Expression:
     """The smaller of each pair; NaN only if both are NaN."""
     a, b = promote(x1, x2)
-    return where(isnan(a), b, where(isnan(b), a, minimum(a, b)))
+    return means(where(isnan(a), b, where(isnan(b), a, minimum(a, b))), "first_of_equals", a, b)
 
 
 @operator

@@ -1,4 +1,4 @@
-"""Normalisation layers, for inference. Channels are on axis 1."""
+"""Normalisation layers. Channels are on axis 1."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from .building import (
     tensor,
     widened,
 )
+from .meanings import means
 from .movement import pad_or_crop
 from .reductions import vector_norm
 from .transcendental import sqrt
@@ -107,11 +108,18 @@ def rms_norm(
     return cast(_affine(normalized, weight, None, shape), x.dtype)
 
 
+def _by_batch(x: Expression, eps: float) -> Expression:
+    axes = (0, *range(2, x.ndim))
+    centred = x - x.mean(axes, keepdims=True)
+    scale = 1 / sqrt((centred * centred).mean(axes, keepdims=True) + eps)
+    return means(centred * scale, "batch_norm", x, scale)
+
+
 @operator
 def batch_norm(
     x: Operand,
-    running_mean: Operand,
-    running_var: Operand,
+    running_mean: Operand | None,
+    running_var: Operand | None,
     weight: Operand | None = None,
     bias: Operand | None = None,
     training: bool = False,
@@ -120,12 +128,18 @@ def batch_norm(
 ) -> Expression:
     """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel.
 
-    `training` must be false, so `momentum` has no effect.
+    With `training` it uses the batch's own mean and variance. It updates no running statistics, so
+    they must then be None, and `momentum` has no effect.
     """
-    if training:
-        raise ArgumentError(f"training must be False, as dmlx runs inference only, not {training}")
     x = _with_channels(x)
     wide, channels = widened(x), x.shape[1:2]
+    if training:
+        if running_mean is not None or running_var is not None:
+            raise ArgumentError("training updates no running statistics; give None for both")
+        normalized = _by_batch(wide, real(eps, "eps"))
+        return cast(_affine(normalized, weight, bias, channels, x.ndim - 2), x.dtype)
+    if running_mean is None or running_var is None:
+        raise ArgumentError("without training, it needs running_mean and running_var")
     deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + real(eps, "eps"))
     scale = (1 if weight is None else _parameter(wide, weight, channels, "weight")) / deviation
     mean = _parameter(wide, running_mean, channels, "running_mean")

@@ -24,6 +24,7 @@ from .building import (
     tensors,
 )
 from .dtypes import BOOL, INT32
+from .meanings import means
 from .views import diagonal, moveaxis, ravel
 
 
@@ -50,8 +51,8 @@ def matmul(x1: Operand, x2: Operand) -> Expression:
             f"the inner sizes {left.shape[-1]} and {right.shape[-2]} must match"
         )
     batch = common_shape(left.shape[:-2], right.shape[:-2])
-    left, right = [broadcasted(x, batch + x.shape[-2:]) for x in (left, right)]
-    return reshaped(apply("mat_mul", left, right), batch + rows + columns)
+    product = apply("mat_mul", *[broadcasted(x, batch + x.shape[-2:]) for x in (left, right)])
+    return reshaped(means(product, "mat_mul", left, right), batch + rows + columns)
 
 
 @operator

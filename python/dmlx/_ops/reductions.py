@@ -31,6 +31,7 @@ from .building import (
 )
 from .dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, is_float
 from .logic import isfinite, truth, where
+from .meanings import means
 from .transcendental import exp, log, sqrt
 
 _OF_NOTHING = {"reduce_sum": 0, "reduce_prod": 1, "reduce_mean": math.nan}
@@ -171,7 +172,8 @@ def std(
 ) -> Expression:
     """The square root of `var`."""
     x = _averageable(x, dtype)
-    return _as_asked(cast(sqrt(_variance(widened(x), axis, ddof, keepdims)), x.dtype), dtype)
+    variance = _variance(widened(x), axis, ddof, keepdims)
+    return _as_asked(cast(means(sqrt(variance), "deviation", variance), x.dtype), dtype)
 
 
 @operator
@@ -208,7 +210,8 @@ def logsumexp(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -
         largest = max(or_filled(v, axis, 0), axis, keepdims=True)
         shift = where(isfinite(largest), largest, 0)
         total = log(sum(exp(v - shift), axis, keepdims=keepdims))
-        return total + reshaped(shift, total.shape)
+        total = total + reshaped(shift, total.shape)
+        return means(total, "logsumexp", v, axes=axis_indices(axis, v.ndim))
 
     return in_working_type(formula, x)
 
@@ -232,7 +235,8 @@ def vector_norm(
             sizes = or_filled(abs(v), axis, 0) if ord > 0 else abs(v)
             return (max if ord > 0 else min)(sizes, axis, keepdims=keepdims)
         powers = v * v if ord == 2 else abs(v) ** float(ord)
-        return sum(powers, axis, keepdims=keepdims) ** (1 / float(ord))
+        norm = sum(powers, axis, keepdims=keepdims) ** (1 / float(ord))
+        return means(norm, "vector_norm", v, axes=axis_indices(axis, v.ndim), order=float(ord))
 
     return in_working_type(formula, _averageable(x))
 

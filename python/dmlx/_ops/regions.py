@@ -10,6 +10,7 @@ from .._expression import Expression
 from .._sizes import Size, from_core, same, shapes_agree
 from .building import Operand, Shape, apply, filled, reshaped, tensor
 from .dtypes import BOOL
+from .meanings import Body, means
 
 if TYPE_CHECKING:
     from .._graph import Graph
@@ -80,6 +81,8 @@ def branch(
     operands = [flag, *[graph._node(node) for _, inputs, _ in cuts for node in inputs]]
     sizes = [size for _, _, outer in cuts for size in outer]
     step = graph._apply("if", operands, [body for body, _, _ in cuts], sizes=sizes)
+    sides = [Body(start.nodes, (), tuple([x[side]._node for x in pairs])) for side in (0, 1)]
+    means(step, "if", flag, traced=sides)
     return [
         apply("result", step, position=i, dtype=a.dtype, **_opened(graph, a.shape, axes))
         for i, ((a, _), axes) in enumerate(zip(pairs, varying, strict=True))

@@ -17,6 +17,7 @@ from .building import (
     promote,
 )
 from .logic import copysign, isinf, where
+from .meanings import means
 
 
 @operator
@@ -141,7 +142,7 @@ def cbrt(x: Operand) -> Expression:
         # 1 / 3 is rounded, which costs digits far from 1; a step of Newton's method restores them.
         root = abs(v) ** (1 / 3)
         refined = root + (abs(v) / (root * root) - root) / 3
-        return copysign(where((root > 0) & (root < math.inf), refined, root), v)
+        return means(copysign(where((root > 0) & (root < math.inf), refined, root), v), "cbrt", v)
 
     return in_working_type(formula, x)
 
@@ -170,7 +171,7 @@ def logaddexp(x1: Operand, x2: Operand) -> Expression:
 
     def formula(a: Expression, b: Expression) -> Expression:
         gap = where(a == b, 0, abs(a - b))  # equal infinities have no difference
-        return maximum(a, b) + log1p(exp(-gap))
+        return means(maximum(a, b) + log1p(exp(-gap)), "logaddexp", a, b)
 
     return in_working_type(formula, x1, x2)
 
@@ -192,7 +193,8 @@ def hypot(x1: Operand, x2: Operand) -> Expression:
     def formula(a: Expression, b: Expression) -> Expression:
         large, small = maximum(abs(a), abs(b)), minimum(abs(a), abs(b))
         ratio = where(small == 0, 0, small / large)
-        return where(isinf(a) | isinf(b), math.inf, large * sqrt(1 + ratio * ratio))
+        length = where(isinf(a) | isinf(b), math.inf, large * sqrt(1 + ratio * ratio))
+        return means(length, "hypot", a, b)
 
     return in_working_type(formula, x1, x2)
 

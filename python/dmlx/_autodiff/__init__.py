@@ -1,0 +1,7 @@
+"""Reverse-mode derivatives. The rules use dmlx's own operators, so they nest and run anywhere."""
+
+# Importing these adds their rules.
+from . import composites, control, elementwise, layers, movement, reductions, windows  # noqa: F401
+from .reverse import vjp
+
+__all__ = ["vjp"]
