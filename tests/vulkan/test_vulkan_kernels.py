@@ -1,5 +1,7 @@
 """Each kernel variant and fallback tier, against float64."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from vulkan_support import (
@@ -258,3 +260,20 @@ def test_largest_tiles_with_a_long_epilogue(gpu):
 
         actual = run(lambda a, c: layer(a, c).astype(np.float16), a, c, device=gpu)
         assert_close(actual, layer(*widened(a, c)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_the_parts_of_a_wide_concatenation_share_pipelines(device, dtype, monkeypatch):
+    totals = []
+
+    @contextlib.contextmanager
+    def count_compiles():
+        yield lambda done, total: totals.append(total)
+
+    def join(x):
+        return np.concatenate([x[:, : 3 + 4 * (i % 5)] - (i << 30) for i in range(1, 201)], 1)
+
+    monkeypatch.setattr("dmlx._program.compile_progress", count_compiles)
+    x = np.arange(2 * 21).reshape(2, 21).astype(dtype)
+    np.testing.assert_array_equal(dmlx.jit(join, device=device)(x), join(x), strict=True)
+    assert 0 < max(totals) < 10

@@ -56,8 +56,19 @@ void Shader::set(std::initializer_list<std::pair<std::string_view, Size>> values
   for (const auto& [name, value] : values) set(name, value);
 }
 
+// Equal values get parameters of their own, or else the source would depend on them.
+void Shader::set_stride(std::string_view name, const Size& value) {
+  if (!shares_pipeline_) return set(name, value);
+  declarations_ += text("static int {} = parameter({});\n", name, parameters_.size());
+  parameters_.push_back(value);
+}
+
 void Shader::set_bits(std::string_view name, uint64_t bits, bool is_wide) {
-  declare(is_wide ? "uint64_t" : "uint", name, {bits, is_wide ? 8U : 4U});
+  if (!shares_pipeline_)
+    return declare(is_wide ? "uint64_t" : "uint", name, {bits, is_wide ? 8U : 4U});
+  set_stride(text("{}_low", name), static_cast<int32_t>(bits));
+  set_stride(text("{}_high", name), static_cast<int32_t>(bits >> 32));
+  define(name, text("(uint64_t(uint({}_high)) << 32 | uint({}_low))", name, name));
 }
 
 void Shader::set_real(std::string_view name, double value, bool is_wide) {

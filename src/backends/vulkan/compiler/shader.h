@@ -33,7 +33,10 @@ class Shader {
   // A parameter even if it is fixed, so that one pipeline serves many values.
   void set_parameter(std::string_view name, const Size& value);
   void set_bits(std::string_view name, uint64_t bits, bool is_wide);  // `uint64_t` or `uint`
-  void set_real(std::string_view name, double value, bool is_wide);   // `double` or `float`
+  // After this, the values of `set_bits` and `set_stride` are parameters too.
+  void share_pipeline() { shares_pipeline_ = true; }
+  void set_stride(std::string_view name, const Size& value);  // or a size that only addresses use
+  void set_real(std::string_view name, double value, bool is_wide);  // `double` or `float`
   // Generated functions, which come before the kernel's own files.
   void add_code(std::string_view code) { code_ += code; }
   void add_files(std::initializer_list<std::string_view> names);
@@ -58,6 +61,7 @@ class Shader {
   std::vector<Constant> constants_;
   Sizes parameters_;
   int64_t subgroup_ = 1;
+  bool shares_pipeline_ = false;
 };
 
 // The source of a module that shaders import.

@@ -70,6 +70,15 @@ Builder::Builder(const SymbolicPlan& source, Symbol free_symbol, const Capabilit
     : source_(source), free_symbol_(free_symbol), capabilities_(capabilities), choose_(choose) {
   lowered_.storages = source.storages;
   lowered_.is_general = free_symbol > 0;
+  for (const SymbolicStep& step : source.steps) ++writers_[step.output.storage];
+}
+
+bool Builder::is_one_of_many_parts(const SymbolicView& view) const {
+  constexpr int kFewParts = 32;
+  constexpr int64_t kSmallPart = 1 << 16;
+  const auto writers = writers_.find(view.storage);
+  return writers != writers_.end() && writers->second > kFewParts &&
+         hint(element_count(view.shape)) <= kSmallPart;
 }
 
 size_t Builder::choose(size_t count) const {

@@ -50,6 +50,8 @@ class Builder {
 
   // Whether the view shows the same part of a constant in every call.
   bool is_weights(const SymbolicView& view) const;
+  // Whether the view is a small part of a wide concatenation, and so not worth its own pipeline.
+  bool is_one_of_many_parts(const SymbolicView& view) const;
   SymbolicView scratch(DType dtype, const Sizes& shape);
   // The view's elements in row-major order, as a matrix whose rows span the last `axes` axes.
   // Weights are rearranged on the host, their rows padded with zeros to a multiple of `multiple`.
@@ -77,6 +79,7 @@ class Builder {
   size_t origin_ = 0;
   Conditions conditions_;
   std::map<Fingerprint, Symbol> decided_;
+  std::map<StorageId, int> writers_;
 };
 
 inline Condition at_most(const Size& a, const Size& b) {

@@ -187,7 +187,7 @@ void add_offset_function(Shader& shader, std::string_view name, std::vector<Symb
   std::string code = text("int[{}] {}(int position) {\n  var i0 = position;\n", views.size(), name);
   for (size_t axis = rank - 1; axis > 0; --axis) {
     const std::string size = text("{}_size{}", name, axis);
-    shader.set(size, axis < shape.size() ? shape[axis] : 1);
+    shader.set_stride(size, axis < shape.size() ? shape[axis] : 1);
     code += text("  let i{} = modulo(i0, {});\n  i0 = quotient(i0, {});\n", axis, size, size);
   }
   code += "  return {\n";
@@ -198,7 +198,7 @@ void add_offset_function(Shader& shader, std::string_view name, std::vector<Symb
     code += text("    position * {}_flat{}", name, i);
     for (size_t axis = 0; axis < rank; ++axis) {
       const std::string stride = text("{}_stride{}_{}", name, i, axis);
-      shader.set(stride, is_flat || axis >= shape.size() ? 0 : views[i].strides[axis]);
+      shader.set_stride(stride, is_flat || axis >= shape.size() ? 0 : views[i].strides[axis]);
       code += text(" + i{} * {}", axis, stride);
     }
     code += ",\n";

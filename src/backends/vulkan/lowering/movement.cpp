@@ -31,6 +31,7 @@ void lower_elementwise(Builder& builder, SymbolicStep step) {
   const int64_t lanes = lanes_for(step.output.shape.back());
   const Size runs = element_count(step.output.shape) / lanes;
   Kernel kernel = builder.kernel_over("elementwise", DType::Float32, runs);
+  if (builder.is_one_of_many_parts(step.output)) kernel.shader.share_pipeline();
   kernel.shader.add_files({"elementwise"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
