@@ -72,6 +72,15 @@ def _chain(settings: Settings) -> Workload:
     return Workload(runners, formulas.chain(np, x, y))
 
 
+def _sort(settings: Settings) -> Workload:
+    [x] = arrays = random_arrays((1_000_000,))
+    runners = {
+        DMLX: partial(engines.dmlx_function, settings, formulas.sort, arrays),
+        "numpy": lambda: Runner(partial(np.sort, x)),
+    }
+    return Workload(runners, np.sort(x))
+
+
 def _against_torch(function: Callable, shapes: list[tuple], settings: Settings) -> Workload:
     arrays = random_arrays(*shapes)
     runners = {
@@ -124,6 +133,7 @@ def cases(settings: Settings) -> list[Case]:
     for m, k, n in PRODUCTS:
         found.append(Case(f"matmul-{m}x{k}x{n}", partial(_product, m, k, n), ("numpy", "torch")))
     found.append(Case("chain-16m", _chain, ("numpy", "numexpr")))
+    found.append(Case("sort-1m", _sort, ("numpy",)))
     kernels = {"layernorm": (formulas.layer_norm, [SQUARE, SQUARE[1:], SQUARE[1:]])}
     for axis in (0, 1):
         kernels[f"softmax-axis{axis}"] = (partial(formulas.softmax, axis=axis), [SQUARE])

@@ -36,3 +36,7 @@ def layer_norm(xp: ModuleType, x: Any, weight: Any, bias: Any) -> Any:
 
 def total(_: ModuleType, x: Any, *, axis: int) -> Any:
     return x.sum(axis)
+
+
+def sort(xp: ModuleType, x: Any) -> Any:
+    return xp.sort(x)

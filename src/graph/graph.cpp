@@ -36,6 +36,8 @@ NodeId Graph::append(std::shared_ptr<const Node> node) {
   if (node->op == Op::Input) inputs_.push_back(size());
   for (const Size& name : node->attributes.defines)
     definers_.emplace(name.symbol().value(), size());
+  const bool is_view = family(node->op) == Family::View;
+  view_sources_.push_back(is_view ? view_sources_[node->operands[0]] : size());
   nodes_.push_back(std::move(node));
   return size() - 1;
 }
@@ -159,10 +161,7 @@ std::vector<int32_t> count_uses(const Graph& graph) {
   return uses;
 }
 
-NodeId view_source(const Graph& graph, NodeId id) {
-  while (family(graph[id].op) == Family::View) id = graph[id].operands[0];
-  return id;
-}
+NodeId view_source(const Graph& graph, NodeId id) { return graph.view_sources_[id]; }
 
 const Node* scalar_source(const Graph& graph, NodeId id) {
   const Node& source = graph[view_source(graph, id)];

@@ -72,10 +72,13 @@ class Graph {
   const std::map<Symbol, NodeId>& definers() const { return definers_; }
 
  private:
+  friend NodeId view_source(const Graph& graph, NodeId id);
+
   NodeId append(Node node);
   NodeId append(std::shared_ptr<const Node> node);
 
   std::vector<std::shared_ptr<const Node>> nodes_;
+  std::vector<NodeId> view_sources_;  // kept, since a chain of views may be long
   std::vector<NodeId> inputs_;
   std::vector<NodeId> outputs_;
   std::vector<Check> checks_;

@@ -81,6 +81,7 @@ constexpr OpInfo kTable[] = {
     {Op::CumSum, "cum_sum", AlongAxis, 1, kNumbers, kComputes},
     {Op::CumProd, "cum_prod", AlongAxis, 1, kNumbers, kComputes},
     {Op::ArgSort, "arg_sort", AlongAxis, 1, kNumbers, kComputes, ResultType::Index},
+    {Op::Sort, "sort", AlongAxis, 1, kNumbers, kComputes},
     {Op::Softmax, "softmax", AlongAxis, 1, kFloats, kComputes},
     {Op::LayerNorm, "layer_norm", Norm, 1, kFloats, kComputes | kProduces},
     {Op::RmsNorm, "rms_norm", Norm, 1, kFloats, kComputes | kProduces},

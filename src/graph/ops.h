@@ -102,6 +102,7 @@ enum class Op : uint8_t {
   CumSum,
   CumProd,
   ArgSort,  // int64; stable in both directions (`descending`), with NaN as the largest value
+  Sort,     // the elements in that order
   Softmax,
 
   LayerNorm,  // (x - mean) / sqrt(variance + `epsilon`) over the last axis

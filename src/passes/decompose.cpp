@@ -65,7 +65,34 @@ class Composer {
     return graph_.reshape(graph_.add(Op::MatMul, {weights, operands[2]}), node.shape);
   }
 
+  // With the axis last, an element comes from the start of its row, plus its index in that.
+  NodeId sort(NodeId x, const Attributes& attributes) {
+    Axes order = all_axes(graph_[x].shape.size());
+    std::swap(order[attributes.axes[0]], order.back());
+    x = graph_.transpose(x, order);
+    const Sizes shape = graph_[x].shape;
+    const Size count = element_count(shape);
+    const Size rows = element_count(Sizes(shape.begin(), shape.end() - 1));
+    x = graph_.reshape(x, {rows, shape.back()});
+    NodeId places =
+        graph_.add(Op::ArgSort, {x}, {.axes = {1}, .descending = attributes.descending});
+    if (rows != 1) {
+      const DType dtype = count <= INT32_MAX ? DType::Int32 : DType::Int64;
+      const NodeId starts =
+          binary(Op::Multiply, add_positions(graph_, rows, dtype), value_of(shape.back(), dtype));
+      places = binary(Op::Add, graph_.cast(places, dtype), graph_.reshape(starts, {rows, 1}));
+    }
+    x = graph_.add(Op::Gather, {graph_.reshape(x, {count}), graph_.reshape(places, {count})},
+                   {.axes = {0}});
+    return graph_.transpose(graph_.reshape(x, shape), order);
+  }
+
  private:
+  NodeId value_of(const Size& size, DType dtype) {
+    if (size.is_fixed()) return graph_.full(static_cast<double>(size.fixed()), dtype, {1});
+    return graph_.add(Op::Slice, {add_positions(graph_, size + 1, dtype)},
+                      {.shape = {1}, .starts = {size}, .steps = {1}});
+  }
   NodeId like(NodeId x, double value) {
     return graph_.full(value, graph_[x].dtype, graph_[x].shape);
   }
@@ -99,12 +126,13 @@ class Composer {
 
 bool has_decomposition(Op op) {
   return op == Op::Sigmoid || op == Op::Gelu || op == Op::Softmax || family(op) == Family::Norm ||
-         op == Op::Attention;
+         op == Op::Attention || op == Op::Sort;
 }
 
 NodeId spell_out(const Rewrite& r) {
   const Node& node = r.node();
   std::vector<NodeId> operands = r.operands();
+  if (node.op == Op::Sort) return Composer(r.target).sort(operands[0], node.attributes);
   if (is_narrow_float(node.dtype)) {
     for (NodeId& operand : operands) operand = r.target.cast(operand, DType::Float32);
   }

@@ -5,7 +5,16 @@ from __future__ import annotations
 from .._errors import ShapeError
 from .._expression import Expression
 from .._sizes import at_most, same
-from .building import Operand, apply, either_axis, extent_from, flat_or_along, operator, sliced
+from .building import (
+    Operand,
+    apply,
+    cast,
+    either_axis,
+    extent_from,
+    flat_or_along,
+    operator,
+    sliced,
+)
 from .indexing import take_along_axis
 from .reductions import argmax, ordered
 
@@ -39,7 +48,7 @@ def sort(
 ) -> Expression:
     """The elements of `x` in the order of `argsort`."""
     x, axis = flat_or_along(x, axis)
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    return cast(apply("sort", ordered(x), axes=(axis,), descending=bool(descending)), x.dtype)
 
 
 @operator

@@ -144,7 +144,7 @@ class Norm final : public Task {
 }  // namespace
 
 TaskPtr make_along_axis(Builder& builder, const Step& step) {
-  if (step.op == Op::ArgSort) return make_sort(builder, step);
+  if (step.op == Op::ArgSort || step.op == Op::Sort) return make_sort(builder, step);
   return std::make_unique<AlongAxis>(builder, step);
 }
 

@@ -38,7 +38,8 @@ class CpuBackend final : public Backend {
   }
 
   bool has_native(const Node& node) const override {
-    return family(node.op) == Family::Elementwise || node.dtype != DType::Float64;
+    return family(node.op) == Family::Elementwise || node.op == Op::Sort ||
+           node.dtype != DType::Float64;
   }
   std::optional<std::string> why_unsupported(const Graph& /*graph*/, NodeId /*id*/) const override {
     return std::nullopt;
