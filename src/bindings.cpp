@@ -94,6 +94,15 @@ bool is_plain_array(py::handle object, DType dtype, const Shape& shape) {
   return std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim());
 }
 
+py::array new_array(DType dtype, const Shape& shape) {
+  try {
+    return {from_dtype(dtype), shape};
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_MemoryError)) throw;
+    fail(ErrorKind::OutOfMemory, "cannot allocate a result of {}{} in host memory", dtype, shape);
+  }
+}
+
 WithoutGil::WithoutGil(py::handle on_progress)
     : on_progress_(on_progress), state_(PyEval_SaveThread()) {}
 

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from ._ops.building import Ints, Operand
 
 
+_ARRAY_ADVICE = (
+    "compile and run it, or use dmlx.stack or dmlx.take; under jit, make an array to fill in "
+    "with numpy.zeros(shape, dtype, like=x)"
+)
+
+
 def _forward(name: str) -> Callable[[Expression, Operand], Expression]:
     return lambda self, other: getattr(_ops, name)(self, other)
 
@@ -26,7 +32,9 @@ def _reflected(name: str) -> Callable[[Expression, Operand], Expression]:
 
 def _method(name: str) -> Callable[..., Expression]:
     def method(self: Expression, *args: Any, **kwargs: Any) -> Expression:
-        result: Expression = getattr(_ops, name)(self, *args, **kwargs)
+        result: Expression = _ops.numpy_protocol.call(
+            name, getattr(_ops, name), (self, *args), kwargs
+        )
         return result
 
     method.__name__, method.__doc__ = name, f"`dmlx.{name}` of this expression."
@@ -74,6 +82,22 @@ class Expression:
         """This expression with its last two axes exchanged."""
         return _ops.matrix_transpose(self)
 
+    @property
+    def real(self) -> Expression:
+        """The real part."""
+        return _ops.complex_numbers.real(self)
+
+    @property
+    def imag(self) -> Expression:
+        """The imaginary part."""
+        return _ops.complex_numbers.imag(self)
+
+    def conj(self) -> Expression:
+        """The complex conjugate."""
+        return _ops.complex_numbers.conjugate(self)
+
+    conjugate = conj
+
     def reshape(self, *shape: Any, order: str = "C") -> Expression:
         """`dmlx.reshape`, with the sizes as one tuple or as separate arguments."""
         return _ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
@@ -91,7 +115,7 @@ class Expression:
         """`dmlx.flatten` of this expression."""
         return _ops.flatten(self, start_dim, end_dim)
 
-    def copy(self) -> Expression:
+    def copy(self, order: str = "C") -> Expression:
         """This expression itself, since it never changes."""
         return self
 
@@ -167,8 +191,10 @@ class Expression:
     def __getitem__(self, key: Any) -> Expression:
         return _ops.indexing.getitem(self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise DTypeError("an Expression cannot change; write x = dmlx.index_put(x, key, values)")
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise DTypeError(
+            "an Expression of a Graph cannot change; write x = dmlx.index_put(x, key, values)"
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -188,7 +214,7 @@ class Expression:
         self._refuse("a number", "convert its elements with astype")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse("an array", "compile and run it, or use dmlx.stack or dmlx.take")
+        self._refuse("an array", _ARRAY_ADVICE)
 
     def _refuse(self, what: str, advice: str) -> NoReturn:
         raise DTypeError(f"{self!r} has no values until it runs, so it cannot be {what}; {advice}")
@@ -199,7 +225,7 @@ class Expression:
     def __array_function__(
         self, function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        return _ops.numpy_protocol.call_function(function, arguments, options)
+        return _ops.numpy_protocol.call_function(function, self, arguments, options)
 
     def __repr__(self) -> str:
         return f"Expression(shape={self.shape}, dtype={self.dtype})"

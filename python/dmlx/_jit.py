@@ -5,61 +5,36 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 
-from ._arrays import as_array
 from ._device import Device, Tensor
 from ._errors import ArgumentError
 from ._expression import Expression
 from ._graph import Graph, Outputs
 from ._model import Model, Port, Request, Translation
 from ._ops.building import tensor
+from ._ops.complex_numbers import is_complex
 from ._program import Program
 from ._recipe import Precision, check_precision
 from ._sizes import Size
-
-
-@dataclass(frozen=True)
-class _Slot:
-    """Stands for the array at this position among a structure's arrays."""
-
-    position: int
-    is_size: bool = False
-
-
-def _is_array(value: object) -> bool:
-    if isinstance(value, list):
-        return bool(value) and all(
-            isinstance(item, int | float) or (isinstance(item, list) and _is_array(item))
-            for item in value
-        )
-    return not isinstance(value, type | Size) and (
-        hasattr(value, "__array__")
-        or hasattr(value, "__dlpack__")
-        or isinstance(value, Expression | memoryview)
-    )
-
-
-def _map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Rebuilds nested tuples, lists and dicts around new leaves."""
-    if isinstance(value, dict):
-        return {key: _map_leaves(item, function) for key, item in value.items()}
-    if isinstance(value, tuple | list) and not _is_array(value):
-        items = [_map_leaves(item, function) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return function(value)
+from ._tracing import boundary
+from ._tracing.structures import is_array
+from ._tracing.surroundings import Surroundings
 
 
 def _signature(value: Any, arrays: list[Any], dynamic: bool) -> Hashable:
-    """What decides the trace. The arrays go to `arrays`, in the order of `_map_leaves`."""
-    if type(value) is np.ndarray or _is_array(value):
-        if not isinstance(value, np.ndarray | Tensor | Expression):
-            value = as_array(value, f"array {len(arrays)}")
+    """What decides the trace. The arrays go to `arrays`, in the order of `map_leaves`."""
+    if type(value) is np.ndarray and value.dtype.kind != "c":
         arrays.append(value)
-        return len(value.shape) if dynamic else value.shape, value.dtype
+        return value.ndim if dynamic else value.shape, value.dtype
+    if is_array(value):
+        array = boundary.as_argument(value, len(arrays))
+        arrays.append(array)
+        # A scalar cannot be updated, and a complex array is passed as a real one.
+        marks = ["scalar"] * isinstance(value, np.generic) + ["complex"] * is_complex(value)
+        return len(array.shape) if dynamic else array.shape, array.dtype, *marks
     if isinstance(value, tuple | list):
         return type(value), *[_signature(item, arrays, dynamic) for item in value]
     if isinstance(value, dict):
@@ -89,15 +64,16 @@ class JitFunction(Model):
         self._function = function
         self._device = device
         self._dynamic = dynamic
+        self._surroundings = Surroundings()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         request = self._request(args, kwargs, self._dynamic)
         if request is None:
-            return self._function(*args, **kwargs)
+            return boundary.inlined(self._function, args, kwargs)
 
         def run(translation: Translation) -> Any:
             results = translation.program.run(request.inputs)
-            return _map_leaves(translation.structure, lambda leaf: _filled(leaf, results))
+            return boundary.filled(translation.structure[0], results)
 
         return self._serve(request, run)
 
@@ -139,31 +115,10 @@ class JitFunction(Model):
     def _build(
         self, request: Request, graph: Graph, inputs: list[Expression]
     ) -> tuple[Outputs, Any]:
-        traced = iter(inputs)
-        args, kwargs = _map_leaves(
-            request.details[:2], lambda x: next(traced) if _is_array(x) else x
-        )
-        outputs: list[Expression] = []
-
-        def collect(leaf: Any) -> Any:
-            if isinstance(leaf, Expression | Size):
-                outputs.append(tensor(leaf))
-            elif _is_array(leaf):
-                outputs.append(graph.constant(leaf))
-            else:
-                return leaf
-            return _Slot(len(outputs) - 1, isinstance(leaf, Size))
-
-        structure = _map_leaves(self._function(*args, **kwargs), collect)
-        if not outputs:
-            raise ArgumentError(f"a jit function must return an array, but gave {structure!r}")
-        return outputs, structure
-
-
-def _filled(leaf: Any, results: list[Any]) -> Any:
-    if not isinstance(leaf, _Slot):
-        return leaf
-    return int(np.asarray(results[leaf.position])) if leaf.is_size else results[leaf.position]
+        args, kwargs, _ = request.details
+        with self._surroundings.frozen(self._function, args, kwargs) as records:
+            outputs, structure = boundary.trace(self._function, args, kwargs, graph, inputs)
+        return outputs, (structure, records)
 
 
 @overload
@@ -200,6 +155,8 @@ def jit(
     Arrays and Tensors, also inside tuples, lists and dicts, are traced. Other arguments, Python
     numbers included, are fixed in the trace, and a new value makes a new one. Without `device`, it
     runs where its Tensors are, or on the default device.
+
+    The function may update arrays as in NumPy. Its arguments are copies, so return what it updates.
 
     With `dynamic`, the sizes in the arrays' shapes are variables, and one trace serves them all.
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -70,6 +72,10 @@ class Model(ABC):
         self._by_age: dict[Translation, None] = {}
         self._past = Statistics()  # the translations, and the work of programs that are gone
         self._reasons: deque[str] = deque(maxlen=_MOST_REASONS)
+        self._make_locks()
+        _models.add(self)
+
+    def _make_locks(self) -> None:
         self._lock = threading.Lock()
         self._building = threading.RLock()
 
@@ -205,3 +211,14 @@ class Model(ABC):
         number = hint(size)
         assert number is not None
         return number
+
+
+def _free_locks() -> None:
+    """The threads that held them when the process forked do not exist in the child."""
+    for model in _models:
+        model._make_locks()
+
+
+_models = weakref.WeakSet[Model]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)

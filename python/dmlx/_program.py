@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from . import _core
-from ._arrays import Array, conform
+from ._arrays import Array, conform, require_plain_values
 from ._binding import BindingTable
 from ._calling import Runnable, ValueInfo, match_arguments
 from ._device import Device, Tensor
@@ -98,7 +98,7 @@ class Program(Runnable, Drawable):
         if self._core.is_staged:
             self._begin(self._arrays(inputs))  # which compiles, so that no stage's time holds that
         call = self._begin(self._arrays(inputs), profiles=True)
-        call.finish_on_arrays(tuple(np.empty(*port) for port in self._ports(call).values()))
+        call.finish_on_arrays(tuple(_core.new_array(*port) for port in self._ports(call).values()))
         return Profile(
             tuple(
                 StepProfile(step.name, tuple(step.sources), step.seconds, step.flops, step.bytes)
@@ -227,7 +227,7 @@ class Program(Runnable, Drawable):
                 or not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative)
                 or any(np.may_share_memory(array, other) for other in (*inputs, *results.values()))
             ):
-                array = np.empty(shape, dtype)
+                array = _core.new_array(shape, dtype)
             results[name] = array
         call.finish_on_arrays(tuple(results.values()))
         return results
@@ -252,6 +252,7 @@ def _fitting(out: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
 def _check_destination(subject: str, value: object, dtype: np.dtype[Any]) -> None:
     if not isinstance(value, np.ndarray | Tensor):
         raise DTypeError(f"{subject} must be an array or a Tensor, not a {type(value).__name__}")
+    require_plain_values(value)
     if value.dtype != dtype and value.dtype.name != dtype.name:
         raise DTypeError(f"{subject} must be {dtype}, not {value.dtype}")
     if isinstance(value, np.ndarray) and not value.flags.writeable:

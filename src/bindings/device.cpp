@@ -61,7 +61,7 @@ void write(const Tensor& tensor, const py::array& array) {
 }
 
 py::array read(const Tensor& tensor) {
-  py::array array(from_dtype(tensor.dtype()), tensor.shape());
+  py::array array = new_array(tensor.dtype(), tensor.shape());
   auto* destination = static_cast<std::byte*>(array.mutable_data());
   {
     const WithoutGil released;

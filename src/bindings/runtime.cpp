@@ -32,7 +32,9 @@ std::optional<std::vector<const std::byte*>> plain_inputs(const Program& program
   size_t i = 0;
   for (const py::handle array : arrays) {
     const Parameter& input = program.inputs()[i];
-    if (!is_plain_array(array, input.dtype) ||
+    // A subclass may mean more than its elements, as a masked array does.
+    const bool is_subclass = Py_TYPE(array.ptr()) != py::detail::npy_api::get().PyArray_Type_;
+    if (is_subclass || !is_plain_array(array, input.dtype) ||
         !std::ranges::equal(input.shape, shape_of(array), fits)) {
       return std::nullopt;
     }
@@ -64,7 +66,7 @@ py::tuple into_new_arrays(const Program& program, const std::vector<Shape>& shap
   py::tuple results(shapes.size());
   std::vector<std::byte*> outputs(shapes.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    py::array array(from_dtype(program.outputs()[i].dtype), shapes[i]);
+    py::array array = new_array(program.outputs()[i].dtype, shapes[i]);
     outputs[i] = memory_of(array);
     results[i] = std::move(array);
   }
@@ -118,6 +120,11 @@ std::vector<std::tuple<std::string, py::dtype, Sizes>> describe(
 }  // namespace
 
 void bind_runtime(py::module_& module) {
+  module.def(
+      "new_array",
+      [](const Shape& shape, const py::dtype& dtype) { return new_array(to_dtype(dtype), shape); },
+      "shape"_a, "dtype"_a);
+
   py::class_<StepProfile>(module, "StepProfile")
       .def_readonly("name", &StepProfile::name)
       .def_readonly("sources", &StepProfile::sources)

@@ -29,6 +29,8 @@ struct VaryingSize {
 // Whether the core can use this object's memory as it is.
 bool is_plain_array(py::handle object, DType dtype);
 bool is_plain_array(py::handle object, DType dtype, const Shape& shape);
+// For a result. Fails as any other allocation of dmlx's does.
+py::array new_array(DType dtype, const Shape& shape);
 
 // Releases the GIL for its lifetime, and lets Ctrl-C stop the work that it covers. Every call that
 // can wait for one of the core's locks needs it, since the holder may be waiting for the GIL.

@@ -106,7 +106,7 @@ CATALOGUE = [
     ]),
     ("step", SOME_AXES, True, [
         "np.searchsorted(np.sort({x}.ravel()), {leaf(size())})",
-        "np.bincount(({x} > 0).ravel() * 2, minlength=3)", "np.histogram({x}, 4, (-2, 2))[0]",
+        "np.bincount(({x} > 0).ravel() * 2, minlength=3)[:3]", "np.histogram({x}, 4, (-2, 2))[0]",
     ]),
     ("step", SOME_AXES, False, [
         "np.nonzero({x} > 0)[-1]", "np.flatnonzero({x})", "np.argwhere({x} > 0)", "{x}[{x} > 0]",

@@ -28,7 +28,7 @@ GRAPHS = {
 }
 LINES = [(template, *row) for *row, templates in CATALOGUE for template in templates]
 # These may need the value of a size.
-DECIDING = r"unstack|as_strided|median|quantile|percentile|average|searchsorted|convolve|corr|cov"
+DECIDING = r"unstack|as_strided|cov|corrcoef"
 
 
 @pytest.mark.parametrize("draw", GRAPHS)

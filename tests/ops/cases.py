@@ -161,7 +161,10 @@ def run(case, arrays, device):
     inputs = {name: graph.input(name, x.shape, x.dtype) for name, x in fed.items()}
     outputs = case.evaluate(dmlx, arrays | inputs)
     results = graph.compile(outputs, device=device).run(fed)
-    assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in outputs]
+    for result, output in zip(results, outputs, strict=True):
+        assert (result.ndim, result.dtype) == (output.ndim, output.dtype)
+        sizes = zip(result.shape, output.shape, strict=True)
+        assert all(isinstance(stated, dmlx.Size) or stated == size for size, stated in sizes)
     return results
 
 

@@ -26,7 +26,7 @@ REFUSALS = [
     ("x > v", SHAPE, "greater: cannot broadcast"),
     ("x + other", ARGUMENT, "add: the operands belong to different graphs"),
     ("x + 'a'", DTYPE, "add: the type <U1 is not supported"),
-    ("x * 1j", DTYPE, "multiply: the type complex128 is not supported"),
+    ("x // 1j", DTYPE, "floor_divide: does not take complex numbers"),
     ("x + None", DTYPE, "add: a NoneType is not an Expression"),
     ("x + [[1], [1, 2]]", SHAPE, "add: an operand is not a rectangular array"),
     ("u + 300", OverflowError, "add: the number 300 does not fit in uint8"),

@@ -106,7 +106,11 @@ SEARCHING = [
         "np.interp(x, [0, 1, 1, 2, 3], [0, 5, 6, np.inf, np.inf])",
         floats(NAN, 0, 1, 1.5, 2, 2.5, 3, INF, -INF),
     ),
-    summed("np.bincount(x, minlength=9), np.bincount(x, y, 7)", i32(30).within(0, 5), f32(30)),
+    summed(
+        "np.bincount(x), np.bincount(x, minlength=9), np.bincount(x, y, 2)",
+        i32(30).within(0, 5),
+        f32(30),
+    ),
     summed("np.histogram(x), np.histogram(x, [-1, 0, 0.5, 3], weights=x)", f32(5, 40)),
     summed(
         "np.histogram(x, 6, (-3, 3)), np.histogram(x, 4, density=True), np.histogram(x * 0, 3)",
@@ -211,10 +215,25 @@ LINEAR_ALGEBRA = [
         "np.linalg.trace(x), np.linalg.diagonal(x), np.linalg.matrix_norm(x, ord=1)", f32(2, 3, 4)
     ),
 ]
+DECOMPOSITIONS = [
+    *[
+        summed("np.linalg.qr(x), np.linalg.qr(x, 'complete'), np.linalg.pinv(x)", x, ulps=32)
+        for x in (f32(2, 7, 4), f64(3, 6), f32(1, 1))
+    ],
+    summed("np.linalg.eigvalsh(x), np.linalg.eigvalsh(x, 'U'), np.linalg.svdvals(x)", f32(2, 9, 9)),
+    summed("[np.linalg.norm(x, n) for n in (2, -2, 'nuc')], np.linalg.cond(x)", f64(6, 3)),
+    case("np.linalg.matrix_rank(x @ x.T), np.linalg.matrix_rank(x, 99)", i32(5, 3)),
+    summed("np.linalg.lstsq(x, y), np.linalg.lstsq(x.T, y[:3, 0])", f32(9, 3), f32(9, 2)),
+    summed("np.linalg.lstsq(x[:, [0, 1, 0]], x[:, 2])", f64(9, 3)),
+    summed("np.polyfit(x, y, 2), np.polyfit(x, y, 1, w=x + 3), np.vander(x, 3)", f64(12), f64(12)),
+]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's own, about rows of NaN
-@each(EVERYWHERE + on_cpu(ORDER + STATISTICS + SEARCHING + SERIES + ASSEMBLY + LINEAR_ALGEBRA))
+@each(
+    EVERYWHERE
+    + on_cpu(ORDER + STATISTICS + SEARCHING + SERIES + ASSEMBLY + LINEAR_ALGEBRA + DECOMPOSITIONS)
+)
 def test_against_numpy(case, device):
     check(case, device)
 
@@ -257,3 +276,35 @@ def test_a_matrix_that_numpy_refuses_gives_no_finite_answer():
     singular = np.float32([[1, 2], [2, 4]])
     assert not np.isfinite(dmlx.jit(np.linalg.inv, device="cpu")(singular)).any()
     assert np.isnan(dmlx.jit(np.linalg.cholesky, device="cpu")(singular - 2 * np.eye(2))).any()
+
+
+def matrices():
+    rng = np.random.default_rng(0)
+    low_rank = rng.normal(size=(12, 2)) @ rng.normal(size=(2, 7))
+    others = [
+        low_rank,
+        low_rank.T * 1e18,
+        np.zeros((3, 2)),
+        np.eye(4),
+        np.float32([[0, 1], [1, 0]]),
+    ]
+    return [rng.normal(size=(2, 40, 33)), *others]
+
+
+@pytest.mark.parametrize("a", matrices(), ids=lambda a: str(a.shape))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_singular_vectors_and_eigenvectors_rebuild_the_matrix(a, dtype):
+    def assert_close(actual, expected):
+        atol = 100 * np.finfo(dtype).eps * np.abs(expected).max()
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+    a, rank = a.astype(dtype), min(a.shape[-2:])
+    symmetric = a[..., :rank, :rank] + a[..., :rank, :rank].mT
+    decompose = dmlx.jit(lambda a, b: (np.linalg.svd(a), np.linalg.eigh(b)), device="cpu")
+    (u, s, vh), (w, v) = decompose(a, symmetric)
+    assert_close(s, np.linalg.svd(a).S)
+    assert_close(w, np.linalg.eigh(symmetric).eigenvalues)
+    assert_close(u[..., :rank] * s[..., None, :] @ vh[..., :rank, :], a)
+    assert_close(v * w[..., None, :] @ v.mT, symmetric)
+    for q in (u, vh, v):
+        assert_close(q @ q.mT, np.broadcast_to(np.eye(q.shape[-1]), q.shape))

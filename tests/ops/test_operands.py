@@ -50,3 +50,46 @@ def test_bfloat16_without_its_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     with pytest.raises(dmlx.DTypeError, match="pip install ml_dtypes"):
         dmlx.Graph().input("x", 2, "bfloat16")
+
+
+class Metres(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.ma.array(np.float32([1, 2]), mask=[0, 1]), "a MaskedArray would lose its mask"),
+        (np.float32([1, 2]).view(Metres), "a Metres has its own arithmetic"),
+    ],
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        "program(array)",
+        "program.bind(x=array)",
+        "program([1, 2], out=array)",
+        "dmlx.jit(np.negative, device=device)(array)",
+        "device.tensor(array)",
+        "device.tensor([array, array])",
+        "graph.constant(array)",
+        "x + array",
+    ],
+)
+def test_an_array_whose_meaning_would_be_lost_is_refused(array, message, use):
+    graph, device = dmlx.Graph(), dmlx.Device("cpu")
+    x = graph.input("x", 2)
+    program = graph.compile(x, device)
+    with pytest.raises(dmlx.DTypeError, match=message):
+        eval(use, globals(), locals())
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_other_subclasses_are_data(tmp_path):
+    graph, matrix = dmlx.Graph(), np.matrix([[1, 2]], np.float32)
+    program = graph.compile(-graph.input("x", (1, 2)), "cpu")
+    mapped = np.memmap(tmp_path / "file", np.float32, "w+", shape=(1, 2))
+    assert program(program(matrix, out=mapped)).tolist() == [[1, 2]]
+    with pytest.raises(dmlx.DTypeError, match=r"numpy\.matrix has its own \*"):
+        dmlx.jit(lambda a: a * a.T, device="cpu")(matrix)

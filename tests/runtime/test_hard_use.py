@@ -109,7 +109,7 @@ program = dmlx.jit({function}, device=dmlx.Device("cpu", threads=1)).specialize(
 places = []
 def interrupt(number, frame):
     places.append((frame.f_code, frame.f_lasti))
-    if places.count(places[-1]) == 3:
+    if places.count(places[-1]) >= 3:
         signal.setitimer(signal.ITIMER_REAL, 0)
         raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, interrupt)
@@ -129,6 +129,7 @@ def test_a_limit_on_the_address_space_gives_out_of_memory(device):
     code = """
 import resource
 program, values, tensors = build(), np.ones(2**23, np.float32), []
+spread = dmlx.jit(lambda x: np.tile(x, 2**22), device=device).specialize(x)
 with open("/proc/self/statm") as statm:
     limit = int(statm.read().split()[0]) * os.sysconf("SC_PAGE_SIZE") + 2**27
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
@@ -138,10 +139,15 @@ try:
         tensors[-1].write(values)
 except dmlx.OutOfMemoryError:
     print("empty")
+for work in (tensors[0].numpy, lambda: spread(x), lambda: spread(x.tolist())):
+    try:
+        kept = [work(), work(), work()]
+    except dmlx.OutOfMemoryError:
+        print("result")
 tensors.clear()
 print(program(x).shape)
 """
-    assert run_on(device, code) == "empty\n(1, 8)\n"
+    assert run_on(device, code) == "empty\n" + "result\n" * 3 + "(1, 8)\n"
 
 
 @on_linux
@@ -162,6 +168,68 @@ print(os.wait()[1], np.array_equal(program(big), expected))
 """
     child = "True" if device.info.backend == "cpu" else "refused"
     assert run_on(device, code) == f"{child}\n[-1.]\n0 True\n"
+
+
+@on_linux
+@pytest.mark.backends("cpu")
+def test_a_child_forked_while_another_thread_compiles_can_compile(device):
+    code = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+tracing, forked = threading.Event(), threading.Event()
+@dmlx.jit(device=device)
+def negate(x):
+    if x.size == 1:
+        tracing.set()
+        forked.wait()
+    return -x
+threading.Thread(target=negate, args=[np.ones(1)]).start()
+tracing.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    print(negate(np.ones(2)), flush=True)
+    os._exit(0)
+forked.set()
+print(os.wait()[1])
+"""
+    assert run_on(device, code) == "[-1. -1.]\n0\n"
+
+
+@pytest.mark.backends("cpu")
+def test_a_long_chain_of_views_compiles(device):
+    # Walking the chain from each of its links would take minutes.
+    graph, x = dmlx.Graph(), np.arange(32, dtype=np.float32).reshape(4, 8)
+    y = graph.input("x", x.shape)
+    for _ in range(60_001):
+        y = graph._apply("reshape", [graph._apply("transpose", [y], axes=(1, 0))], shape=(4, 8))
+    np.testing.assert_array_equal(graph.compile(y, device)(x), x.T.reshape(4, 8))
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.sum()",
+        "x.reshape(-1, 4096).mean(0)",
+        "np.count_nonzero(x)",
+        "put(x, np.s_[1:], 7)",
+        "put(x, np.s_[::3], 7)",
+        "put(x, [5, -1], 7)",
+        "put(x, x < 0, 7)",
+    ],
+)
+def test_bytes_are_not_widened_all_at_once(device, source):
+    def put(x, key, value):
+        (y := x.copy())[key] = value
+        return y
+
+    def function(x):
+        return eval(source, {"np": np, "put": put, "x": x})
+
+    x = np.random.default_rng(0).integers(-128, 128, 4096 * 2051, np.int8)
+    program = dmlx.jit(function, device=device).specialize(x)
+    np.testing.assert_array_equal(program(x), function(x), strict=True)
+    assert program.memory.arena + program.memory.staging < 2 * x.nbytes
 
 
 def test_exit_with_live_objects_and_a_busy_daemon_thread(device):

@@ -4,6 +4,7 @@
 """
 
 from . import complex_numbers as complex_numbers
+from . import in_place as in_place
 from . import indexing as indexing
 from . import numpy_protocol as numpy_protocol
 from .activations import (
@@ -62,6 +63,7 @@ from .arithmetic import (
     trunc,
 )
 from .assembly import diag
+from .assignment import index_put
 from .attention import rotary_embedding, scaled_dot_product_attention
 from .contraction import einsum
 from .control import cond, scan, while_loop
@@ -218,7 +220,6 @@ from .transcendental import (
 from .updates import (
     index_add,
     index_copy,
-    index_put,
     scatter,
     scatter_add,
     scatter_nd,

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import at_most, larger
 from . import reductions
 from .arithmetic import floor
 from .building import (
@@ -18,12 +19,13 @@ from .building import (
     Ints,
     Operand,
     along,
-    at_least,
     axis_index,
     axis_indices,
     broadcasted,
     cast,
     common_type,
+    extent_from,
+    extents,
     filled,
     flat_or_along,
     graph_of,
@@ -188,14 +190,14 @@ def rot90(x: Operand, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Expression:
 
 @operator
 def sliding_window_view(x: Operand, window_shape: Ints, axis: Ints | None = None) -> Expression:
-    x, widths = tensor(x), integers(window_shape, "window_shape")
+    x, widths = tensor(x), extents(window_shape, "window_shape")
     axes = [
         axis_index(a, x.ndim) for a in (range(x.ndim) if axis is None else integers(axis, "axis"))
     ]
     if len(axes) != len(widths):
         raise ShapeError(f"the window {widths} does not have a size for each of the axes {axes}")
     for a, width in zip(axes, widths, strict=True):
-        if not 0 <= width <= x.shape[a]:
+        if not (at_most(0, width) and at_most(width, x.shape[a])):
             raise ShapeError(f"a window of {width} does not fit an axis of size {x.shape[a]}")
         places = positions(x, x.shape[a] - width + 1)[:, None] + positions(x, width)
         x = moveaxis(take(x, places, a), a + 1, -1)
@@ -223,20 +225,20 @@ def linspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
-    common, num = common_type(start, stop), at_least(0, num, "num")
+    common, num = common_type(start, stop), extent_from(0, num, "num")
     low, high = broadcast_arrays(
         *promote(start, stop, dtype=common if is_float(common) else FLOAT64)
     )
     intervals = num - 1 if endpoint else num
-    step = (high - low) / max(intervals, 1)
+    step = (high - low) / larger(intervals, 1)
     places = along(positions(low, num), 0, low.ndim + 1)
     points = cast(places, low.dtype) * step + low
-    if endpoint and num > 1:
-        points = where(places == intervals, high, points)
+    if endpoint:
+        points = where(places == larger(intervals, 1), high, points)
     if dtype is not None:
         points = cast(points if is_float(as_dtype(dtype)) else floor(points), as_dtype(dtype))
     points = moveaxis(points, 0, axis)
-    return (points, step if intervals > 0 else step * np.nan) if retstep else points
+    return (points, where(tensor(intervals, low._graph) > 0, step, np.nan)) if retstep else points
 
 
 @operator

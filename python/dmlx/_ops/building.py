@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, SupportsIndex, TypeAlias, Type
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arrays import as_dtype, read_array
+from .. import _ops
+from .._arrays import as_dtype, read_array, require_plain_operators
 from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from .._expression import Expression
@@ -27,6 +28,7 @@ from .._sizes import (
     shapes_agree,
     stretched,
 )
+from .._tracing import variables
 from .dtypes import (
     BOOL,
     INT64,
@@ -52,6 +54,9 @@ MAX_TABLE_ENTRIES = 2**26
 # The graph that a model is being translated into, for an operator that meets no Expression.
 translating: ContextVar[Graph | None] = ContextVar("translating", default=None)
 
+_VARIABLE, _COMPLEX = 1, 2
+_ORDINARY_TYPES = frozenset({Expression, Size, int, float, bool, str, slice, type(None)})
+
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
@@ -65,17 +70,40 @@ class NumberOverflowError(ArgumentError, OverflowError):
 
 
 def operator(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """Makes errors from inside `function` start with its name and end with its operands."""
+    """Makes errors from inside `function` start with its name and end with its operands.
+
+    `function` sees only plain expressions. A traced function's variables are read before it, and
+    complex values follow rules of their own.
+    """
 
     @functools.wraps(function)
     def named(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         try:
+            found = _special_kinds((*args, *kwargs.values()) if kwargs else args)
+            if found & _VARIABLE or variables.scope.get():
+                return variables.call(named, args, kwargs)  # type: ignore[no-any-return]
+            if found & _COMPLEX:
+                return _ops.complex_numbers.call(function, args, kwargs)  # type: ignore[no-any-return]
             return function(*args, **kwargs)
         except Error as error:
             _attribute(error, function.__name__, [*args, *kwargs.values()])
             raise
 
     return named
+
+
+def _special_kinds(values: Iterable[object]) -> int:
+    found = 0
+    for value in values:
+        if type(value) in _ORDINARY_TYPES:
+            continue
+        if isinstance(value, list | tuple):
+            found |= _special_kinds(value)
+        elif isinstance(value, variables.Variable):
+            found |= _VARIABLE
+        elif _ops.complex_numbers.is_complex(value):
+            found |= _COMPLEX
+    return found
 
 
 def _attribute(error: Error, name: str, arguments: Iterable[object]) -> None:
@@ -111,6 +139,7 @@ def graph_of(*values: object) -> Graph:
 
 
 def operand_array(value: Operand) -> NDArray[Any]:
+    require_plain_operators(value)
     try:
         array = read_array(value)
     except ValueError as error:

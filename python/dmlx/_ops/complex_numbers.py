@@ -41,8 +41,11 @@ class Complex(Expression):
 
 
 def is_complex(value: object) -> bool:
+    """Whether it is a complex number, a tensor of them, or such a type."""
     if isinstance(value, Expression | np.ndarray | np.generic | np.dtype):
         return (value if isinstance(value, np.dtype) else value.dtype).kind == "c"
+    if isinstance(value, type):
+        return issubclass(value, complex | np.complexfloating)
     return isinstance(value, complex)
 
 
@@ -230,7 +233,8 @@ def _astype(_: _Rule, x: Any, dtype: Any, *, copy: bool = True) -> Expression:
 
 def _full_like(_: _Rule, x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     fill = Complex(*_both(fill_value, within=x)[0]) if is_complex(fill_value) else fill_value
-    fill = _ops.astype(tensor(fill, x._graph), x.dtype if dtype is None else dtype)
+    fill = fill if isinstance(fill, Complex) else tensor(fill, x._graph)
+    fill = _ops.astype(fill, x.dtype if dtype is None else dtype)
     return _ops.broadcast_to(fill, x.shape if shape is None else shape)
 
 
@@ -268,7 +272,7 @@ _SHARED_RULES: dict[str, _Rule] = {
     "add subtract": _additive,
     "concatenate stack hstack vstack column_stack dstack": _gathering,
     "multiply matmul dot inner outer tensordot kron convolve": _bilinear,
-    "vector_norm count_nonzero any all": _of_magnitudes,
+    "norm vector_norm count_nonzero any all": _of_magnitudes,
 }
 RULES: dict[str, _Rule] = {
     **{name: rule for names, rule in _SHARED_RULES.items() for name in names.split()},

@@ -10,6 +10,7 @@ import numpy as np
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from .._sizes import Size, agree, same
+from .._tracing.variables import with_bodies
 from .building import (
     Operand,
     common_type,
@@ -98,6 +99,7 @@ def _settled(
         types = wanted
 
 
+@with_bodies
 def cond(
     pred: Operand, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -129,6 +131,7 @@ def cond(
     return _filled(nestings[0], iter(results))
 
 
+@with_bodies
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
@@ -176,6 +179,7 @@ def row_at(column: Expression, place: Expression) -> Expression:
     return gathered(column, place, 0)
 
 
+@with_bodies
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,

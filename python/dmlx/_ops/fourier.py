@@ -137,6 +137,7 @@ def transform(
 
     A `onesided` transform gives the first half of the spectrum, and its inverse takes that half.
     """
+    length = int(length)
     require_table(length)
     bins = length // 2 + 1 if onesided else length
     batch = moveaxis(x[0], axis, -1).shape[:-1]

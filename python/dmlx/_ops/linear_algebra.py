@@ -13,6 +13,7 @@ import numpy as np
 
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import agree, hint, is_fixed
 from . import reductions
 from .arithmetic import sign
 from .building import (
@@ -30,6 +31,7 @@ from .building import (
     tensors,
     widened,
 )
+from .control import scan
 from .dtypes import INT32
 from .indexing import positions, take, take_along_axis
 from .logic import where
@@ -38,6 +40,8 @@ from .products import dot, matmul
 from .statistics import as_float
 from .transcendental import log, sqrt
 from .views import diagonal, moveaxis
+
+_MOST_UNROLLED = 4  # steps; a device then runs small matrices without the host
 
 State: TypeAlias = tuple[Expression, ...]
 
@@ -49,6 +53,9 @@ class SlogdetResult(NamedTuple):
 
 def repeated(count: int, step: Callable[..., State], *state: Expression) -> State:
     """The state after `step(k, *state)` for each k below `count`."""
+    if not is_fixed(count) or count > _MOST_UNROLLED:
+        steps = cast(positions(state[0], count), INT32)
+        return tuple(scan(lambda state, k: (step(k, *state), None), state, steps)[0])
     for k in range(count):
         state = step(tensor(k, state[0]._graph, INT32), *state)
     return state
@@ -56,7 +63,7 @@ def repeated(count: int, step: Callable[..., State], *state: Expression) -> Stat
 
 def square_matrices(a: Operand) -> Expression:
     a = as_float(a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    if a.ndim < 2 or not agree(*a.shape[-2:]):
         raise ShapeError(f"needs square matrices in the last two axes, not the shape {a.shape}")
     return a
 
@@ -117,8 +124,9 @@ def solve(a: Operand, b: Operand) -> Expression:
     size = square_matrices(a).shape[-1]
     require_rank(b, 1, "b")
     right = b[:, None] if b.ndim == 1 else b
-    if right.shape[-2] != size:
+    if not agree(right.shape[-2], size):
         raise ShapeError(f"b of shape {b.shape} does not fit matrices of size {size}")
+    right = reshaped(right, (*right.shape[:-2], size, right.shape[-1]))
     batch = common_shape(a.shape[:-2], right.shape[:-2])
     both = concatenate([broadcasted(x, batch + x.shape[-2:]) for x in (a, right)], -1)
     both, _ = _eliminated(widened(both))
@@ -192,7 +200,7 @@ def multi_dot(arrays: Sequence[Operand]) -> Expression:
     """Multiplies next the neighbours whose shared size is largest."""
     factors = tensors(*arrays)
     while len(factors) > 1:
-        i = max(range(len(factors) - 1), key=lambda i: factors[i].shape[-1])
+        i = max(range(len(factors) - 1), key=lambda i: hint(factors[i].shape[-1]) or 0)
         factors[i : i + 2] = [matmul(factors[i], factors[i + 1])]
     return factors[0]
 

@@ -14,26 +14,30 @@ from typing import Any
 import numpy as np
 
 from .. import _ops
-from .._arrays import as_dtype
 from .._errors import ArgumentError, UnsupportedError
 from .._expression import Expression
+from .._sizes import smaller
 from . import (
     assembly,
     complex_numbers,
+    decompositions,
     fourier,
+    in_place,
     linear_algebra,
     order_statistics,
     searching,
     series,
     statistics,
 )
-from .building import cast, common_type, operator, promote, tensors
+from .building import axis_indices, cast, common_type, operator, promote, require_choice, tensors
 from .dtypes import BOOL, FLOAT64
+from .movement import pad_or_crop
 
 # These have operators that are reached only through NumPy's names.
 _MODULES = (
     assembly,
     complex_numbers,
+    decompositions,
     fourier,
     linear_algebra,
     order_statistics,
@@ -77,6 +81,17 @@ _MERGES = {
     "min": ("minimum", None),
     "max": ("maximum", None),
 }
+_CREATORS = (
+    np.zeros,
+    np.empty,
+    np.ones,
+    np.full,
+    np.eye,
+    np.identity,
+    np.arange,
+    np.array,
+    np.asarray,
+)
 _UFUNC_ALIASES = {"expit": "sigmoid", "degrees": "rad2deg", "radians": "deg2rad"}
 
 
@@ -90,11 +105,26 @@ def norm(x: Expression, ord: Any = None, axis: Any = None, keepdims: bool = Fals
     if ord is None or ord == "fro" or not of_matrices:
         order = 2 if of_matrices or ord is None else ord
         return _ops.vector_norm(x, axis=axis, keepdims=keepdims, ord=order)
-    if ord not in (1, -1, math.inf, -math.inf):
-        raise NoOperatorError(f"dmlx has no matrix norm of order {ord}")
+    require_choice(ord, (1, -1, 2, -2, math.inf, -math.inf, "nuc"), "the order of a matrix norm")
     axes = (0, 1) if axis is None else axis
+    if ord in (2, -2, "nuc"):
+        values = decompositions.svdvals(_ops.moveaxis(x, axes, (-2, -1)))
+        result = values.sum(-1) if ord == "nuc" else values[..., 0 if ord > 0 else -1]
+        return _ops.expand_dims(result, axes) if keepdims else result
     sums = _ops.vector_norm(x, axis=axes[math.isinf(ord)], keepdims=True, ord=1)
     return (_ops.max if ord > 0 else _ops.min)(sums, axes, keepdims=keepdims)
+
+
+@operator
+def float_power(x1: Any, x2: Any) -> Expression:
+    return _ops.power(*promote(x1, x2, dtype=FLOAT64))
+
+
+def _condition_number(x: Expression, p: Any = None) -> Expression:
+    if p not in (None, 2, -2):
+        return norm(x, p, (-2, -1)) * norm(linear_algebra.inv(x), p, (-2, -1))
+    values = decompositions.svdvals(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
 
 def _result_type(*values: Any) -> Any:
@@ -138,7 +168,7 @@ def _operators() -> dict[str, Callable[..., Any]]:
         more
         | {name: getattr(_ops, name) for name in _ops.__all__}
         | {
-            "float_power": lambda x, y: _ops.power(*promote(x, y, dtype=FLOAT64)),
+            "float_power": float_power,
             "logit": lambda p: _ops.log(p / (1 - p)),
             "xlogy": lambda x, y: _ops.where((x == 0) & ~np.isnan(y), 0, x * np.log(y)),
         }
@@ -156,6 +186,7 @@ def _functions() -> dict[object, Callable[..., Any]]:
         if hasattr(space, name) and (space is np or not callable(getattr(np, name, None)))
     }
     return table | {
+        np.linalg.cond: _condition_number,
         np.amin: _ops.min,
         np.amax: _ops.max,
         np.apply_along_axis: _apply_along_axis,
@@ -163,7 +194,14 @@ def _functions() -> dict[object, Callable[..., Any]]:
         np.atleast_1d: _each(assembly.atleast_1d, np.atleast_1d),
         np.atleast_2d: _each(assembly.atleast_2d, np.atleast_2d),
         np.atleast_3d: _each(assembly.atleast_3d, np.atleast_3d),
-        np.copy: lambda x: x.astype(x.dtype),
+        np.copy: lambda x, order="K": x.copy(order),
+        np.copyto: in_place.copyto,
+        np.fill_diagonal: in_place.fill_diagonal,
+        np.nan_to_num: in_place.nan_to_num_at,
+        np.place: in_place.place,
+        np.put: in_place.put,
+        np.put_along_axis: in_place.put_along_axis,
+        np.putmask: in_place.putmask,
         np.diff: _diff,
         np.empty_like: _ops.zeros_like,
         np.fix: _ops.trunc,
@@ -225,7 +263,8 @@ def _checked_call(name: str, function: Any, arguments: Any, options: dict[str, A
         raise
 
 
-def reduce(
+@operator
+def reduction(
     name: str, x: Any, *args: Any, where: Any = None, initial: Any = None, **options: Any
 ) -> Any:
     """A reduction, with the `where` and `initial` that NumPy's take."""
@@ -246,36 +285,77 @@ def reduce(
         if neutral is None and initial is None:
             raise ArgumentError(f"{name}: `where` needs `initial`")
         x = _ops.where(where, x, x.dtype.type(initial if neutral is None else neutral))
-    if x.size == 0 and neutral is None:
-        return _ops.full_like(_ops.sum(x, *args, **options), initial, x.dtype)
+    if neutral is None:  # the axes may be empty
+        axes = axis_indices(args[0] if args else options.get("axis"), x.ndim)
+        ends = [(0, 1 - smaller(size, 1) if a in axes else 0) for a, size in enumerate(x.shape)]
+        x = pad_or_crop(x, ends, value=initial)
     result = function(x, *args, **options)
     return result if initial is None else getattr(_ops, merge)(result, result.dtype.type(initial))
 
 
-def _without_out(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("out") is not None:
-        raise NoOperatorError(
-            f"{name}: an Expression cannot be written into an array; "
-            "leave out `out` and `where`, and write `a = a + x` for `a += x`"
-        )
-    return {key: value for key, value in options.items() if key != "out"}
-
-
-def _call(name: str, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
-    options = _without_out(name, options)
+def call(name: str, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    """An operator, with the `out`, `where` and `initial` that NumPy's functions take."""
+    out = options.pop("out", None)
     takes_where = function.__name__ in (*_MERGES, "mean", "var", "std")
     if takes_where and options.keys() & {"where", "initial"}:
-        return reduce(function.__name__, *arguments, **options)
-    return _checked_call(name, function, arguments, options)
+        result = reduction(function.__name__, *arguments, **options)
+    else:
+        result = _checked_call(name, function, arguments, options)
+    return result if out is None else in_place.store(name, result, out)
 
 
-def call_function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = f"{_public(function.__module__)}.{function.__name__}"
+@cache
+def _names_from_out(function: Any) -> tuple[int, list[str]]:
+    """The position of NumPy's `out` parameter, and the names from there on."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    except ValueError:  # before NumPy 2.4, a function written in C has no signature
+        names = ["a", "b", "out"] if function in (np.dot, np.concatenate) else []
+    place = names.index("out") if "out" in names else sys.maxsize
+    return place, names[place:]
+
+
+def _has_expression(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(map(_has_expression, values))
+    return isinstance(values, Expression)
+
+
+def _created(function: Any, like: Expression, arguments: Any, options: dict[str, Any]) -> Any:
+    """What a function that makes an array gives with `like=`."""
+    if function in (np.zeros, np.empty, np.ones, np.full):
+        shape, *rest = arguments or [options.pop("shape")]
+        if function is np.full:
+            fill = rest.pop(0) if rest else options.pop("fill_value")
+        else:
+            fill = float(function is np.ones)
+        dtype = rest[0] if rest else options.get("dtype")
+        own = fill.dtype if isinstance(fill, Expression) else np.asarray(fill).dtype
+        return _ops.full_like(like, fill, own if dtype is None else dtype, shape=shape)
+    array = function(*arguments, **options)
+    return _ops.full_like(like, array, array.dtype, shape=array.shape)
+
+
+def call_function(
+    function: Any, caller: Expression, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    name, options = f"{_public(function.__module__)}.{function.__name__}", dict(options)
+    if function in _CREATORS:
+        return _created(function, caller, arguments, options)
     if function not in _functions():
         raise _missing(name)
     if function is np.where and len(arguments) == 1:
         return _ops.nonzero(*arguments)
-    return _call(name, _functions()[function], arguments, options)
+    place, names = _names_from_out(function)
+    arguments, options = (
+        arguments[:place],
+        options | dict(zip(names, arguments[place:], strict=False)),
+    )
+    operands = [*arguments, *[value for key, value in options.items() if key != "out"]]
+    return call(
+        name, _functions()[function] if _has_expression(operands) else function, arguments, options
+    )
 
 
 def call_ufunc(
@@ -284,13 +364,37 @@ def call_ufunc(
     short, module = ufunc.__name__, _module_of(ufunc)
     name = f"{module}.{short}" if module else f"the ufunc {short}"
     name = name if method == "__call__" else f"{name}.{method}"
+    outs = options.pop("out", None)
+    if outs is None and method != "reduce" and options.pop("where", True) is not True:
+        raise ArgumentError(f"{name}: `where` needs `out`")
+    chosen = True if method == "reduce" else options.pop("where", True)
+    casting = options.pop("casting", "same_kind")
+    if _has_expression((inputs, options.get("where"))):
+        result = _ufunc_result(name, ufunc, method, inputs, options)
+    else:
+        result = getattr(ufunc, method)(*inputs, **options)
+    if outs is None:
+        return result
+    pairs = zip(result if len(outs) > 1 else [result], outs, strict=True)
+    stored = [
+        x if out is None else in_place.store(name, x, out, chosen, casting) for x, out in pairs
+    ]
+    return tuple(stored) if len(outs) > 1 else stored[0]
+
+
+def _ufunc_result(
+    name: str, ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]
+) -> Any:
+    short = ufunc.__name__
     function = _operators().get(_UFUNC_ALIASES.get(short, short))
-    if function is None or module not in ("numpy", "scipy.special"):
+    if function is None or _module_of(ufunc) not in ("numpy", "scipy.special"):
         raise _missing(name)
-    if reduction := _REDUCTIONS.get(f"{short}.{method}"):
-        return _call(name, _operators()[reduction], inputs, {"axis": 0, **options})
+    if reducer := _REDUCTIONS.get(f"{short}.{method}"):
+        return call(name, _operators()[reducer], inputs, {"axis": 0, **options})
     if method == "accumulate" and short in _ASSOCIATIVE:
-        return _call(name, series.accumulate, (*inputs, function), options)
+        return call(name, series.accumulate, (*inputs, function), options)
+    if method == "at":
+        return in_place.at(short, *inputs)
     if method == "outer":
         a, b = [x if isinstance(x, Expression) else np.asarray(x) for x in inputs]
         inputs = (a.reshape(a.shape + (1,) * b.ndim), b)
@@ -298,5 +402,7 @@ def call_ufunc(
         raise _missing(name)
     dtype = options.pop("dtype", None)
     if dtype is not None and not all(loop.endswith(("?", "O")) for loop in ufunc.types):
-        inputs = tuple(promote(*inputs, dtype=as_dtype(dtype)))
-    return _call(name, function, inputs, options)
+        inputs = [
+            x.astype(dtype) if isinstance(x, Expression) else np.asarray(x, dtype) for x in inputs
+        ]
+    return call(name, function, inputs, options)

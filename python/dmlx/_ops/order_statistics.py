@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import at_most, is_fixed, same, smaller
 from .building import (
     Ints,
     Operand,
@@ -29,6 +30,7 @@ from .building import (
 from .dtypes import FLOAT64, INT64, index_type, is_float, promote_types, working_type
 from .indexing import take_along_axis
 from .logic import isnan, where
+from .movement import pad_or_crop
 from .reductions import sum
 from .sorting import argsort, sort
 
@@ -52,16 +54,23 @@ def _sorted_rows(x: Expression, axis: Ints | None, keepdims: bool) -> tuple[Expr
     rows = reshaped(
         permuted(x, [*others, *axes]), (math.prod(kept), math.prod([x.shape[a] for a in axes]))
     )
-    if rows.shape[1] == 0:
+    if same(rows.shape[1], 0):
         dtype = x.dtype if is_float(x.dtype) else FLOAT64
         return filled(x._graph, (rows.shape[0], 1), math.nan, dtype), kept
+    if not is_fixed(rows.shape[1]) and is_float(x.dtype):
+        rows = pad_or_crop(rows, [(0, 1 - smaller(rows.shape[1], 1))], value=math.nan)
     return sort(rows), kept
 
 
 def _count(rows: Expression, skips_nan: bool) -> Any:
-    if not skips_nan:
-        return np.full((1, 1), rows.shape[1])
-    return sum(~isnan(rows), 1, index_type(rows.shape[1]), keepdims=True)
+    size = rows.shape[1]
+    if skips_nan:
+        return sum(~isnan(rows), 1, index_type(size), keepdims=True)
+    return (
+        np.full((1, 1), size)
+        if is_fixed(size)
+        else filled(rows._graph, (1, 1), size, index_type(size))
+    )
 
 
 def _spoiled_by_nan(result: Expression, rows: Expression, skips_nan: bool) -> Expression:
@@ -199,7 +208,7 @@ def nanpercentile(
 def _check_ranks(x: Expression, kth: Ints, axis: int | None) -> None:
     size = x.size if axis is None else x.shape[axis_indices(axis, x.ndim)[0]]
     ranks = operand_array(np.asarray(kth)).astype(INT64).ravel().tolist()
-    if not all(-size <= rank < size for rank in ranks):
+    if not all(at_most(-size, rank) and at_most(rank + 1, size) for rank in ranks):
         raise ShapeError(f"kth {kth} is out of range for {size} elements")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 
 from numpy.typing import DTypeLike
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import ShapeError
 from .._expression import Expression
-from .._sizes import is_fixed, larger, same
+from .._sizes import hint, is_fixed, larger, same
 from .building import (
     Ints,
     Operand,
@@ -29,11 +30,12 @@ from .building import (
     tensor,
     widened,
 )
-from .dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, is_float
+from .dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT64, DType, is_float
 from .logic import isfinite, truth, where
 from .meanings import means
 from .transcendental import exp, log, sqrt
 
+_FEW_ELEMENTS = 1 << 22
 _OF_NOTHING = {"reduce_sum": 0, "reduce_prod": 1, "reduce_mean": math.nan}
 
 
@@ -61,12 +63,39 @@ def ordered(x: Expression) -> Expression:
     return cast(x, UINT8) if x.dtype == BOOL else x
 
 
-def _accumulable(x: Operand, dtype: DTypeLike | None) -> Expression:
-    """`x` in the type of its sum: integers have 64 bits unless `dtype` says otherwise."""
-    x = tensor(x)
+def _reduce_as(
+    op: str, x: Expression, dtype: DType, axis: Ints | None, keepdims: bool, counts: bool = False
+) -> Expression:
+    """The sum or product in `dtype`, without ever holding a wide copy of a large `x`.
+
+    The conversion fuses with merging eight parts of `x`, so only an eighth of it is stored.
+    If it `counts`, an element that is not zero is 1.
+    """
+
+    def converted(part: Expression, dtype: DType) -> Expression:
+        return cast(truth(part) if counts else part, dtype)
+
+    axes = axis_indices(axis, x.ndim)
+    if not axes or dtype.itemsize <= x.dtype.itemsize or (hint(x.size) or 0) < _FEW_ELEMENTS:
+        return _reduce(op, converted(x, dtype), axis, keepdims)
+    longest = builtins.max(axes, key=lambda a: hint(x.shape[a]) or 0)
+    size = x.shape[longest]
+    count = builtins.min(hint(size) or 1, 8)
+    merge = functools.partial(apply, "add" if op == "reduce_sum" else "multiply")
+    is_exact = op == "reduce_sum" and x.dtype.itemsize <= 2 and not is_float(x.dtype)
+    length, wider = size // count, INT32 if is_exact else dtype
+    parts = [converted(sliced(x, longest, i * length, length), wider) for i in range(count)]
+    rest = converted(sliced(x, longest, count * length, size % count), dtype)
+    merged = functools.reduce(merge, parts)
+    most = _reduce_as(op, merged, dtype, axis, keepdims)
+    return merge(most, _reduce(op, rest, axis, keepdims))
+
+
+def _total_type(x: Expression, dtype: DTypeLike | None) -> DType:
+    """Integers are summed in 64 bits unless `dtype` says otherwise."""
     if dtype is not None:
-        return cast(x, as_dtype(dtype))
-    return x if is_float(x.dtype) else cast(x, UINT64 if x.dtype.kind == "u" else INT64)
+        return as_dtype(dtype)
+    return x.dtype if is_float(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
 
 
 def _averageable(x: Operand, dtype: DTypeLike | None = None) -> Expression:
@@ -87,10 +116,10 @@ def sum(
     >>> run(dmlx.sum(constant([[1, 2], [3, 4]]), axis=-1, keepdims=True))
     [[3], [7]]
     """
-    x = _accumulable(x, dtype)
-    if x.dtype == BOOL:
+    x = tensor(x)
+    if (total := _total_type(x, dtype)) == BOOL:
         return any(x, axis, keepdims=keepdims)
-    return _reduce("reduce_sum", x, axis, keepdims)
+    return _reduce_as("reduce_sum", x, total, axis, keepdims)
 
 
 @operator
@@ -98,8 +127,10 @@ def prod(
     x: Operand, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Expression:
     """The product, with the types of `sum`."""
-    x = _accumulable(x, dtype)
-    return cast(_reduce("reduce_prod", ordered(x), axis, keepdims), x.dtype)
+    x = tensor(x)
+    if (total := _total_type(x, dtype)) == BOOL:
+        return all(x, axis, keepdims=keepdims)
+    return _reduce_as("reduce_prod", x, total, axis, keepdims)
 
 
 @operator
@@ -127,6 +158,10 @@ def mean(
     x: Operand, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Expression:
     """The arithmetic mean. Booleans and integers give float64."""
+    x = tensor(x)
+    if dtype is None and not is_float(x.dtype):
+        count = math.prod([x.shape[a] for a in axis_indices(axis, x.ndim)])
+        return _reduce_as("reduce_sum", x, FLOAT64, axis, keepdims) / count
     return _as_asked(_reduce("reduce_mean", _averageable(x, dtype), axis, keepdims), dtype)
 
 
@@ -199,7 +234,7 @@ def all(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expr
 @operator
 def count_nonzero(x: Operand, axis: Ints | None = None, *, keepdims: bool = False) -> Expression:
     """The number of non-zero elements, as int64."""
-    return sum(truth(tensor(x)), axis, keepdims=keepdims)
+    return _reduce_as("reduce_sum", tensor(x), INT64, axis, keepdims, counts=True)
 
 
 @operator
@@ -265,7 +300,7 @@ def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Ex
 
 
 def _scan(op: str, x: Operand, axis: int | None, dtype: DTypeLike | None) -> Expression:
-    x, axis = flat_or_along(_accumulable(x, dtype), axis)
+    x, axis = flat_or_along(tensor(x, dtype=_total_type(tensor(x), dtype)), axis)
     return cast(apply(op, cast(x, INT64) if x.dtype == BOOL else x, axes=(axis,)), x.dtype)
 
 

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from .._expression import Expression
+from .._sizes import at_most, is_fixed, larger, smaller
 from . import reductions
 from .assembly import linspace
 from .building import (
     Operand,
     at_least,
     cast,
+    extent_from,
     filled,
     graph_of,
     is_sequence,
     operator,
     promote,
+    read_sizes,
     require_choice,
     require_shape,
     require_table,
     tensor,
     tensors,
 )
-from .dtypes import BOOL, FLOAT64, INT64, index_type, is_float
-from .indexing import take
+from .control import scan
+from .dtypes import FLOAT64, INT64, index_type, is_float
+from .indexing import positions, take
 from .logic import isnan, where
-from .movement import concatenate
+from .movement import concatenate, pad_or_crop
 from .sorting import argsort, sort
 from .updates import index_add
 from .views import flip, ravel
@@ -47,16 +53,25 @@ def _precedes(a: Expression, b: Expression) -> Expression:
 
 def _search(table: Expression, values: Expression, side: str) -> Expression:
     """Settles one bit of each answer at a time, from the highest."""
-    size, steps = table.size, [1]
-    while 2 * steps[-1] <= size:
-        steps.append(2 * steps[-1])
-    found = filled(table._graph, values.shape, 0, index_type(2 * size))
-    for step in reversed(steps if size else []):
+    size = table.size
+    dtype = index_type(2 * size)
+
+    def refine(found: Expression, step: Any) -> Expression:
         further = found + step
         entry = take(table, further - 1)
         passed = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
-        found = where(passed & (further <= size), further, found)
-    return found
+        return where(passed & (further <= size), further, found)
+
+    found = filled(table._graph, values.shape, 0, dtype)
+    if is_fixed(size):
+        return functools.reduce(refine, [1 << bit for bit in range(size.bit_length())][::-1], found)
+    bits = sum(
+        smaller(size // 2**bit, 1)
+        for bit in range(8 * dtype.itemsize - 2)
+        if 2**bit <= MAX_TENSOR_BYTES
+    )
+    steps = 1 << cast(positions(table, bits), dtype)
+    return tensor(scan(lambda *state: (refine(*state), None), found, steps, reverse=True)[0])
 
 
 @operator
@@ -78,9 +93,8 @@ def searchsorted(
 def digitize(x: Operand, bins: Operand, right: bool = False) -> Expression:
     values, edges = promote(x, bins)
     side = "left" if right else "right"
-    if _vector(edges, "bins").size == 0:
-        return searchsorted(edges, values)
-    falls = edges[-1] < edges[0]
+    _vector(edges, "bins")
+    falls = reductions.any(edges[-1:] < edges[:1])
     places = searchsorted(where(falls, flip(edges), edges), values, side)
     return where(falls, edges.size - places, places)
 
@@ -90,11 +104,13 @@ def isin(
     element: Operand, test_elements: Operand, assume_unique: bool = False, invert: bool = False
 ) -> Expression:
     values, members = promote(*tensors(element, test_elements))
-    if members.size == 0:
-        return filled(values._graph, values.shape, invert, BOOL)
     table = sort(members, None)
-    nearest = take(table, _search(table, values, "left"))
-    return nearest != values if invert else nearest == values
+    if is_fixed(table.size) and table.size:
+        is_member = take(table, _search(table, values, "left")) == values
+    else:
+        is_member = _search(table, values, "left") != _search(table, values, "right")
+        is_member = is_member & ~isnan(values)
+    return ~is_member if invert else is_member
 
 
 @operator
@@ -113,7 +129,7 @@ def interp(
     """
     x, xs, ys = promote(x, xp, fp, dtype=FLOAT64)
     require_shape(ys, _vector(xs, "xp").shape, "fp")
-    if xs.size == 0:
+    if not at_most(1, xs.size):
         raise ShapeError("xp is empty")
     if period is not None:
         if period == 0:
@@ -150,16 +166,17 @@ def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0) -> 
 
     The length is `minlength` or the largest element plus 1. Negative elements are left out.
 
-    >>> run(dmlx.bincount(constant([0, 2, 2]), minlength=4))
-    [1, 0, 2, 0]
+    >>> run(dmlx.bincount(constant([0, 2, 2])))
+    [1, 0, 2]
     """
     x = _vector(tensor(x, graph_of(x, weights)), "x")
     if is_float(x.dtype):
         raise DTypeError(f"needs booleans or integers, not {x.dtype}")
     if weights is not None:
         weights = require_shape(tensor(weights, x._graph, FLOAT64), x.shape, "weights")
-    x, length = cast(x, INT64), at_least(0, minlength, "minlength")
-    return _tally(x, x >= 0, length, weights)
+    x, length = cast(x, INT64), extent_from(0, minlength, "minlength")
+    [needed] = read_sizes(reductions.max(pad_or_crop(x + 1, [(0, 1)])), "length", low=0)
+    return _tally(x, x >= 0, larger(length, needed), weights)
 
 
 def _edges(x: Expression, bins: Any, limits: Any) -> Expression:
@@ -172,7 +189,9 @@ def _edges(x: Expression, bins: Any, limits: Any) -> Expression:
     count, dtype = at_least(1, bins, "bins"), x.dtype if is_float(x.dtype) else FLOAT64
     require_table(count)
     if limits is None:
-        limits = (reductions.min(x), reductions.max(x)) if x.size else (0, 1)
+        # No elements count as a single 0.5, which gives NumPy's range of 0 to 1.
+        some = pad_or_crop(cast(ravel(x), dtype), [(0, 1 - smaller(x.size, 1))], value=0.5)
+        limits = (reductions.min(some), reductions.max(some))
     if not any(isinstance(limit, Expression) for limit in limits):
         try:
             return tensor(np.histogram_bin_edges(np.empty(0, dtype), count, limits), x._graph)

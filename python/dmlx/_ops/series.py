@@ -8,6 +8,7 @@ from typing import Any
 
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
+from .._sizes import at_most, is_fixed, larger, smaller
 from . import reductions
 from .building import (
     Ints,
@@ -16,6 +17,7 @@ from .building import (
     apply,
     axis_index,
     axis_indices,
+    broadcasted,
     cast,
     common_type,
     graph_of,
@@ -30,6 +32,7 @@ from .building import (
     tensors,
     widened,
 )
+from .control import while_loop
 from .dtypes import BOOL, INT32, is_float
 from .indexing import positions, take
 from .logic import where
@@ -42,20 +45,25 @@ from .views import flip
 def _signals(a: Operand, v: Operand, mode: str) -> list[Expression]:
     require_choice(mode, ("full", "same", "valid"), "mode")
     signals = promote(*tensors(a, v))
-    if any(x.ndim > 1 or x.size == 0 for x in signals):
+    if any(x.ndim > 1 or not at_most(1, x.size) for x in signals):
         raise ShapeError("takes two vectors, neither of them empty")
     return [reshaped(x, (x.size,)) for x in signals]
 
 
-def _slide(x: Expression, taps: Expression, mode: str) -> Expression:
-    """The dot products of `taps` with each window of the vector `x`, which is no shorter."""
+def _convolved(x: Expression, y: Expression, mode: str, leans_right: int = 0) -> Expression:
+    """Where "same" cannot be centred on the full result, it starts earlier unless `leans_right`."""
     if x.dtype == BOOL:
-        return _slide(cast(x, INT32), cast(taps, INT32), mode) != 0
-    count = taps.size
-    before = {"full": count - 1, "same": count // 2, "valid": 0}[mode]
-    after = 0 if mode == "valid" else count - 1 if mode == "full" else count - 1 - before
-    padded = pad_or_crop(x, [(before, after)])
-    length = padded.size - count + 1
+        return _convolved(cast(x, INT32), cast(y, INT32), mode, leans_right) != 0
+    if is_fixed(x.size) and (not is_fixed(y.size) or x.size < y.size):
+        x, y = y, x
+    short, long = smaller(x.size, y.size), larger(x.size, y.size)
+    start, length = {
+        "full": (0, x.size + y.size - 1),
+        "same": ((short - 1 + leans_right) // 2, long),
+        "valid": (short - 1, long - short + 1),
+    }[mode]
+    taps, count = flip(y), y.size
+    padded = pad_or_crop(x, [(count - 1 - start, start + length - x.size)])
     if not is_float(x.dtype):
         return take(padded, positions(x, length)[:, None] + positions(x, count)) @ taps
     image, kernel = [reshaped(v, (1, 1, 1, v.size)) for v in (padded, taps)]
@@ -71,26 +79,26 @@ def convolve(a: Operand, v: Operand, mode: str = "full") -> Expression:
     [1, 1, 1, -3]
     """
     x, y = _signals(a, v, mode)
-    return _slide(x, flip(y), mode) if x.size >= y.size else _slide(y, flip(x), mode)
+    return _convolved(x, y, mode)
 
 
 @operator
 def correlate(a: Operand, v: Operand, mode: str = "valid") -> Expression:
     """The cross-correlation of two vectors, with the modes of `convolve`."""
     x, y = _signals(a, v, mode)
-    return _slide(x, y, mode) if x.size >= y.size else flip(_slide(y, x, mode))
+    return _convolved(x, flip(y), mode, smaller(larger(y.size - x.size, 0), 1))
 
 
 def _derivative(f: Expression, axis: int, spacing: Any, edge_order: int) -> Expression:
     size = f.shape[axis]
-    if size <= edge_order:
+    if not at_most(edge_order + 1, size):
         raise ShapeError(f"axis {axis} needs at least {edge_order + 1} elements")
     steps = tensor(spacing, f._graph)
     if steps.ndim:
         places = as_float(require_shape(steps, (size,), "the coordinates"))
         steps = along(cast(reductions.diff(places), f.dtype), axis, f.ndim)
     else:
-        steps = along(cast(steps, f.dtype).repeat(size - 1), axis, f.ndim)
+        steps = along(broadcasted(cast(steps, f.dtype), (size - 1,)), axis, f.ndim)
     slopes = reductions.diff(f, axis=axis) / steps
     first, last = sliced(slopes, axis, 0, 1), sliced(slopes, axis, size - 2, 1)
     (s0, s1), (h0, h1) = [[sliced(v, axis, i, size - 2) for i in (0, 1)] for v in (slopes, steps)]
@@ -174,7 +182,17 @@ def accumulate(x: Operand, combine: Callable[..., Expression], axis: int = 0) ->
     """The scan of an associative `combine`, in a logarithmic number of steps."""
     x = tensor(x, dtype=combine(x, x).dtype)
     axis, reach = axis_index(axis, x.ndim), 1
-    while reach < (size := x.shape[axis]):
+    if not is_fixed(size := x.shape[axis]):
+        places = along(positions(x, size), axis, x.ndim)
+
+        def widen(state: tuple[Expression, Expression]) -> tuple[Expression, Expression]:
+            x, reach = state
+            earlier = take(x, places.ravel() - reach, axis)
+            return where(places >= reach, combine(earlier, x), x), 2 * reach
+
+        start = (x, tensor(1, x._graph, places.dtype))
+        return tensor(while_loop(lambda state: state[1] < size, widen, start)[0])
+    while reach < size:
         merged = combine(sliced(x, axis, 0, size - reach), sliced(x, axis, reach, size - reach))
         x, reach = concatenate([sliced(x, axis, 0, reach), merged], axis), 2 * reach
     return x

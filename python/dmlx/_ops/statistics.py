@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from .._arrays import as_dtype
 from .._errors import ShapeError
 from .._expression import Expression
+from .._sizes import same
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (
@@ -34,7 +35,7 @@ from .dtypes import FLOAT64, is_float, promote_types
 from .logic import isnan, where
 from .movement import concatenate
 from .transcendental import sqrt
-from .views import diagonal, squeeze
+from .views import diagonal
 
 
 @operator
@@ -61,10 +62,12 @@ def average(
         return (mean, filled(x._graph, mean.shape, count, mean.dtype)) if returned else mean
     dtype = common_type(x if is_float(x.dtype) else cast(x, FLOAT64), weights)
     x, w = [widened(part) for part in promote(x, weights, dtype=dtype)]
-    if w.shape != x.shape:
+    if w.ndim != x.ndim or (len(axes) == x.ndim > 1 and axis is not None and w.shape != x.shape):
         require_shape(w, tuple([x.shape[a] for a in axes]), "weights")
         w = permuted(w, [axes.index(a) for a in sorted(axes)])
         w = reshaped(w, [n if a in axes else 1 for a, n in enumerate(x.shape)])
+    else:
+        require_shape(w, x.shape, "weights")
     total = reductions.sum(w, axis, keepdims=keepdims)
     mean = cast(reductions.sum(x * w, axis, keepdims=keepdims) / total, dtype)
     return (mean, broadcasted(cast(total, dtype), mean.shape)) if returned else mean
@@ -107,7 +110,8 @@ def cov(
     total = reductions.sum(w)
     freedom = total - lost * reductions.sum(w * a) / total
     centred = x - reductions.sum(x * w, 1, keepdims=True) / total
-    return cast(squeeze(centred @ (centred * w).T / maximum(freedom, 0)), wanted)
+    result = cast(centred @ (centred * w).T / maximum(freedom, 0), wanted)
+    return reshaped(result, ()) if same(x.shape[0], 1) else result
 
 
 @operator

@@ -7,16 +7,14 @@ of the updates for a repeated index wins.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from .._errors import ShapeError
 from .._expression import Expression
-from .._sizes import at_most, is_negative, shapes_agree
+from .._sizes import at_most, is_negative
 from .arithmetic import clip
 from .building import (
     AxisError,
     Operand,
-    along,
     apply,
     axis_index,
     broadcasted,
@@ -30,30 +28,28 @@ from .building import (
     reshaped,
     tensor,
 )
-from .dtypes import BOOL, INT32, index_type
+from .dtypes import BOOL, INT32
 from .indexing import (
     checked_indices,
     coordinates,
     element_indices,
-    getitem,
-    is_mask,
     merged_indices,
     positions,
     shape_within,
 )
 from .logic import where
 
-_COMBINE = {None: None, "add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
+COMBINE = {None: None, "add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 
 
-def _scattered(
+def scattered(
     x: Expression, axis: int, index: Expression, updates: Expression, reduce: str | None
 ) -> Expression:
-    require_choice(reduce, _COMBINE, "reduce")
+    require_choice(reduce, COMBINE, "reduce")
     if reduce is not None and x.dtype == BOOL:
-        return cast(_scattered(cast(x, INT32), axis, index, cast(updates, INT32), reduce), BOOL)
+        return cast(scattered(cast(x, INT32), axis, index, cast(updates, INT32), reduce), BOOL)
     updates = reshaped(updates, replaced(x.shape, axis, index.size))
-    merging = {} if reduce is None else {"combine": _COMBINE[reduce]}
+    merging = {} if reduce is None else {"combine": COMBINE[reduce]}
     return apply("scatter", x, reshaped(index, (index.size,)), updates, axes=(axis,), **merging)
 
 
@@ -71,7 +67,7 @@ def _slices_updated(
     if places.ndim > 1:
         raise ShapeError(f"index must be a vector, but has shape {places.shape}")
     require_shape(source, replaced(x.shape, axis, places.size), "source")
-    return _scattered(x, axis, places, source, reduce)
+    return scattered(x, axis, places, source, reduce)
 
 
 @operator
@@ -133,7 +129,7 @@ def scatter(
     if src.ndim == len(shape):
         src = src[tuple([slice(size) for size in shape])]
     places = element_indices(x, index, axis, shape)
-    flat = _scattered(reshaped(x, (x.size,)), 0, places, broadcasted(src, shape), reduce)
+    flat = scattered(reshaped(x, (x.size,)), 0, places, broadcasted(src, shape), reduce)
     return reshaped(flat, x.shape)
 
 
@@ -153,34 +149,5 @@ def scatter_nd(
     indexed, rest = x.shape[: len(columns)], x.shape[len(columns) :]
     places = merged_indices(x, columns, indexed)
     slices = reshaped(x, (math.prod(indexed), *rest))
-    result = _scattered(slices, 0, places, broadcasted(updates, places.shape + rest), reduce)
+    result = scattered(slices, 0, places, broadcasted(updates, places.shape + rest), reduce)
     return reshaped(result, x.shape)
-
-
-@operator
-def index_put(x: Operand, key: Any, values: Operand, *, reduce: str | None = None) -> Expression:
-    """What `x` would be after NumPy's `x[key] = values`.
-
-    >>> run(dmlx.index_put(constant([[1, 2], [3, 4]]), np.s_[:, 0], 0))
-    [[0, 2], [0, 4]]
-    """
-    x, values = _with_updates(x, key, values)
-    if (
-        isinstance(key, Expression)
-        and is_mask(key)
-        and key.ndim + values.ndim <= x.ndim
-        and reduce is None
-    ):
-        # No size depends on the mask when every place that it picks gets the same values.
-        if not shapes_agree(key.shape, x.shape[: key.ndim]):
-            raise AxisError(f"a mask of shape {key.shape} does not fit {x.shape}")
-        mask = reshaped(key, x.shape[: key.ndim] + (1,) * (x.ndim - key.ndim))
-        return where(mask, broadcasted(values, x.shape[key.ndim :]), x)
-    dtype = index_type(x.size)
-    # The key picks from each axis's coordinates; those are views, so nothing of x's size is stored.
-    places = getitem(broadcasted(tensor(0, x._graph, dtype), x.shape), key)
-    for axis, size in enumerate(x.shape):
-        grid = broadcasted(along(cast(positions(x, size), dtype), axis, x.ndim), x.shape)
-        places = places * size + getitem(grid, key)
-    updates = broadcasted(values, places.shape)
-    return reshaped(_scattered(reshaped(x, (x.size,)), 0, places, updates, reduce), x.shape)
