@@ -54,7 +54,9 @@ def compile_model(name: str, batch: str, precision: str) -> None:
         Decoder(model.folder, DECODER_CONTEXT, device, precision)
     else:
         imported = dmlx.from_onnx(model.onnx, device, precision=precision)
-        imported.specialize(**model.inputs(int(batch)))
+        # The first call compiles kernels for its own sizes, and the second those for any size.
+        for size in (int(batch), int(batch) + 1):
+            imported(**model.inputs(size))
 
 
 def environment(root: Path) -> dict[str, str]:
