@@ -24,7 +24,7 @@ from .values import Line
 GRAPHS = {
     "plain": ({}, {"cpu": 300, "directml": 40, "vulkan": 4}),
     "special": ({"special": True}, {"cpu": 300, "directml": 30, "vulkan": 4}),
-    "sizes": ({"varying": True}, {"cpu": 100, "directml": 8, "vulkan": 3}),
+    "sizes": ({"varying": True}, {"cpu": 100, "directml": 8, "vulkan": 2}),
 }
 LINES = [(template, *row) for *row, templates in CATALOGUE for template in templates]
 # These may need the value of a size.

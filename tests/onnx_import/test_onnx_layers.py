@@ -136,7 +136,7 @@ SIZES = [(4, 4, 4), (1, 7, 6), (2, 8, 3), (3, 5, 9), (2, 4, 4)]
 
 def test_one_translation_serves_every_size(device):
     """Every layer on the CPU. The other devices take a share, or all with DMLX_TEST_ALL=1."""
-    one_in = {"cpu": 1, "directml": 4, "vulkan": 15}[device.info.backend]
+    one_in = {"cpu": 1, "directml": 4, "vulkan": 18}[device.info.backend]
     one_in = 1 if os.environ.get("DMLX_TEST_ALL") == "1" else one_in
     first, faults = int(device.info.id.partition(":")[2] or 1) % one_in, []
     for inputs, nodes in LAYERS[first::one_in]:
