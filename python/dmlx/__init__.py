@@ -15,6 +15,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._expression import Expression
+from ._from_torch import from_torch
 from ._graph import Graph
 from ._jit import jit
 from ._onnx import from_onnx
@@ -50,6 +51,7 @@ __all__ = [
     "UnsupportedError",
     "devices",
     "from_onnx",
+    "from_torch",
     "jit",
     "random",
 ]

@@ -143,6 +143,16 @@ class Model(ABC):
         if dropped is not None:
             self._count(replace(dropped.program.statistics, reasons=()))
 
+    def _forget(self, is_outdated: Callable[[Any], bool]) -> None:
+        """Frees the translations for keys that will not come again."""
+        with self._lock:
+            dropped = [each for each in self._by_age if is_outdated(each.key)]
+            for each in dropped:
+                del self._by_age[each]
+                self._by_key.pop(each.key, None)
+        for each in dropped:
+            self._count(replace(each.program.statistics, reasons=()))
+
     def _without(self, translation: Translation) -> tuple[Translation, ...]:
         return tuple(x for x in self._by_key.get(translation.key, ()) if x is not translation)
 

@@ -109,3 +109,9 @@ def test_greedy_decoding_matches_transformers(device):
 
 def test_generate_answers():
     assert "Paris" in output_of("generate.py", "What is the capital of France?", "--tokens", "16")
+
+
+@pytest.mark.backends("cpu")
+def test_a_hugging_face_model_says_the_same_on_dmlx():
+    eager, compiled = output_of("hugging_face.py", "--tokens", "8").splitlines()
+    assert eager.partition(": ")[2] == compiled.partition(": ")[2] != ""

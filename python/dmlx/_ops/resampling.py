@@ -267,6 +267,12 @@ def interpolate(
     require_rank(x, 3)
     require_choice(mode, ("nearest", "nearest-exact", "area", *_RANKS_OF_MODES), "mode")
     targets = _targets(x, size, scale_factor, bool(recompute_scale_factor))
+    return interpolate_to(x, targets, mode, align_corners, antialias)
+
+
+def interpolate_to(
+    x: Expression, targets: dict[int, Axis], mode: str, align_corners: bool | None, antialias: bool
+) -> Expression:
     for axis, target in targets.items():
         check_resizable(x.shape[axis], target.size)
     if mode in _RANKS_OF_MODES:

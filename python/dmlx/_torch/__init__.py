@@ -1,0 +1,1 @@
+"""The PyTorch front end. Importing any module in here imports torch."""

@@ -1,0 +1,56 @@
+"""The backend of `torch.compile`, which finds it by the package's entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from .._device import as_device
+from .._errors import ArgumentError
+from .._recipe import check_precision
+from .decompositions import decompositions, whole_resizing
+from .graph_model import GraphModel
+
+_DEFAULTS: dict[str, Any] = {"device": None, "precision": "float32", "tune": False}
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Of PyTorch's modes, those that ask for autotuning turn `tune` on."""
+    chosen = _DEFAULTS | {"tune": "autotune" in (mode or "")} | dict(options or {})
+    if unknown := sorted(chosen.keys() - _DEFAULTS.keys()):
+        raise ArgumentError(f"dmlx has no options {unknown}; it has {list(_DEFAULTS)}")
+    check_precision(chosen["precision"])
+    chosen["device"] = as_device(chosen["device"])
+
+    def compiled(graph: GraphModule, parameters: Sequence[int]) -> Callable[..., Any]:
+        model = GraphModel(graph, parameters, as_traced=True, **chosen)
+
+        def run(arguments: list[Any]) -> list[Any]:
+            return model._run_flat(arguments)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    with whole_resizing():
+        return aot_autograd(
+            inference_compiler=lambda graph, _: compiled(graph, _steady_inputs()),
+            fw_compiler=lambda graph, _: compiled(graph, ()),
+            decompositions=decompositions(),
+        )(module, example_inputs)
+
+
+def _steady_inputs() -> list[int]:
+    """The parameters and buffers of the graph being compiled, less those that it updates."""
+    traced = TracingContext.get().fw_metadata
+    assert traced is not None
+    return sorted(set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices))

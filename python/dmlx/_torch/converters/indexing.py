@@ -1,0 +1,121 @@
+"""Reading and writing by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as ops
+from ..._ops.building import reshaped, tensor
+from ..._ops.dtypes import BOOL, INT32, UINT8, is_float
+from ..._ops.indexing import positions, span_of
+from ..._sizes import same
+from ..registry import table
+
+_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
+
+
+def _key(indices: list[Any]) -> tuple[Any, ...]:
+    masked = [i.astype(BOOL) if i is not None and i.dtype == UINT8 else i for i in indices]
+    return tuple([slice(None) if index is None else index for index in masked])
+
+
+def _index_put(x: Any, indices: list[Any], values: Any, accumulate: bool) -> Any:
+    key = _key(indices)
+    *others, last = key
+    is_one_axis = all(isinstance(item, slice) for item in others) and not isinstance(last, slice)
+    if is_one_axis and last.dtype != BOOL and last.ndim == 1:  # which moves whole slices
+        update = ops.index_add if accumulate else ops.index_copy
+        return update(x, len(others), last, ops.broadcast_to(values, x[key].shape))
+    return ops.index_put(x, key if others else last, values, reduce="add" if accumulate else None)
+
+
+def _slice_scatter(x: Any, source: Any, dim: int, *bounds: Any) -> Any:
+    start, count, step = span_of(slice(*bounds), x.shape[dim])
+    if same(count, x.shape[dim]):
+        return source
+    return ops.index_copy(x, dim, positions(x, count) * step + start, source)
+
+
+def _select_scatter(x: Any, source: Any, dim: int, index: int) -> Any:
+    return ops.update_slice(x, ops.expand_dims(source, dim), index, dim)
+
+
+def _diagonal_scatter(x: Any, source: Any, *where: int) -> Any:
+    places = ops.diagonal(reshaped(positions(x, x.size), x.shape), *where)
+    return reshaped(ops.index_copy(x.ravel(), 0, places.ravel(), source.ravel()), x.shape)
+
+
+def _gather(x: Any, dim: int, index: Any, sparse_grad: bool) -> Any:
+    if same(index.size, 0):
+        return ops.zeros_like(index)
+    return reshaped(ops.gather(ops.atleast_1d(x), dim, ops.atleast_1d(index)), index.shape)
+
+
+def _index_select(x: Any, dim: int, index: Any) -> Any:
+    return ops.take(x, ops.atleast_1d(index), dim) if x.ndim else x
+
+
+def _scatter(x: Any, dim: int, index: Any, source: Any, reduce: str | None = None) -> Any:
+    if same(index.size, 0):
+        return x
+    source = tensor(source, x._graph, x.dtype)
+    updated = ops.scatter(ops.atleast_1d(x), dim, ops.atleast_1d(index), source, reduce=reduce)
+    return reshaped(updated, x.shape)
+
+
+def _scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
+    start = x
+    if not include_self:  # any one of the updates is neutral to an extreme
+        start = _scatter(x, dim, index, source if how[0] == "a" else int(how == "prod"))
+    total = _scatter(start, dim, index, source, _REDUCTIONS[how])
+    if how != "mean":
+        return total
+    counts = _scatter(ops.full_like(x, int(include_self), INT32), dim, index, 1, "add")
+    counts = ops.maximum(counts, 1).astype(x.dtype)
+    return total / counts if is_float(x.dtype) else total // counts
+
+
+def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    x, mask = ops.broadcast_arrays(x, mask)
+    if same(source.size, 0):
+        return x
+    ranks = reshaped(ops.cumsum(mask.ravel(), dtype=np.int32) - 1, x.shape)
+    return ops.where(mask, ops.take(source, ranks), x)
+
+
+def _search(a: Any, v: Any, *, out_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
+    if sorter is not None:
+        a = ops.take_along_axis(a, sorter)
+    side = side or ("right" if right else "left")
+    if a.ndim == 1:
+        return ops.searchsorted(a, v, side)
+    a, v = a[..., None, :], v[..., None]
+    return ops.sum(~(a > v) if side == "right" else ~(a >= v), -1)
+
+
+table(
+    {
+        "index.Tensor _unsafe_index": lambda x, indices: x[_key(indices)],
+        "index_put _unsafe_index_put": _index_put,
+        "index_select": _index_select,
+        "embedding": lambda weight, indices, *gradient_options: ops.take(weight, indices, 0),
+        "gather": _gather,
+        "scatter": _scatter,
+        "scatter_add": lambda *arguments: _scatter(*arguments, reduce="add"),
+        "scatter_reduce": _scatter_reduce,
+        "slice_scatter": _slice_scatter,
+        "select_scatter": _select_scatter,
+        "diagonal_scatter": _diagonal_scatter,
+        "masked_scatter": _masked_scatter,
+        "nonzero": ops.argwhere,
+        "masked_select": lambda x, mask: ops.extract(*ops.broadcast_arrays(mask, x)),
+        "searchsorted": _search,
+        "repeat_interleave.Tensor": lambda counts, output_size: ops.searchsorted(
+            ops.cumsum(counts),
+            ops.arange(ops.sum(counts) if output_size is None else output_size),
+            "right",
+        ),
+    }
+)

@@ -1,0 +1,68 @@
+"""Random operators. They have PyTorch's distributions, but not its numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import _ops as ops
+from ... import random
+from ..registry import Call, converter
+
+
+@converter("rand.default", draws=True)
+def _rand(call: Call, size: Any) -> Any:
+    return random.uniform(call.new_key(), size, call.dtype)
+
+
+@converter("randn.default", draws=True)
+def _randn(call: Call, size: Any) -> Any:
+    return random.normal(call.new_key(), size, call.dtype)
+
+
+@converter("rand_like.default", draws=True)
+def _rand_like(call: Call, x: Any) -> Any:
+    return _rand(call, x.shape)
+
+
+@converter("randn_like.default", draws=True)
+def _randn_like(call: Call, x: Any) -> Any:
+    return _randn(call, x.shape)
+
+
+@converter("uniform", draws=True)
+def _uniform(call: Call, x: Any, low: float, high: float, generator: None) -> Any:
+    return random.uniform(call.new_key(), x.shape, call.dtype, low, high)
+
+
+@converter("normal_functional", draws=True)
+def _normal(call: Call, x: Any, mean: float, deviation: float, generator: None) -> Any:
+    return _randn(call, x.shape) * deviation + mean
+
+
+@converter("prims::normal", draws=True)
+def _normal_of_shape(call: Call, size: Any, *, mean: float, std: float, **unused: Any) -> Any:
+    return _randn(call, size) * std + mean
+
+
+@converter("randint.default", "randint.low", draws=True)
+def _randint(call: Call, *arguments: Any) -> Any:
+    low, high, size = (0, *arguments)[-3:]
+    return random.integers(call.new_key(), size, low, high, "int64")
+
+
+@converter("randperm.default", draws=True)
+def _permutation(call: Call, count: int) -> Any:
+    return ops.lexsort([random.bits(call.new_key(), (count,)) for _ in range(2)])
+
+
+@converter("bernoulli", draws=True)
+def _bernoulli(call: Call, x: Any, p: Any = None, *, generator: None) -> Any:
+    return random.bernoulli(call.new_key(), x if p is None else p, x.shape)
+
+
+@converter("native_dropout", draws=True)
+def _dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
+    if train is False:
+        return x, ops.ones_like(x, bool)
+    kept = random.bernoulli(call.new_key(), 1 - p, x.shape)
+    return x * kept * (1 / (1 - p) if p < 1 else 0), kept

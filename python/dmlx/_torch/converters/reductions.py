@@ -1,0 +1,112 @@
+"""Reductions, scans and sorting. To PyTorch a scalar has an axis 0, and no axes means all."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import _ops as ops
+from ..._ops.building import reshaped
+from ..registry import Call, Converter, converter, table
+from .elementwise import wide
+
+
+def _axes(x: Any, dims: Any) -> Any:
+    return None if not x.ndim or dims == [] else dims
+
+
+def _reducing(function: Converter) -> Converter:
+    def convert(call: Call, x: Any, dims: Any = None, keepdim: bool = False) -> Any:
+        return function(x.astype(call.dtype), _axes(x, dims), keepdims=keepdim)
+
+    return convert
+
+
+def _along(function: Converter) -> Converter:
+    def convert(call: Call, x: Any, dim: int, half_to_float: bool = False) -> Any:
+        return reshaped(function(ops.atleast_1d(x.astype(call.dtype)), dim), x.shape)
+
+    return convert
+
+
+def _locating(function: Converter) -> Converter:
+    return lambda x, dim, keepdim: function(x, _axes(x, dim), keepdims=keepdim)
+
+
+def _extreme(value: Converter, place: Converter) -> Converter:
+    return lambda *given: (_locating(value)(*given), lambda: _locating(place)(*given))
+
+
+def _truth(function: Converter) -> Converter:
+    return lambda x, dims=None, keepdim=False: function(
+        x, dims if x.ndim else None, keepdims=keepdim
+    )
+
+
+def _variance(x: Any, dims: Any, *, correction: Any, keepdim: bool = False) -> Any:
+    ddof = 1 if correction is None else correction
+    return ops.var(x, _axes(x, dims), ddof=ddof, keepdims=keepdim)
+
+
+def _variance_and_mean(x: Any, dims: Any, *, correction: Any, keepdim: bool) -> Any:
+    variance = _variance(x, dims, correction=correction, keepdim=keepdim)
+    return variance, ops.mean(x, _axes(x, dims), keepdims=keepdim)
+
+
+def _safe_softmax(x: Any, dim: int) -> Any:
+    sees_nothing = ops.all(x == float("-inf"), dim, keepdims=True)
+    return ops.where(sees_nothing, x.dtype.type(0), ops.softmax(x, dim))
+
+
+def _sort(x: Any, dim: int, descending: bool, stable: Any = None) -> Any:
+    def by(function: Converter) -> Any:
+        return lambda: reshaped(function(ops.atleast_1d(x), dim, descending=descending), x.shape)
+
+    return by(ops.sort), by(ops.argsort)
+
+
+def _topk(x: Any, k: int, dim: int, largest: bool, is_sorted: bool) -> Any:
+    return ops.topk(x, k, dim, largest) if x.ndim else (x, 0)
+
+
+@converter("linalg_vector_norm")
+def _norm(call: Call, x: Any, order: Any, dims: Any, keepdim: bool) -> Any:
+    return ops.vector_norm(
+        x.astype(wide(call.dtype)), axis=_axes(x, dims), keepdims=keepdim, ord=order
+    )
+
+
+table(
+    {
+        "sum": ops.sum,
+        "prod": ops.prod,
+        "mean": ops.mean,
+        "amax max.default": ops.max,
+        "amin min.default": ops.min,
+        "logsumexp": ops.logsumexp,
+    },
+    _reducing,
+)
+table(
+    {
+        "cumsum": ops.cumsum,
+        "cumprod": ops.cumprod,
+        "_softmax": ops.softmax,
+        "_log_softmax": ops.log_softmax,
+        "_safe_softmax": _safe_softmax,
+    },
+    _along,
+)
+table(
+    {
+        "any": _truth(ops.any),
+        "all": _truth(ops.all),
+        "argmax": _locating(ops.argmax),
+        "argmin": _locating(ops.argmin),
+        "max.dim": _extreme(ops.max, ops.argmax),
+        "min.dim": _extreme(ops.min, ops.argmin),
+        "var.correction": _variance,
+        "var_mean.correction": _variance_and_mean,
+        "sort.default sort.stable": _sort,
+        "topk": _topk,
+    }
+)

@@ -1,0 +1,172 @@
+"""Model: an ExportedProgram, called like the module that it came from."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch._export.utils import _check_input_constraints_for_graph
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from .._arrays import as_array, convert
+from .._device import Device
+from .._errors import ArgumentError, CallError, DTypeError, ShapeError, UnsupportedError
+from .._profile import Profile
+from .._program import Program
+from .._recipe import Precision
+from .decompositions import for_export
+from .graph_model import GraphModel
+from .tensors import numpy_type, to_array, to_tensor
+
+_MOST_CHECKED = 1024
+
+
+def export(module: torch.nn.Module, examples: Any, dynamic_shapes: Any) -> ExportedProgram:
+    if not isinstance(module, torch.nn.Module):
+        raise DTypeError(f"from_torch takes a Module or an ExportedProgram, not {module!r}")
+    if examples is None:
+        raise ArgumentError("a Module needs example_inputs: a tensor, a tuple or a dict by name")
+    examples = pytree.tree_map_only(np.ndarray, lambda x: to_tensor(x.copy()), examples)
+    if isinstance(examples, Mapping):
+        positional, named = (), dict(examples)
+    else:
+        positional, named = (
+            tuple(examples) if isinstance(examples, tuple | list) else (examples,),
+            {},
+        )
+    with torch.no_grad():
+        return torch.export.export(module, positional, named, dynamic_shapes=dynamic_shapes)
+
+
+class Model(GraphModel):
+    """A PyTorch model for one device, made by `dmlx.from_torch`. Threads may share it."""
+
+    def __init__(
+        self,
+        program: ExportedProgram,
+        owner: torch.nn.Module | None,
+        device: Device | str | None,
+        precision: Precision,
+        tune: bool,
+    ) -> None:
+        state = {**program.state_dict, **program.constants}
+        self._guards = getattr(program.module(), "_guards_fn", None)
+        with warnings.catch_warnings():  # PyTorch warns of its own use of a deprecated class
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            self._program = program = program.run_decompositions(for_export())
+        state = {**program.state_dict, **program.constants} | state
+        inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+        self._given = [i for i, x in enumerate(inputs) if x.kind == InputKind.USER_INPUT]
+        parts = {} if owner is None else dict(owner.named_modules(remove_duplicate=False))
+        self._state = {
+            i: _reader(x.target, parts, state) for i, x in enumerate(inputs) if i not in self._given
+        }
+        places = {x.target or x.arg.name: i for i, x in enumerate(inputs)}
+        self._returned = [i for i, x in enumerate(outputs) if x.kind == OutputKind.USER_OUTPUT]
+        self._updates = {
+            i: places[str(x.target)] for i, x in enumerate(outputs) if i not in self._returned
+        }
+        self._checked: set[tuple[Any, ...]] = set()
+        steady = sorted(self._state.keys() - self._updates.values())
+        super().__init__(program.graph_module, steady, device, precision, tune, as_traced=False)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Takes and gives what the module does. If no input is a torch tensor, it gives arrays."""
+        arguments, leaves = self._arguments(inputs, named)
+        results = self._run_flat(arguments)
+        with torch.no_grad():
+            for result, position in self._updates.items():
+                if position in self._state:
+                    arguments[position].copy_(results[result])
+                elif isinstance(given := leaves[self._given.index(position)], torch.Tensor):
+                    given.copy_(results[result])
+                elif isinstance(given, np.ndarray):
+                    given[...] = to_array(results[result])
+        returned = [results[i] for i in self._returned]
+        if leaves and not any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+            returned = [to_array(x) if isinstance(x, torch.Tensor) else x for x in returned]
+        return pytree.tree_unflatten(returned, self._program.call_spec.out_spec)
+
+    def specialize(self, /, *inputs: Any, **named: Any) -> Program:
+        """A Program for the shapes of these inputs alone, and for the parameters as they are now.
+
+        It is flat: see its `inputs`. The new values of whatever the module updates come first among
+        its outputs.
+        """
+        request = self._request(self._arguments(inputs, named)[0], fixed=True)
+        return self._serve(request, lambda found: found.program._as_for(request.inputs))
+
+    def profile(self, /, *inputs: Any, **named: Any) -> Profile:
+        """Runs once to warm up, and once more timing each fused step."""
+        request = self._request(self._arguments(inputs, named)[0])
+        return self._serve(request, lambda found: found.program._profile(request.inputs))
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError("pickle the module, or what specialize gives, in this model's place")
+
+    def _arguments(
+        self, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """One for each placeholder, and the leaves of what the user gave."""
+        expected = self._program.call_spec.in_spec
+        order = [name for name in expected.child(1).context if name in named]
+        ordered = {name: named[name] for name in (*order, *named)}
+        leaves, structure = pytree.tree_flatten((tuple(inputs), ordered))
+        if structure != expected:
+            wanted, got = map(pytree.treespec_pprint, (expected, structure))
+            raise CallError(f"the arguments must be nested as in the example, {wanted}, not {got}")
+        arguments: list[Any] = [None] * len(self._placeholders)
+        for i, read in self._state.items():
+            arguments[i] = read()
+        for i, leaf in zip(self._given, leaves, strict=True):
+            arguments[i] = _as_traced(leaf, self._placeholders[i])
+        self._check([arguments[i] for i in self._given])
+        return arguments, leaves
+
+    def _check(self, given: list[Any]) -> None:
+        """Tracing took branches for the example's sizes and constants. PyTorch knows which."""
+        summary = tuple([x.shape if isinstance(x, torch.Tensor) else repr(x) for x in given])
+        if summary in self._checked:
+            return
+        nodes = [self._placeholders[i] for i in self._given]
+        nested = pytree.tree_unflatten(given, self._program.call_spec.in_spec)
+        try:
+            with_paths = pytree.tree_flatten_with_path(nested)[0]
+            _check_input_constraints_for_graph(nodes, with_paths, self._program.range_constraints)
+            if self._guards is not None:
+                self._guards(*given)
+        except (RuntimeError, AssertionError) as error:
+            raise ShapeError(f"the model was not exported for these inputs: {error}") from None
+        if len(self._checked) > _MOST_CHECKED:
+            self._checked.clear()
+        self._checked.add(summary)
+
+
+def _reader(name: Any, parts: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
+    """Reads from the module if there is one, as it may be given new Parameter objects."""
+    path, _, last = name.rpartition(".")
+    if (part := parts.get(path)) is not None:
+        for members in (part._parameters, part._buffers, vars(part)):
+            if last in members:
+                return partial(members.__getitem__, last)
+    return partial(state.__getitem__, name)
+
+
+def _as_traced(value: Any, node: torch.fx.Node) -> Any:
+    example = node.meta.get("val")
+    if not isinstance(example, torch.Tensor):
+        return value
+    if isinstance(value, torch.Tensor):
+        if value.device.type != "cpu":
+            raise ArgumentError(f"{node.name!r} must be on the CPU, not on {value.device}")
+        if value.dtype == example.dtype:
+            return value
+        value = to_array(value)
+    array = convert(as_array(value, node.name), numpy_type(example.dtype), node.name)
+    return to_tensor(np.require(array, requirements="W"))

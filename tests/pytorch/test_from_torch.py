@@ -1,0 +1,84 @@
+"""`dmlx.from_torch` against the module that it was given."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.testing import assert_close
+
+import dmlx
+
+pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0")
+
+
+class Nested(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, pair, total):
+        self.calls += 1
+        y = self.layer(pair["x"]) * pair["scale"] / pair["x"].shape[0]
+        total += y.sum(0)
+        return {"y": y, "rest": (y[1:].t(), None)}
+
+
+def nested_inputs(n):
+    return {"x": torch.randn(4, n).t(), "scale": torch.randn(())}, torch.zeros(4)
+
+
+@pytest.fixture(scope="module")
+def exported():
+    shapes = {"x": {0: Dim("n", min=3, max=50)}, "scale": None}, None
+    return torch.export.export(Nested(), nested_inputs(5), dynamic_shapes=shapes)
+
+
+@torch.no_grad()
+def test_an_exported_program_serves_all_its_sizes(exported, device):
+    model, reference = dmlx.from_torch(exported, device=device), Nested()
+    reference.load_state_dict(exported.state_dict)
+    for n in (5, 9, 4):
+        pair, total = nested_inputs(n)
+        assert_close((model(pair, ours := total.clone()), ours), (reference(pair, total), total))
+    assert model.statistics.translations == 1
+    assert exported.state_dict["calls"] == reference.calls
+    with pytest.raises(dmlx.ShapeError, match="50"):
+        model(*nested_inputs(51))
+    with pytest.raises(dmlx.ArgumentError, match="nested as in the example"):
+        model(total)
+
+
+@torch.no_grad()
+def test_a_module_takes_arrays_and_follows_its_weights():
+    layer, x = nn.Linear(4, 2), torch.randn(3, 4)
+    model = dmlx.from_torch(layer, x, "cpu")
+    result = model(x.numpy().astype(np.float64))
+    assert type(result) is np.ndarray
+    assert_close(result, layer(x).numpy())
+    assert_close(model.specialize(x)(x.numpy()), result)
+    assert model.profile(x).steps
+    layer.weight = nn.Parameter(torch.randn(2, 4))
+    layer.bias.data += 1
+    assert_close(model(x), layer(x))
+    with pytest.raises(dmlx.ShapeError, match="not exported for these inputs"):
+        model(torch.randn(5, 4))
+
+
+def test_branches_and_sizes_from_data():
+    class Chooser(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, lambda v: v * 2, lambda v: v - 1, (x,))[x > 0]
+
+    model = dmlx.from_torch(Chooser(), {"x": torch.ones(3)}, "cpu")
+    assert model(x=torch.tensor([3.0, -1, 2])).tolist() == [6, 4]
+    assert model(x=torch.tensor([3.0, -9, 0])).tolist() == [2]
+
+
+def test_importing_dmlx_does_not_import_torch():
+    code = "import sys, dmlx; dmlx.from_torch; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
