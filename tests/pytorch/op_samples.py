@@ -35,9 +35,11 @@ def outcome(op, sample, device):
         x, args, kwargs = structure.unflatten([filled.get(i, x) for i, x in enumerate(leaves)])
         return pytree.tree_leaves(op.op(x, *args, **kwargs))
 
+    context = TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))
     try:
-        with whole_resizing():
-            traced = make_fx(function, tracing_mode="fake")(*tensors)
+        fakes = [context.fake_mode.from_tensor(x, static_shapes=True) for x in tensors]
+        with tracing(context), whole_resizing():
+            traced = make_fx(function, tracing_mode="fake")(*fakes)
         expected = function(*tensors)
     except Exception as error:
         return "untraceable", str(error)
@@ -48,8 +50,8 @@ def outcome(op, sample, device):
     ):
         return "random", ""
     try:
-        with tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))):
-            compiled = compile_graph(traced, tensors, options={"device": device})
+        with tracing(context):
+            compiled = compile_graph(traced, fakes, options={"device": device})
         results = compiled(*tensors)
     except Exception as error:
         return "refused", f"{type(error).__name__}: {error}"

@@ -24,9 +24,9 @@ def compile_graph(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """Of PyTorch's modes, those that ask for autotuning turn `tune` on."""
-    chosen = _DEFAULTS | {"tune": "autotune" in (mode or "")} | dict(options or {})
+    chosen: dict[str, Any] = {**_DEFAULTS, "tune": "autotune" in (mode or ""), **(options or {})}
     if unknown := sorted(chosen.keys() - _DEFAULTS.keys()):
         raise ArgumentError(f"dmlx has no options {unknown}; it has {list(_DEFAULTS)}")
     check_precision(chosen["precision"])

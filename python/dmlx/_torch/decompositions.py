@@ -45,7 +45,7 @@ def _resizes(op: Any) -> bool:
 
 def _with_output_size(sized: Any, x: torch.Tensor, size: Any, *options: Any) -> Any:
     *corners, factors = options
-    size = upsample_compute_output_size(x.shape, size, factors)  # type: ignore[no-untyped-call]
+    size = upsample_compute_output_size(x.shape, size, factors)
     return sized(x, size, *corners, *(factors or ()))
 
 

@@ -127,7 +127,7 @@ class GraphModel(Model):
         self, request: Request, graph: Graph, inputs: list[Expression]
     ) -> tuple[Outputs, Any]:
         key: Any = request.key
-        given, sizes = iter(inputs), {}
+        given, sizes = iter(inputs), dict[Any, int]()
         arguments: list[Any] = [None] * len(self._placeholders)
         for i, weight in key.baked.weights.items():
             arguments[i] = graph._shared(weight.constant)

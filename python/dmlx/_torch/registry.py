@@ -88,7 +88,7 @@ def is_view(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target.is_view) or node.target is torch.ops.aten._unsafe_view.default
     source = node.args[0] if node.args else None
-    return node.target.__name__ == "getitem" and isinstance(source, Node) and is_view(source)  # type: ignore[union-attr]
+    return node.target.__name__ == "getitem" and isinstance(source, Node) and is_view(source)
 
 
 def viewed(node: Any) -> Node:

@@ -35,7 +35,7 @@ _ON_NUMBERS: dict[Any, Callable[..., Any]] = {
     torch.sym_not: operator.not_,
     torch.sym_sum: sum,
     torch.sym_ite: lambda condition, a, b: a if condition else b,
-    torch._sym_sqrt: math.sqrt,  # type: ignore[attr-defined]
+    torch._sym_sqrt: math.sqrt,
 }
 
 

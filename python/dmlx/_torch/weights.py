@@ -19,7 +19,7 @@ import torch
 from .. import _core
 from .tensors import to_array
 
-is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+is_marked = torch._C._is_cow_tensor
 
 
 class Weight:

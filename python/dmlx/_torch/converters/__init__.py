@@ -1,5 +1,12 @@
-"""Importing this fills the table in registry.py."""
+"""Importing these fills the table in registry.py."""
 
-from . import elementwise, indexing, layers, random, reductions, shapes, windows
-
-__all__ = ["elementwise", "indexing", "layers", "random", "reductions", "shapes", "windows"]
+from . import (  # noqa: F401
+    backward,
+    elementwise,
+    indexing,
+    layers,
+    random,
+    reductions,
+    shapes,
+    windows,
+)

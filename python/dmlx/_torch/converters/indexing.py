@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import _ops as ops
+from ..._errors import UnsupportedError
+from ..._ops.assembly import atleast_1d
 from ..._ops.building import reshaped, tensor
 from ..._ops.dtypes import BOOL, INT32, UINT8, is_float
 from ..._ops.indexing import positions, span_of
@@ -50,18 +53,18 @@ def _diagonal_scatter(x: Any, source: Any, *where: int) -> Any:
 def _gather(x: Any, dim: int, index: Any, sparse_grad: bool) -> Any:
     if same(index.size, 0):
         return ops.zeros_like(index)
-    return reshaped(ops.gather(ops.atleast_1d(x), dim, ops.atleast_1d(index)), index.shape)
+    return reshaped(ops.gather(atleast_1d(x), dim, atleast_1d(index)), index.shape)
 
 
 def _index_select(x: Any, dim: int, index: Any) -> Any:
-    return ops.take(x, ops.atleast_1d(index), dim) if x.ndim else x
+    return ops.take(x, atleast_1d(index), dim) if x.ndim else x
 
 
 def _scatter(x: Any, dim: int, index: Any, source: Any, reduce: str | None = None) -> Any:
     if same(index.size, 0):
         return x
     source = tensor(source, x._graph, x.dtype)
-    updated = ops.scatter(ops.atleast_1d(x), dim, ops.atleast_1d(index), source, reduce=reduce)
+    updated = ops.scatter(atleast_1d(x), dim, atleast_1d(index), source, reduce=reduce)
     return reshaped(updated, x.shape)
 
 
@@ -85,6 +88,24 @@ def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     return ops.where(mask, ops.take(source, ranks), x)
 
 
+def _embedding_bag(weight: Any, indices: Any, offsets: Any, *options: Any) -> Any:
+    _, mode, _, factors, include_last_offset, padding = options
+    starts = offsets[:-1] if include_last_offset else offsets
+    places, count = positions(indices, indices.size), starts.size
+    # Padding goes to a spare bag.
+    bags = ops.where(indices == padding, count, ops.searchsorted(offsets, places, "right") - 1)
+    rows = ops.take(weight, indices, 0)
+    rows = rows if factors is None else rows * factors[:, None]
+    empty = ops.zeros_like(rows, shape=(count + 1, weight.shape[1]))
+    index = ops.broadcast_to(bags[:, None], rows.shape)
+    pooled = _scatter_reduce(empty, 0, index, rows, ("sum", "mean", "amax")[mode], mode == 0)
+
+    def for_backward() -> None:
+        raise UnsupportedError("the gradient of an embedding bag is not supported")
+
+    return pooled[:count], for_backward, for_backward, for_backward
+
+
 def _search(a: Any, v: Any, *, out_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
     if sorter is not None:
         a = ops.take_along_axis(a, sorter)
@@ -101,9 +122,10 @@ table(
         "index_put _unsafe_index_put": _index_put,
         "index_select": _index_select,
         "embedding": lambda weight, indices, *gradient_options: ops.take(weight, indices, 0),
+        "_embedding_bag _embedding_bag_forward_only": _embedding_bag,
         "gather": _gather,
         "scatter": _scatter,
-        "scatter_add": lambda *arguments: _scatter(*arguments, reduce="add"),
+        "scatter_add": partial(_scatter, reduce="add"),
         "scatter_reduce": _scatter_reduce,
         "slice_scatter": _slice_scatter,
         "select_scatter": _select_scatter,

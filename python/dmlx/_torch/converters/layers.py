@@ -78,6 +78,9 @@ table(
     {
         "mm.default bmm.default mv dot": ops.matmul,
         "addmm.default baddbmm.default addmv": _addmm,
+        "addbmm": lambda bias, a, b, **factors: _addmm(
+            bias, ops.flatten(ops.moveaxis(a, 0, 1), 1), ops.flatten(b, 0, 1), **factors
+        ),
         "linear": ops.linear,
         "native_layer_norm": _layer_norm,
         "native_group_norm": _group_norm,

@@ -6,6 +6,7 @@ from typing import Any
 
 from ... import _ops as ops
 from ... import random
+from ..._ops.order_statistics import lexsort
 from ..registry import Call, converter
 
 
@@ -52,7 +53,7 @@ def _randint(call: Call, *arguments: Any) -> Any:
 
 @converter("randperm.default", draws=True)
 def _permutation(call: Call, count: int) -> Any:
-    return ops.lexsort([random.bits(call.new_key(), (count,)) for _ in range(2)])
+    return lexsort([random.bits(call.new_key(), (count,)) for _ in range(2)])
 
 
 @converter("bernoulli", draws=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import _ops as ops
+from ..._ops.assembly import atleast_1d
 from ..._ops.building import reshaped
 from ..registry import Call, Converter, converter, table
 from .elementwise import wide
@@ -23,7 +24,7 @@ def _reducing(function: Converter) -> Converter:
 
 def _along(function: Converter) -> Converter:
     def convert(call: Call, x: Any, dim: int, half_to_float: bool = False) -> Any:
-        return reshaped(function(ops.atleast_1d(x.astype(call.dtype)), dim), x.shape)
+        return reshaped(function(atleast_1d(x.astype(call.dtype)), dim), x.shape)
 
     return convert
 
@@ -59,7 +60,7 @@ def _safe_softmax(x: Any, dim: int) -> Any:
 
 def _sort(x: Any, dim: int, descending: bool, stable: Any = None) -> Any:
     def by(function: Converter) -> Any:
-        return lambda: reshaped(function(ops.atleast_1d(x), dim, descending=descending), x.shape)
+        return lambda: reshaped(function(atleast_1d(x), dim, descending=descending), x.shape)
 
     return by(ops.sort), by(ops.argsort)
 

@@ -10,6 +10,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._ops.assembly import sliding_window_view
 from ..._ops.building import broadcasted, permuted, read_sizes, reshaped, sliced, tensor
 from ..._ops.dtypes import BOOL, INT64, is_float
 from ..._ops.indexing import positions
@@ -22,7 +23,7 @@ from .elementwise import operand, wide
 
 def at_axis(x: Any, dim: int, item: Any) -> tuple[Any, ...]:
     """The subscript that applies `item` to one axis."""
-    return (slice(None),) * (dim % x.ndim) + (item,)
+    return (*[slice(None)] * (dim % x.ndim), item)
 
 
 def _expand(x: Any, size: list[int], implicit: bool) -> Any:
@@ -52,7 +53,7 @@ def _pad(x: Any, amounts: list[int], mode: str, value: Any = 0) -> Any:
 def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
     if not x.ndim:
         return x[None][:size]
-    return ops.sliding_window_view(x, size, dim)[at_axis(x, dim, slice(None, None, step))]
+    return sliding_window_view(x, size, dim)[at_axis(x, dim, slice(None, None, step))]
 
 
 def _resize(x: Any, size: list[int]) -> Any:

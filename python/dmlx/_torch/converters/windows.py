@@ -66,7 +66,7 @@ def resize(mode: str, antialias: bool, x: Any, size: list[int], *options: Any) -
 
 def _resize_by(mode: str, antialias: bool, x: Any, size: Any, *options: Any) -> Any:
     *corners, factors = options
-    return ops.interpolate(x, size, factors, mode, *corners, antialias=antialias)
+    return ops.interpolate(x, size, factors, mode, corners[0] if corners else None, None, antialias)
 
 
 def grid_sample(x: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Any:
@@ -83,9 +83,9 @@ table(
         "pixel_shuffle": ops.pixel_shuffle,
         "pixel_unshuffle": ops.pixel_unshuffle,
     }
-    | {f"{name}.default": partial(resize, *how) for name, how in RESIZING.items()}
-    | {f"{name}.vec": partial(_resize_by, *how) for name, how in RESIZING.items()}
 )
+table({f"{name}.default": partial(resize, *how) for name, how in RESIZING.items()})
+table({f"{name}.vec": partial(_resize_by, *how) for name, how in RESIZING.items()})
 for _rank in ("2d", "3d"):
     table(
         {

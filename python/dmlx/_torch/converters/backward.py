@@ -1,0 +1,71 @@
+"""Backward operators that PyTorch does not break down, as pullbacks of the forward ones."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from ... import _ops as ops
+from ..._autodiff import vjp
+from ..._ops.building import reshaped
+from ..registry import Converter, table
+from .layers import attend
+from .windows import RESIZING, convolution, grid_sample, pooling, resize
+
+
+def _convolution(grad: Any, x: Any, weight: Any, bias_sizes: Any, *options: Any) -> Any:
+    _, pullback = vjp(lambda x, w: convolution(x, w, None, *options[:-1]), x, weight)
+    return *pullback(grad), ops.sum(grad, (0, *range(2, grad.ndim)))
+
+
+def _attention(
+    grad: Any, q: Any, k: Any, v: Any, out: Any, logsumexp: Any, *options: Any, **named: Any
+) -> Any:
+    return vjp(lambda *qkv: attend(*qkv, *options, **named), q, k, v)[1](grad)
+
+
+def _of_first(forward: Converter) -> Converter:
+    return lambda grad, x, *options: vjp(lambda v: forward(v, *options), x)[1](grad)[0]
+
+
+def _adaptive_mean(rank: int, grad: Any, x: Any) -> Any:
+    return _of_first(pooling(f"adaptive_avg_pool{rank}d"))(grad, x, grad.shape[-rank:])
+
+
+def _maxima(rank: int, grad: Any, x: Any, *options: Any) -> Any:
+    """The forward pass has saved where they are, as the last argument."""
+
+    def planes(y: Any) -> Any:
+        return reshaped(y, (math.prod(y.shape[:-rank]), math.prod(y.shape[-rank:])))
+
+    total = ops.scatter_add(ops.zeros_like(planes(x)), 1, planes(options[-1]), planes(grad))
+    return reshaped(total, x.shape)
+
+
+def _resize(how: Any, grad: Any, size: Any, input_size: Any, *options: Any) -> Any:
+    x = ops.zeros_like(grad, shape=input_size)  # any will do, as resizing is linear
+    return _of_first(partial(resize, *how))(grad, x, size, *options)
+
+
+def _grid_sample(grad: Any, x: Any, grid: Any, *options: Any) -> Any:
+    return vjp(lambda x, grid: grid_sample(x, grid, *options[:-1]), x, grid)[1](grad)
+
+
+table(
+    {
+        "convolution_backward": _convolution,
+        "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
+        "grid_sampler_2d_backward grid_sampler_3d_backward": _grid_sample,
+    }
+)
+table({f"{name}_backward": partial(_resize, how) for name, how in RESIZING.items()})
+for _rank in (2, 3):
+    table(
+        {
+            f"avg_pool{_rank}d_backward": _of_first(pooling(f"avg_pool{_rank}d")),
+            f"_adaptive_avg_pool{_rank}d_backward": partial(_adaptive_mean, _rank),
+            f"max_pool{_rank}d_with_indices_backward": partial(_maxima, _rank),
+            f"adaptive_max_pool{_rank}d_backward": partial(_maxima, _rank),
+        }
+    )
