@@ -10,7 +10,7 @@ from . import engines, formulas
 from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
-PEERS = ("onnxruntime", "openvino", "numpy", "numexpr", "torch")
+PEERS = ("onnxruntime", "openvino", "numpy", "numexpr", "torch", "torch-compile", "dmlx-onnx")
 MODELS = [("resnet50", 1), ("resnet50", 8), ("mobilenetv2", 1), ("minilm", 1), ("vit", 1)]
 MODELS += [(name, 1) for name in ("efficientnet", "regnet", "convnext", "hifigan")]
 PRODUCTS = [  # M, K, N
@@ -41,6 +41,25 @@ def _model(model: Exported, batch: int, settings: Settings) -> Workload:
         "openvino": partial(engines.openvino, *arguments),
     }
     return Workload(runners, model.output(batch), work=model.flops(batch))
+
+
+def _from_pytorch(model: Exported, settings: Settings) -> Workload:
+    """dmlx as PyTorch's backend, beside PyTorch's own two ways and dmlx on the ONNX export."""
+    inputs = model.inputs(1)
+
+    def by(engine: str) -> Runner:
+        from . import pytorch
+
+        function = pytorch.full_precision(settings, model.name)
+        return getattr(pytorch, engine)(settings, function, list(inputs.values()))
+
+    runners = {
+        DMLX: partial(by, "through_dmlx"),
+        "dmlx-onnx": partial(engines.dmlx_onnx, settings, model.onnx, inputs),
+        "torch": partial(by, "eager"),
+        "torch-compile": partial(by, "compiled"),
+    }
+    return Workload(runners, model.output(1), work=model.flops(1))
 
 
 def _product(m: int, k: int, n: int, settings: Settings) -> Workload:
@@ -128,6 +147,9 @@ def cases(settings: Settings) -> list[Case]:
         model = Exported(name, settings.exporter)
         workload = partial(_model, model, batch)
         found.append(Case(f"{name}-b{batch}", workload, ("onnxruntime", "openvino"), model))
+    for name in ("resnet50", "minilm", "vit"):
+        model, rivals = Exported(name, settings.exporter), ("torch", "torch-compile")
+        found.append(Case(f"pytorch-{name}", partial(_from_pytorch, model), rivals, model))
     smollm2 = Exported("smollm2", "checkpoint")
     found.append(Case("smollm2-token", partial(_decoding, smollm2), ("torch",), smollm2))
     for m, k, n in PRODUCTS:

@@ -9,7 +9,7 @@ import torch
 
 from .cache import Exported
 from .case import Runner, Settings
-from .engines import decoding
+from .engines import decoding, dmlx_device
 
 WARM_UP_CALLS = 3
 
@@ -53,6 +53,11 @@ def compiled(settings: Settings, function: Callable, arrays: Sequence[np.ndarray
     for _ in range(WARM_UP_CALLS):
         runner.call()
     return runner
+
+
+def through_dmlx(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
+    options = {"device": dmlx_device(settings), "tune": settings.tune}
+    return eager(settings, torch.compile(function, backend="dmlx", options=options), arrays)
 
 
 def cuda_graph(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:

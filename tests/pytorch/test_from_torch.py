@@ -79,6 +79,16 @@ def test_branches_and_sizes_from_data():
     assert model(x=torch.tensor([3.0, -9, 0])).tolist() == [2]
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes self._flat_weights")  # from export
+@pytest.mark.parametrize("kind", [nn.LSTM, pytest.param(nn.GRU, marks=pytest.mark.models)])
+@torch.no_grad()
+def test_recurrent_layers_stay_whole(kind):
+    layer, x = kind(3, 4, 2, batch_first=True, bidirectional=True), torch.randn(2, 5, 3)
+    model = dmlx.from_torch(layer, x, "cpu")
+    assert_close(model(x), layer(x))
+    assert f"aten.{kind.__name__.lower()}.input" in model._module.code
+
+
 def test_importing_dmlx_does_not_import_torch():
     code = "import sys, dmlx; dmlx.from_torch; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -115,8 +115,9 @@ def test_resizing_stays_whole_and_serves_every_size(compile_with_dmlx):
 
     compiled = compile_with_dmlx(function, dynamic=True)
     for x in (torch.randn(2, 3, 4, 6), torch.randn(2, 3, 7, 5)):
-        assert_close(compiled(x), function(x))
-    assert translations(compile_with_dmlx) == 1
+        results = compiled(x.requires_grad_()), function(x)
+        assert_close(*[(y, torch.autograd.grad(y.sin().sum(), x)) for y in results])
+    assert translations(compile_with_dmlx) == 2
     assert "aten.upsample_bilinear2d" in compile_with_dmlx.models[0]._module.code
 
 

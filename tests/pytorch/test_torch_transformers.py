@@ -91,7 +91,7 @@ def test_gradients_match_eager(make, device, compile_with_dmlx):
     parameters = [x for x in model.parameters() if x.requires_grad]
     for given in (inputs(2), inputs(3)):
         ours, theirs = (
-            torch.autograd.grad(run(**given)[0].sin().mean(), parameters, allow_unused=True)
+            torch.autograd.grad(run(**given)[0].sin().mean(), parameters, materialize_grads=True)
             for run in (compiled, model)
         )
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)

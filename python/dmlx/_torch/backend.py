@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
@@ -45,8 +47,18 @@ def compile_graph(
         return aot_autograd(
             inference_compiler=lambda graph, _: compiled(graph, _steady_inputs()),
             fw_compiler=lambda graph, _: compiled(graph, ()),
+            partition_fn=_partition,
             decompositions=decompositions(),
         )(module, example_inputs)
+
+
+def _partition(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
+    """Attention's pullback needs only the inputs, so its statistics are not computed or saved."""
+    backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+    for node in joint.graph.find_nodes(op="call_function", target=backward):
+        node.update_arg(5, node.args[4])
+    joint.graph.eliminate_dead_code()
+    return default_partition(joint, *arguments, **options)
 
 
 def _steady_inputs() -> list[int]:

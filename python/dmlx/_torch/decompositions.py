@@ -16,6 +16,7 @@ from . import converters  # noqa: F401
 from .converters.windows import RESIZING
 from .registry import find
 
+_WRITING_IN_PLACE = ("complex", "polar")  # their decompositions do, which AOTAutograd forbids
 _EARLY_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
 
@@ -27,6 +28,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         if isinstance(op, torch._ops.OpOverload)
         and op.namespace == "aten"
         and not op._schema.is_mutable
+        and op.overloadpacket.__name__ not in _WRITING_IN_PLACE
     }
     every = further | dict(core_aten_decompositions().items())
     return {op: function for op, function in every.items() if not find(op)}
@@ -49,19 +51,26 @@ def _with_output_size(sized: Any, x: torch.Tensor, size: Any, *options: Any) -> 
     return sized(x, size, *corners, *(factors or ()))
 
 
+def _input_gradient(grad: torch.Tensor, size: Any, input_size: Any, *options: Any) -> Any:
+    """Its shape alone. PyTorch's own rule takes no sizes that vary."""
+    return grad.new_empty(input_size)
+
+
 @contextmanager
 def whole_resizing() -> Iterator[None]:
     """PyTorch turns resizing into gathers before it reads any table, unless these are set aside."""
     saved = {}
     for name in RESIZING:
         packet = getattr(torch.ops.aten, name)
-        for op in (packet.default, packet.vec):
+        backward = getattr(torch.ops.aten, f"{name}_backward").default
+        for op in (packet.default, packet.vec, backward):
             saved[op] = dict(op.py_kernels)
             for key in _EARLY_KEYS:
                 op.py_kernels.pop(key, None)
             op._dispatch_cache.clear()
         sized = partial(_with_output_size, packet.default)
         packet.vec.py_kernels.update(dict.fromkeys(_EARLY_KEYS, sized))
+        backward.py_kernels.setdefault(DispatchKey.Meta, _input_gradient)
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ import numpy as np
 from ... import _ops as ops
 from ..._errors import UnsupportedError
 from ..._ops.assembly import atleast_1d
-from ..._ops.building import reshaped, tensor
+from ..._ops.building import along, reshaped, tensor
 from ..._ops.dtypes import BOOL, INT32, UINT8, is_float
 from ..._ops.indexing import positions, span_of
 from ..._sizes import same
@@ -80,6 +80,16 @@ def _scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include
     return total / counts if is_float(x.dtype) else total // counts
 
 
+def _index_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
+    source = atleast_1d(source)
+    index = ops.broadcast_to(along(index.ravel(), dim % source.ndim, source.ndim), source.shape)
+    return _scatter_reduce(x, dim, index, source, how, include_self)
+
+
+def _put(x: Any, index: Any, source: Any, accumulate: bool) -> Any:
+    return reshaped(_index_put(x.ravel(), [index.ravel()], source.ravel(), accumulate), x.shape)
+
+
 def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     x, mask = ops.broadcast_arrays(x, mask)
     if same(source.size, 0):
@@ -127,6 +137,8 @@ table(
         "scatter": _scatter,
         "scatter_add": partial(_scatter, reduce="add"),
         "scatter_reduce": _scatter_reduce,
+        "index_reduce": _index_reduce,
+        "put": _put,
         "slice_scatter": _slice_scatter,
         "select_scatter": _select_scatter,
         "diagonal_scatter": _diagonal_scatter,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from ... import _ops as ops
+from ..._errors import UnsupportedError
 from ..._ops.building import reshaped, widened
-from ..registry import table
+from ..registry import Converter, table
 from .elementwise import times
 
 
@@ -65,6 +67,26 @@ def attend(
     )
 
 
+def _recurrent(layer: Converter, x: Any, hx: Any, parameters: list[Any], *options: Any) -> Any:
+    """All the layers and directions of an RNN, which PyTorch would unroll for one length."""
+    has_biases, depth, dropout, train, bidirectional, batch_first = options
+    each, directions = 4 if has_biases else 2, 1 + bidirectional
+    if (train and dropout) or len(parameters) != each * depth * directions:
+        raise UnsupportedError("a recurrent layer cannot have dropout or a projection")
+    is_pair, finals = isinstance(hx, list), []
+    for level in range(depth):
+        outputs = []
+        for direction in range(directions):
+            i = level * directions + direction
+            state = (hx[0][i], hx[1][i]) if is_pair else hx[i]
+            weights = parameters[each * i : each * (i + 1)]
+            y, last = layer(x, *weights, hx=state, batch_first=batch_first, reverse=direction == 1)
+            outputs.append(y)
+            finals.append(last if is_pair else (last,))
+        x = ops.concatenate(outputs, -1)
+    return x, *[ops.stack(parts) for parts in zip(*finals, strict=True)]
+
+
 def _distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
     return ops.vector_norm(a[..., None, :] - b[..., None, :, :], axis=-1, ord=p)
 
@@ -86,6 +108,10 @@ table(
         "native_group_norm": _group_norm,
         "_native_batch_norm_legit_no_training": _batch_norm,
         "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
+        "lstm.input": partial(_recurrent, ops.lstm),
+        "gru.input": partial(_recurrent, ops.gru),
+        "rnn_tanh.input": partial(_recurrent, ops.rnn),
+        "rnn_relu.input": partial(_recurrent, partial(ops.rnn, nonlinearity="relu")),
         "_cdist_forward": _distances,
         "_pdist_forward": _pairwise_distances,
     }

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ... import _ops as ops
 from ..._ops.assembly import atleast_1d
-from ..._ops.building import reshaped
+from ..._ops.building import along, broadcasted, replaced, reshaped, tensor
+from ..._ops.indexing import positions
+from ..._ops.series import accumulate
 from ..registry import Call, Converter, converter, table
 from .elementwise import wide
 
@@ -69,6 +72,46 @@ def _topk(x: Any, k: int, dim: int, largest: bool, is_sorted: bool) -> Any:
     return ops.topk(x, k, dim, largest) if x.ndim else (x, 0)
 
 
+def _ranked(x: Any, dim: int, keepdim: bool, rank: Any) -> Any:
+    """The element at `rank` in sorted order, and its index."""
+    shape = replaced(x.shape, dim % x.ndim, 1)
+    ranks = broadcasted(tensor(rank, x._graph), shape)
+    index = ops.take_along_axis(ops.argsort(x, dim), ranks, dim)
+    pair = ops.take_along_axis(x, index, dim), index
+    return pair if keepdim else tuple([ops.squeeze(part, dim) for part in pair])
+
+
+def _kth(x: Any, k: int, dim: int, keepdim: bool) -> Any:
+    return _ranked(atleast_1d(x), dim, keepdim and x.ndim > 0, k - 1)
+
+
+def _median(skips_nan: bool, x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of two middle elements. NaN sorts last."""
+    if dim is None:
+        return _median(skips_nan, ops.ravel(x), 0)[0]
+    rows = atleast_1d(x)
+    numbers = ops.sum(~ops.isnan(rows), dim, keepdims=True)
+    rank = ops.maximum(numbers - 1, 0) // 2
+    if not skips_nan:
+        rank = ops.where(numbers < rows.shape[dim], numbers, rank)
+    return _ranked(rows, dim, keepdim and x.ndim > 0, rank)
+
+
+def _running(combine: Converter, x: Any, dim: int) -> Any:
+    """The extreme so far, and the last place that had it."""
+    rows = atleast_1d(x)
+    best = accumulate(rows, combine, dim)
+    places = along(positions(rows, rows.shape[dim]), dim % rows.ndim, rows.ndim)
+    last = accumulate(ops.where((rows == best) | ops.isnan(rows), places, 0), ops.maximum, dim)
+    return reshaped(best, x.shape), reshaped(last, x.shape)
+
+
+def _unique(x: Any, is_sorted: bool, return_inverse: bool, return_counts: bool) -> Any:
+    values, inverse, counts = ops.unique(x, False, True, True, equal_nan=False)
+    inverse = reshaped(inverse, x.shape) if return_inverse or return_counts else counts[:0]
+    return values, inverse, counts if return_counts else counts[:0]
+
+
 @converter("linalg_vector_norm")
 def _norm(call: Call, x: Any, order: Any, dims: Any, keepdim: bool) -> Any:
     return ops.vector_norm(
@@ -109,5 +152,11 @@ table(
         "var_mean.correction": _variance_and_mean,
         "sort.default sort.stable": _sort,
         "topk": _topk,
+        "kthvalue": _kth,
+        "median": partial(_median, False),
+        "nanmedian": partial(_median, True),
+        "cummax": partial(_running, ops.maximum),
+        "cummin": partial(_running, ops.minimum),
+        "_unique2": _unique,
     }
 )
