@@ -1,6 +1,7 @@
 """Compile tensor graphs and run them on DirectML, Vulkan or the CPU, NumPy in and out."""
 
 from . import _ops, random
+from ._autodiff import grad, stop_gradient, value_and_grad
 from ._binding import BindingTable, Pipeline
 from ._core import TensorDesc
 from ._device import Device, DeviceInfo, Tensor, devices
@@ -52,7 +53,10 @@ __all__ = [
     "devices",
     "from_onnx",
     "from_torch",
+    "grad",
     "jit",
     "random",
+    "stop_gradient",
+    "value_and_grad",
 ]
 __all__ += _ops.__all__

@@ -12,6 +12,7 @@ from dmlx import _ops
 
 OPERATORS = {getattr(_ops, name).__name__: getattr(_ops, name) for name in _ops.__all__}
 DOCUMENTED = {"Expression": dmlx.Expression, "Graph": dmlx.Graph, "jit": dmlx.jit, **OPERATORS}
+DOCUMENTED |= {name: getattr(dmlx, name) for name in ("grad", "value_and_grad", "stop_gradient")}
 
 
 @pytest.mark.backends("cpu")

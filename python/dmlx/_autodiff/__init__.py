@@ -3,5 +3,6 @@
 # Importing these adds their rules.
 from . import composites, control, elementwise, layers, movement, reductions, windows  # noqa: F401
 from .reverse import vjp
+from .transforms import grad, stop_gradient, value_and_grad
 
-__all__ = ["vjp"]
+__all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]

@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import _ops as ops
 from .._expression import Expression
-from .._ops.building import apply, broadcasted, cast, filled, permuted, reshaped, sliced
+from .._ops.building import apply, broadcasted, cast, permuted, reshaped, sliced
 from .._ops.convolution import convolve_transposed
-from .._ops.dtypes import BOOL, index_type
+from .._ops.dtypes import index_type
 from .._ops.movement import pad_or_crop
 from .._ops.pooling import max_pool_indices
 from .._ops.windows import Window
@@ -111,13 +111,10 @@ def _average_pool(step: Step, g: Expression) -> Gradients:
 
 
 def _winning_taps(x: Expression, y: Expression, window: Window) -> Expression:
-    """The number of each window's first maximum, or of its first NaN. Padding never wins."""
-    inside = _with_padding(filled(x._graph, (1, 1, *x.shape[2:]), True, BOOL), window, False)
-    x, winners = _with_padding(x, window, 0), ops.full_like(y, -1)
+    """The number of each window's first maximum. Padding never wins, nor does NaN."""
+    x, winners = _with_padding(x, window, math.nan), ops.full_like(y, -1)
     for number, tap in reversed(list(enumerate(np.ndindex(*window.size)))):
-        values = _tap(x, window, tap, y)
-        wins = ((values == y) | ops.isnan(values)) & _tap(inside, window, tap, y)
-        winners = ops.where(wins, number, winners)
+        winners = ops.where(_tap(x, window, tap, y) == y, number, winners)
     return winners
 
 
@@ -136,17 +133,21 @@ def _max_pool(step: Step, g: Expression) -> Gradients:
         window.size
     )
     numbers = numbers.reshape(reach[0], down, reach[1], across)
-    margin = (0, 0, reach[0] - 1, reach[1] - 1)
-    height, width = g.shape[2] + margin[2], g.shape[3] + margin[3]
-    winners, g = [padded(v, margin, margin) for v in (_winning_taps(x, step.result, window), g)]
+    # Channels go last, as in the backends' images. They would not move them for six axes.
+    up, left = reach[0] - 1, reach[1] - 1
+    batch, channels, height, width = g.shape[0], g.shape[1], g.shape[2] + up, g.shape[3] + left
+    winners, g = [
+        padded(permuted(v, (0, 2, 3, 1)), (0, up, left, 0), (0, up, left, 0))
+        for v in (_winning_taps(x, step.result, window), g)
+    ]
 
     def share(i: int, j: int) -> Expression:
         winner, gradient = [
-            sliced(sliced(v, 2, margin[2] - i, height), 3, margin[3] - j, width)[..., None, :, None]
+            sliced(sliced(v, 1, up - i, height), 2, left - j, width)[:, :, None, :, None]
             for v in (winners, g)
         ]
-        return ops.where(winner == numbers[i, :, j, None], gradient, 0)
+        return ops.where(winner == numbers[i, :, None, j, :, None], gradient, 0)
 
-    shares = itertools.starmap(share, np.ndindex(*reach))
-    cells = functools.reduce(ops.add, shares)
-    return [_fitted(reshaped(cells, (*g.shape[:2], height * down, width * across)), x, window)]
+    cells = functools.reduce(ops.add, itertools.starmap(share, np.ndindex(*reach)))
+    pixels = reshaped(cells, (batch, height * down, width * across, channels))
+    return [_fitted(permuted(pixels, (0, 3, 1, 2)), x, window)]

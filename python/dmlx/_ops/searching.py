@@ -141,7 +141,7 @@ def interp(
         ys = concatenate([ys[-1:], ys, ys[:1]])
     after = _search(xs, x, "right")
     x0, x1, y0, y1 = [take(v, place) for v in (xs, ys) for place in (after - 1, after)]
-    slope = (y1 - y0) / (x1 - x0)
+    slope = (y1 - y0) / where(x1 == x0, 1, x1 - x0)  # 0 / 0 past an end would reach a gradient
     y = slope * (x - x0) + y0
     # An infinite end makes NaN from one side only.
     y = where(isnan(y), slope * (x - x1) + y1, y)

@@ -1,0 +1,1 @@
+"""Derivatives, against PyTorch's autograd."""
