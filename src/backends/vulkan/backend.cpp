@@ -25,6 +25,9 @@ class VulkanBuffer final : public Buffer {
 
 struct VulkanBinding final : Binding {
   Allocation arena;  // the workspace may move on to a larger one
+  // Its own, so that the trips of a loop need not write them again.
+  Allocation parameters;
+  std::unique_ptr<Recording> setup;  // writes them; gone once it has run
   std::unique_ptr<Recording> recording;
 };
 
@@ -49,12 +52,19 @@ class VulkanExecutable final : public Executable {
 
   std::unique_ptr<Binding> bind(std::span<Buffer* const> inputs,
                                 std::span<Buffer* const> outputs) override {
-    Context& context = schedule_.kernels().device().context;
+    Device& device = schedule_.kernels().device();
+    Context& context = device.context;
     auto binding = std::make_unique<VulkanBinding>();
     binding->arena = workspace_->arena(schedule_.arena_bytes());
+    Places all{places(inputs), places(outputs), *binding->arena};
+    if (const std::span values = schedule_.parameters(); !values.empty()) {
+      binding->parameters = device.memory.allocate(MemoryKind::Device, 4 * std::ssize(values));
+      all.parameters = *binding->parameters;
+      Recorder recorder(context);
+      recorder.write(all.parameters, values);
+      binding->setup = recorder.finish(false);
+    }
     Recorder recorder(context);
-    const Places all{places(inputs), places(outputs), *binding->arena};
-    schedule_.record_start(recorder, all, false);
     schedule_.record(recorder, all, schedule_.dispatches());
     binding->recording = recorder.finish(context.capabilities().unified_memory);
     return binding;
@@ -159,12 +169,16 @@ class VulkanBackend final : public Backend {
 
   void run(std::span<Binding* const> bindings, int64_t times) override {
     Submitter submitter(device_.context);
+    for (Binding* binding : bindings) {
+      if (const auto& setup = static_cast<VulkanBinding*>(binding)->setup) submitter.add(*setup);
+    }
     for (int64_t time = 0; time < times; ++time) {
       for (Binding* binding : bindings) {
         submitter.add(*static_cast<VulkanBinding*>(binding)->recording);
       }
     }
     submitter.finish();
+    for (Binding* binding : bindings) static_cast<VulkanBinding*>(binding)->setup.reset();
   }
 
  private:

@@ -100,7 +100,11 @@ std::unique_ptr<Recording> HostRun::record(size_t part) {
     for (const Port& port : inputs_) {
       if (port.is_copied && port.uploads.empty()) recorder.copy(port.host, port.device, port.bytes);
     }
-    schedule_.record_start(recorder, all, std::ranges::any_of(inputs_, &Port::is_copied));
+    // Other sizes use the arena too, so each run brings its own parameters.
+    recorder.write(all.parameters, schedule_.parameters());
+    if (!schedule_.parameters().empty() || std::ranges::any_of(inputs_, &Port::is_copied)) {
+      recorder.barrier(true);
+    }
   }
   schedule_.record(recorder, all, parts_[part]);
   if (part + 1 < parts_.size()) return recorder.finish(false);

@@ -122,7 +122,7 @@ void Schedule::show_accesses(Recorder& recorder, const Dispatch& dispatch,
   for_each_read(kernel(dispatch).step, [&](const SymbolicView& view) { show(view, false); });
   show(kernel(dispatch).step.output, true);
   if (kernels_->parameters(dispatch.kernel).empty()) return;
-  witness->record(recorder.reserve(0), places.arena, 4 * std::ssize(parameters_), false);
+  witness->record(recorder.reserve(0), places.parameters, 4 * std::ssize(parameters_), false);
 }
 
 // In float32 operations, for the watchdog (driver/commands.h).
@@ -153,7 +153,7 @@ void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
     return (locate(view.storage, places) + values_(view.offset) * item_size(view.dtype)).address;
   };
   Arguments arguments{.output = address(step.output),
-                      .parameters = (places.arena + 4 * dispatch.first_parameter).address,
+                      .parameters = (places.parameters + 4 * dispatch.first_parameter).address,
                       .count = static_cast<int32_t>(dispatch.count)};
   std::ranges::transform(step.operands, arguments.operands.begin(), address);
   std::ranges::transform(step.loads, arguments.loads.begin(), address);
@@ -179,12 +179,6 @@ void Schedule::record_dispatch(Recorder& recorder, const Dispatch& dispatch,
   show_accesses(recorder, dispatch, places);
 }
 
-// Other sizes use the arena too, so each run brings its own parameters.
-void Schedule::record_start(Recorder& recorder, const Places& places, bool follows_copies) const {
-  recorder.write(places.arena, parameters_);
-  if (follows_copies || !parameters_.empty()) recorder.barrier(true);
-}
-
 void Schedule::record(Recorder& recorder, const Places& places,
                       std::span<const Dispatch> part) const {
   for (size_t i = 0; i < part.size(); ++i) {
@@ -206,7 +200,8 @@ std::vector<double> Schedule::time(const Places& places) const {
   const auto pool =
       context.create("vkCreateQueryPool", vk.CreateQueryPool, info, vk.DestroyQueryPool);
   Recorder recorder(context);
-  record_start(recorder, places, false);
+  recorder.write(places.parameters, parameters_);
+  recorder.barrier(true);
   vk.CmdResetQueryPool(recorder.reserve(0), pool.get(), 0, count);
   for (uint32_t i = 0; i < count; ++i) {
     if (i > 0) record_dispatch(recorder, dispatches_[i - 1], places);

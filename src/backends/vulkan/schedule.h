@@ -17,6 +17,7 @@ struct Places {
   std::vector<Location> inputs;
   std::vector<Location> outputs;
   Location arena;
+  Location parameters = arena;  // the arena starts with room for them
 };
 
 struct Dispatch {
@@ -39,10 +40,10 @@ class Schedule {
     return kernels_->kernels()[dispatch.kernel];
   }
   SizeValues& values() const { return values_; }
+  // To be written to `Places::parameters` before the dispatches run.
+  std::span<const int32_t> parameters() const { return parameters_; }
   int64_t arena_bytes() const { return arena_bytes_; }
 
-  // Comes before the dispatches. With `follows_copies`, they wait for the copies recorded so far.
-  void record_start(Recorder& recorder, const Places& places, bool follows_copies) const;
   void record(Recorder& recorder, const Places& places, std::span<const Dispatch> part) const;
   // Runs the kernels one after another, and returns the seconds that each took.
   std::vector<double> time(const Places& places) const;
