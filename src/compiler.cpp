@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "passes/decompose.h"
+#include "passes/packed_weights.h"
 #include "passes/passes.h"
 #include "passes/quantized_products.h"
 #include "passes/recognize.h"
@@ -29,9 +30,12 @@ Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs) {
 }
 
 Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options) {
-  Graph result = remove_empty_tensors(graph);
+  const QuantizedProducts quantized = backend.quantized_products();
+  Graph result = widen_weights(remove_empty_tensors(graph),
+                               [&](const Node&) { return quantized != QuantizedProducts::None; });
   if (options.optimize) {
     result = merge_duplicates(simplify(result));
+    if (quantized == QuantizedProducts::OfFloatsAndBytes) result = join_integer_products(result);
     if (options.precision == Precision::Float32) result = multiply_quantized_as_floats(result);
     result = merge_duplicates(simplify(recognize_compounds(result)));
     // The next two passes look at the values of constants.
@@ -42,7 +46,8 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     }
     result = fold_constants(result, compute);
   }
-  return decompose_for(result, backend);
+  const auto is_packable = [&](const Node& node) { return has_packable_weights(result, node); };
+  return decompose_for(widen_weights(result, is_packable), backend);
 }
 
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend) {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Job:
     calls: Callable[[], Calls]
     answer: Callable[[Arrays], np.ndarray] = _first  # a copy of what is checked
     tolerance: float = 1e-4  # on the relative norm of each call's error
+    error_of_all: Callable[[list[float]], Any] = np.max
     precision: str = "float32"
 
 
@@ -115,6 +117,9 @@ def _file(name: str) -> Exported:
 
 
 _photos = partial(_images, 22, 160, 320)
+# Where activations are rounded to 8 bits, a last bit can move one to the next level and later layers
+# magnify that. ONNX Runtime then differs from itself by up to 0.15, between optimisation levels.
+_ROUNDED: dict[str, Any] = {"tolerance": 5e-2, "error_of_all": np.median}
 
 ON_CPU = [
     Job("sentences", _file("minilm"), _sentences),
@@ -124,6 +129,8 @@ ON_CPU = [
     Job("lstm", _file("bilstm"), _sequences),
     Job("sentences-optimized", _file("minilm-optimized"), _sentences),
     Job("chat-genai", _file("smollm2-genai"), _chat),
+    Job("sentences-int8", _file("minilm-quantized"), _sentences, **_ROUNDED),
+    Job("chat-int4", _file("smollm2-genai-int4"), _chat, **_ROUNDED),
     Job("speech-piper", _file("piper"), _piper, tolerance=1e-3),
     Job("speech-kokoro", _file("kokoro"), _kokoro, _vocoder_features),
 ]

@@ -99,6 +99,7 @@ def _genai_smollm2(precision: str, path: Path) -> None:
 
 _WRITERS: dict[str, Callable[[Path], None]] = {
     "minilm": partial(_download, MINILM, "onnx/model.onnx"),
+    "minilm-quantized": partial(_download, MINILM, "onnx/model_quantized.onnx"),
     "minilm-optimized": _optimized_minilm,
     "smollm2-genai": partial(_genai_smollm2, "fp32"),
     "smollm2-genai-int4": partial(_genai_smollm2, "int4"),

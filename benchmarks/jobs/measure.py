@@ -79,7 +79,7 @@ def _judge(job: Job, plays: list[Play], expected: list[np.ndarray]) -> Measureme
     errors = [
         relative_error(*pair) for p in plays for pair in zip(p.answers, expected, strict=True)
     ]
-    error = float(np.max(errors))
+    error = float(job.error_of_all(errors))
     return Measurement(
         first_seconds=sum(plays[0].seconds[:UNTIMED_CALLS]),
         error=error,

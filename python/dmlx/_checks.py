@@ -14,6 +14,7 @@ from ._arrays import Array
 from ._device import Device
 from ._difference import relative_difference
 from ._graph import Graph
+from ._ops.quantization import quantized_linear
 from ._recipe import Precision
 
 Function = Callable[..., Any]
@@ -187,6 +188,13 @@ def _layers(samples: _Samples) -> Iterator[Check]:
     yield Check("matmul by a vector", np.matmul, (a[0], b[:, 0]))
     yield Check("matmul of one row", lambda a, b: a @ b.T, (a[0, :1], b.T.copy()))
     yield Check("matmul of float16", np.matmul, (a.astype(np.float16), b.astype(np.float16)))
+    levels, scales = (abs(b.T) * 5).astype(np.uint8) % 16, samples.floats(50, 3)
+    yield Check(
+        "matmul by packed weights",
+        lambda a: quantized_linear(a, levels, scales, np.full((50, 3), 8), 32),
+        (a,),
+        lambda a: a @ ((levels - 8.0) * scales.repeat(32, 1)).T,
+    )
     yield Check(
         "attention of float16",
         partial(ops.scaled_dot_product_attention, is_causal=True),

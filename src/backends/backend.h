@@ -105,6 +105,8 @@ enum class Resizing : uint8_t {
   Never,    // the backend takes only graphs whose sizes are fixed
 };
 
+enum class QuantizedProducts : uint8_t { None, OfFloats, OfFloatsAndBytes };
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -116,6 +118,8 @@ class Backend {
   // Why this node cannot run here, if it cannot. Asked about every node after the passes, so that
   // one error can name them all.
   virtual std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const = 0;
+  // Which activations its QuantizedMatMul takes. Without one, the weights are widened.
+  virtual QuantizedProducts quantized_products() const { return QuantizedProducts::None; }
   // Whether Precision::Float16 should rewrite the graph to hold activations in float16.
   virtual bool prefers_half_activations() const = 0;
 

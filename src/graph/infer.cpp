@@ -20,6 +20,7 @@ class Inference {
       : graph_(graph), node_(node), attributes_(node.attributes) {}
 
   DType dtype() const {
+    if (node_.op == Op::QuantizedMatMul) return quantized_product_type();
     const DType type = operand(node_.op == Op::Where ? 1 : 0).dtype;
     const TypeSet kind = is_float(type) ? kFloats : is_integer(type) ? kIntegers : kBools;
     check_type((info(node_.op).accepts & kind) != 0, "{} is not supported", type);
@@ -56,6 +57,8 @@ class Inference {
         return gather();
       case Op::Scatter:
         return scatter();
+      case Op::QuantizedMatMul:
+        return quantized_product();
       default:
         break;
     }
@@ -258,6 +261,31 @@ class Inference {
           "cannot multiply {} by {}: the batch sizes and the inner sizes must match", x(), b);
     Sizes shape = x();
     shape.back() = b.back();
+    return shape;
+  }
+
+  DType quantized_product_type() const {
+    const auto is_byte = [](DType type) { return is_integer(type) && item_size(type) == 1; };
+    const DType type = operand(0).dtype;
+    check_type(is_byte(type) || (is_float(type) && type != DType::Float64), "{} is not supported",
+               type);
+    check_type(node_.operands.size() == (is_byte(type) ? 5 : 4) && is_byte(operand(1).dtype) &&
+                   operand(2).dtype == DType::Float32 && operand(3).dtype == DType::Float32 &&
+                   (!is_byte(type) || operand(4).dtype == DType::Int32),
+               "needs 8-bit levels, and float32 scales and zero points");
+    return is_byte(type) ? DType::Float32 : type;
+  }
+
+  Sizes quantized_product() const {
+    const Shape& group = attributes_.window;
+    check(node_.operands.size() >= 4 && x().size() == 2 && group.size() == 1 && group[0] > 0 &&
+              group[0] <= kMaxWindowValue,
+          "needs a matrix, levels, scales, zero points and the size of a group");
+    Sizes shape = matmul();
+    const Sizes grid = {(x()[1] + (group[0] - 1)) / group[0], shape[1]};
+    check(agree(operand(2).shape, grid) && agree(operand(3).shape, grid),
+          "the scales and zero points must have the shape {}, not {} and {}", grid,
+          operand(2).shape, operand(3).shape);
     return shape;
   }
 

@@ -86,6 +86,7 @@ constexpr OpInfo kTable[] = {
     {Op::LayerNorm, "layer_norm", Norm, 1, kFloats, kComputes | kProduces},
     {Op::RmsNorm, "rms_norm", Norm, 1, kFloats, kComputes | kProduces},
     {Op::MatMul, "mat_mul", MatMul, 2, kNumbers, kComputes | kProduces},
+    {Op::QuantizedMatMul, "quantized_mat_mul", MatMul, kVariadic, kNumbers, kComputes | kProduces},
     {Op::Conv2d, "conv2d", Window, 2, kFloats, kComputes | kProduces},
     {Op::MaxPool2d, "max_pool2d", Window, 1, kNumbers, kComputes | kProduces},
     {Op::AveragePool2d, "average_pool2d", Window, 1, kFloats, kComputes | kProduces},
@@ -129,6 +130,7 @@ FixedAttributes evaluate(const Attributes& attributes, SizeValues& values) {
           .scale = attributes.scale,
           .causal = attributes.causal,
           .descending = attributes.descending,
+          .rounds = attributes.rounds,
           .dtype = attributes.dtype,
           .combine = attributes.combine,
           .position = attributes.position};

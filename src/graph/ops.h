@@ -109,6 +109,12 @@ enum class Op : uint8_t {
   RmsNorm,    // x / sqrt(mean(x * x) + `epsilon`) over the last axis
 
   MatMul,  // [batch..., M, K] by [batch..., K, N], with equal batch sizes
+  // (a [M, K], 8-bit levels [K, N], float32 scales [G, N], float32 zeros [G, N]): the product with
+  // (levels - zeros) * scales, whose rows share a scale and a zero in groups of `window[0]`. With
+  // `rounds`, a backend may first round each group of a row of `a` to 8 bits. An 8-bit `a` has one
+  // group, whole zeros, and its own 0-d int32 zero point as a fifth operand; the sums are then
+  // exact, and the result is float32.
+  QuantizedMatMul,
 
   // Windows over x [N, C, H, W]. `steps`, `dilations`, `pad_before` and `pad_after` hold (H, W);
   // the output size rounds down.
@@ -172,6 +178,8 @@ enum Trait : uint8_t {
 };
 
 inline constexpr int kVariadic = -1;
+// Kernels take the groups of a QuantizedMatMul in multiples of this many rows.
+inline constexpr int64_t kQuantizedGranule = 16;
 
 struct OpInfo {
   Op op;
@@ -209,6 +217,7 @@ struct AttributesOf {
   double scale = 1;
   bool causal = false;
   bool descending = false;
+  bool rounds = false;
   std::optional<DType> dtype = {};
   std::optional<Op> combine = {};  // Add, Multiply, Minimum or Maximum
   std::vector<S> sizes = {};       // on If and Loop: the outer named sizes that the bodies use
@@ -239,6 +248,7 @@ void for_each_attribute(const Visit& visit) {
   visit("scale", &Attributes::scale);
   visit("causal", &Attributes::causal);
   visit("descending", &Attributes::descending);
+  visit("rounds", &Attributes::rounds);
   visit("dtype", &Attributes::dtype);
   visit("combine", &Attributes::combine);
   visit("sizes", &Attributes::sizes);

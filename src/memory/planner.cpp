@@ -21,23 +21,32 @@ std::vector<int64_t> place_by_size(std::span<const Lifetime> blocks, int64_t ali
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-blocks[i].bytes, i); });
 
   std::vector<int64_t> offsets(blocks.size());
-  std::vector<size_t> placed;  // by offset
+  struct Placed {
+    int32_t first;
+    int32_t last;
+    int64_t offset;
+    int64_t end;
+  };
+  std::vector<Placed> placed;  // by offset
+  placed.reserve(blocks.size());
   for (const size_t i : order) {
+    const Lifetime block = blocks[i];
     int64_t end = 0;
     int64_t best_gap = std::numeric_limits<int64_t>::max();
     std::optional<int64_t> best;
-    for (const size_t other : placed) {
-      if (blocks[other].last < blocks[i].first || blocks[i].last < blocks[other].first) continue;
-      const int64_t gap = offsets[other] - end;
-      if (gap >= blocks[i].bytes && gap < best_gap) {
+    for (const Placed& other : placed) {
+      // One test, which seldom passes, predicts better than two.
+      if (std::min(other.last, block.last) < std::max(other.first, block.first)) continue;
+      const int64_t gap = other.offset - end;
+      if (gap >= block.bytes && gap < best_gap) {
         best_gap = gap;
         best = end;
       }
-      end = std::max(end, round_up(offsets[other] + blocks[other].bytes, alignment));
+      end = std::max(end, other.end);
     }
-    offsets[i] = best.value_or(end);
-    placed.insert(
-        std::ranges::upper_bound(placed, offsets[i], {}, [&](size_t j) { return offsets[j]; }), i);
+    const int64_t offset = offsets[i] = best.value_or(end);
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::offset),
+                  {block.first, block.last, offset, round_up(offset + block.bytes, alignment)});
   }
   return offsets;
 }

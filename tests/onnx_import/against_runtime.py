@@ -52,7 +52,7 @@ def session(model, level=onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL):
 
 
 def with_float_activations(path):
-    """At accuracy_level 4, ONNX Runtime may round the activations to 8 bits, and dmlx does not."""
+    """At accuracy_level 4 a runtime may round the activations to 8 bits, but need not."""
     model = onnx.load(path)
     for attribute in (item for node in model.graph.node for item in node.attribute):
         if attribute.name == "accuracy_level":

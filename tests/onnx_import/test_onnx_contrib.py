@@ -337,6 +337,14 @@ def test_mat_mul_n_bits(device, bits, zeros, depth, block):
     check(device, "MatMulNBits", inputs, K=depth, N=6, bits=bits, block_size=block)
 
 
+@pytest.mark.backends("cpu")
+def test_mat_mul_n_bits_rounds_as_onnx_runtime_does_where_the_file_allows(device):
+    if device.info.instruction_set not in ("avx2", "avx512"):
+        pytest.skip("only these have integer kernels")
+    inputs = [normal(B, S, 96), Stored(random_bytes(20, 3, 16)), Stored(scales(20, 3))]
+    check(device, "MatMulNBits", inputs, K=96, N=20, block_size=32, accuracy_level=4)
+
+
 def test_mat_mul_n_bits_with_shuffled_blocks(device):
     blocks = np.random.default_rng(0).permutation(np.arange(WIDTH, dtype=np.int32) // 16)
     weights = random_bytes(6, 4, 8), scales(6, 4), 8 + normal(6, 4), blocks

@@ -46,8 +46,8 @@ def test_float_models(device, name):
 
 
 def test_the_int4_language_model(device):
-    path = fetched("smollm2-genai-int4")
-    check(device, JOBS["chat"], path, session(with_float_activations(path)), 1e-4)
+    model = with_float_activations(fetched("smollm2-genai-int4"))
+    check(device, JOBS["chat"], model, session(model), 1e-4)
 
 
 def test_a_resnet_of_quantised_operators(device, tmp_path):

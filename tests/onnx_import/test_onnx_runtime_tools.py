@@ -121,7 +121,7 @@ def conversation(path):
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
 def test_the_genai_builder(device, precision):
     path = MODELS / f"llama-{precision}.onnx"
-    model = dmlx.from_onnx(path, device)
+    model = dmlx.from_onnx(with_float_activations(path), device)
     for feed, past, expected in conversation(path):
         assert_agree(model.run(feed | past), expected)
     assert model.statistics.translations <= 2  # for the prompt, and for single tokens

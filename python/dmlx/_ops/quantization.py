@@ -16,6 +16,7 @@ from .building import (
     Ints,
     Operand,
     along,
+    apply,
     at_least,
     axis_index,
     cast,
@@ -125,6 +126,26 @@ def dequantize(
         levels = cast(exact - zero, levels.dtype)
     factor = _spread(tensor(scale, x._graph, levels.dtype), x, axis, block_size)
     return cast(levels * factor, target)
+
+
+def quantized_linear(
+    x: Expression,
+    levels: Operand,
+    scales: Operand,
+    zeros: Operand,
+    block_size: int,
+    rounds: bool = False,
+) -> Expression:
+    """`x @ ((levels - zeros) * scales).T`, for 8-bit levels [N, K] and a grid [N, blocks].
+
+    With `rounds`, a backend may round each block of `x` to 8 bits.
+    """
+    graph, rows = x._graph, reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    weights = [tensor(levels, graph), tensor(scales, graph, FLOAT32), tensor(zeros, graph, FLOAT32)]
+    product = apply(
+        "quantized_mat_mul", rows, *[w.T for w in weights], window=(block_size,), rounds=rounds
+    )
+    return reshaped(product, (*x.shape[:-1], product.shape[1]))
 
 
 def _centred(x: Expression, zero_point: Operand | None, axis: int) -> Expression:

@@ -29,7 +29,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::optional<int> threads)
       : info_(describe_processor()),
-        engine_{choose_kernels(), core_cache_bytes(),
+        engine_{choose_kernels(), choose_quantized_kernel(choose_kernels()), core_cache_bytes(),
                 ThreadPool(threads ? *threads : usable_cores())} {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -43,6 +43,10 @@ class CpuBackend final : public Backend {
   }
   std::optional<std::string> why_unsupported(const Graph& /*graph*/, NodeId /*id*/) const override {
     return std::nullopt;
+  }
+  QuantizedProducts quantized_products() const override {
+    return engine_.multiply_quantized != nullptr ? QuantizedProducts::OfFloatsAndBytes
+                                                 : QuantizedProducts::OfFloats;
   }
   bool prefers_half_activations() const override { return false; }
 

@@ -19,7 +19,8 @@ TaskPtr make_task(Builder& builder, const Step& step) {
     case Family::AlongAxis:
       return make_along_axis(builder, step);
     case Family::MatMul:
-      return make_matmul(builder, step);
+      return step.op == Op::MatMul ? make_matmul(builder, step)
+                                   : make_quantized_matmul(builder, step);
     case Family::Window:
       return make_window(builder, step);
     case Family::Norm:

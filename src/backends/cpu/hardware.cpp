@@ -65,6 +65,12 @@ std::vector<InstructionSet> instruction_sets() {
           {"avx512", avx512, avx512::kernels}};
 }
 
+bool has_vnni(const Kernels& kernels) {
+  constexpr unsigned kAvxVnni = 1 << 4;
+  return kernels.lanes == 16 ? has_all(cpu_id(7).ecx, bit_AVX512VNNI)
+                             : has_all(cpu_id(7, 1).eax, kAvxVnni);
+}
+
 void read_names(DeviceInfo& info) {
   const CpuId maker = cpu_id(0);
   if (maker.ebx == signature_INTEL_ebx) info.vendor = "Intel";
@@ -203,6 +209,15 @@ const Kernels& choose_kernels() {
     names += text(names.empty() ? "{}" : ", {}", set.name);
   }
   fail(ErrorKind::Value, "DMLX_CPU_ISA is '{}', but must be one of {}", cap, names);
+}
+
+QuantizedKernel choose_quantized_kernel(const Kernels& kernels) {
+#ifdef __x86_64__
+  const char* setting = std::getenv("DMLX_CPU_VNNI");
+  const bool is_allowed = setting == nullptr || std::string_view(setting) != "0";
+  if (is_allowed && has_vnni(kernels)) return kernels.multiply_quantized_vnni;
+#endif
+  return kernels.multiply_quantized;
 }
 
 int usable_cores() { return static_cast<int>(std::max<int64_t>(count_cores(), 1)); }

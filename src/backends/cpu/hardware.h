@@ -8,6 +8,8 @@ namespace dmlx::cpu {
 
 // For the best instruction set that the processor has and DMLX_CPU_ISA allows.
 const Kernels& choose_kernels();
+// With VNNI if the processor has it, and DMLX_CPU_VNNI is not 0.
+QuantizedKernel choose_quantized_kernel(const Kernels& kernels);
 // The physical cores within the process's affinity mask and CPU quota.
 int usable_cores();
 // The bytes of one core's level-2 cache, or a typical figure where the processor does not say.

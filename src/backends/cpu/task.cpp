@@ -37,10 +37,12 @@ bool Builder::is_constant(const View& view) const {
 
 std::shared_ptr<const Weight> Builder::packed(const View& view, const Fingerprint& layout,
                                               const std::function<Weight(const std::byte*)>& pack) {
-  return keep(view_fingerprint(plan_, view).with(layout), [&] {
-    const ConstBytes values = plan_.storages[view.storage].constant->load();
-    return pack(values.get() + view.offset * item_size(view.dtype));
-  });
+  return keep(fingerprint(view).with(layout), [&] { return pack(values(view).get()); });
+}
+
+ConstBytes Builder::values(const View& view) const {
+  const ConstBytes all = plan_.storages[view.storage].constant->load();
+  return {all, all.get() + view.offset * item_size(view.dtype)};
 }
 
 void Builder::release_source(const View& view, std::function<void(std::byte*)> unpack) {

@@ -22,6 +22,7 @@ namespace dmlx::cpu {
 // What the programs of one device share.
 struct Engine {
   const Kernels& kernels;
+  QuantizedKernel multiply_quantized;  // the best that the processor has, or null
   int64_t cache_bytes;  // of one core's second level
   ThreadPool pool;
   WeightStore weights = {};
@@ -113,6 +114,9 @@ class Builder {
   // Whether the threads' caches hold all the weights from one run to the next, as a loop's body
   // may. Fetching them ahead would then only take bandwidth.
   bool weights_stay_cached() const { return weights_stay_cached_; }
+  // Of a constant. The values start at the view's first element.
+  Fingerprint fingerprint(const View& view) const { return view_fingerprint(plan_, view); }
+  ConstBytes values(const View& view) const;
   // A constant as `pack` rearranges it, given the view's first element. `layout` names the
   // arrangement. The program keeps the result alive and shares it with the device's other programs.
   std::shared_ptr<const Weight> packed(const View& view, const Fingerprint& layout,
@@ -168,6 +172,7 @@ class Task {
 using TaskPtr = std::unique_ptr<Task>;
 
 TaskPtr make_elementwise(Builder& builder, const Step& step);
+TaskPtr make_quantized_matmul(Builder& builder, const Step& step);
 TaskPtr make_gather(Builder& builder, const Step& step);
 TaskPtr make_scatter(Builder& builder, const Step& step);
 TaskPtr make_along_axis(Builder& builder, const Step& step);  // reductions too

@@ -27,17 +27,21 @@ DMLX_INLINE void store_result(void* out, int64_t index, Vec value, int64_t lanes
   store_first(static_cast<float*>(out) + index, value, lanes);
 }
 
-DMLX_INLINE void store_result(void* out, int64_t index, Ints truth, int64_t lanes) {
+DMLX_INLINE void store_low_bytes(void* out, int64_t index, Ints values, int64_t lanes) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  const auto bits = bit_cast<__m256i>(truth & 1);
+  const auto bits = bit_cast<__m256i>(values & 0xff);
   const __m128i halves =
       _mm_packs_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
-  const __m128i flags = _mm_packs_epi16(halves, halves);
+  const __m128i bytes = _mm_packus_epi16(halves, halves);
 #else
-  using Flags = int8_t __attribute__((vector_size(kLanes)));
-  const Flags flags = __builtin_convertvector(truth & 1, Flags);
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  const Bytes bytes = __builtin_convertvector(values, Bytes);
 #endif
-  __builtin_memcpy(static_cast<int8_t*>(out) + index, &flags, lanes);
+  __builtin_memcpy(static_cast<int8_t*>(out) + index, &bytes, lanes);
+}
+
+DMLX_INLINE void store_result(void* out, int64_t index, Ints truth, int64_t lanes) {
+  store_low_bytes(out, index, truth & 1, lanes);
 }
 
 template <auto kFunction>
@@ -169,6 +173,15 @@ void bytes_to_float(void* out, const void* a, const void* /*b*/, const void* /*c
   });
 }
 
+// Signed or not, a value within range has the same low byte.
+void float_to_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  for_each_vector(count, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
+    const Vec values = load_first(static_cast<const float*>(a) + i, lanes);
+    const Vec bounded = at_most(values > -256.F ? values : Vec{}, splat(255));
+    store_low_bytes(out, i, __builtin_convertvector(bounded, Ints), lanes);
+  });
+}
+
 template <class Half>
 void widen(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   for_each_vector(count, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
@@ -191,6 +204,7 @@ Loop cast_loop(DType from, DType to) {
   if (to == DType::Float32 && from == DType::BFloat16) return widen<BFloat16>;
   if (from == DType::Float32 && to == DType::Float16) return narrow<Float16>;
   if (from == DType::Float32 && to == DType::BFloat16) return narrow<BFloat16>;
+  if (from == DType::Float32 && (to == DType::Int8 || to == DType::UInt8)) return float_to_bytes;
   if (to == DType::Float32 && from == DType::Int8) return bytes_to_float<int8_t>;
   if (to == DType::Float32 && (from == DType::UInt8 || from == DType::Bool)) {
     return bytes_to_float<uint8_t>;

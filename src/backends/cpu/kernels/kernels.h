@@ -53,6 +53,45 @@ struct Product {
   int64_t upcoming_bytes;
 };
 
+// A panel of quantised weights, as a sequence of groups of `group` rows. Each has a line of scales,
+// one of zero points unless they are shared, and the lines of its levels. A line has four bytes for
+// each of `Kernels::panel` columns. Those of levels hold four rows, or with nibbles eight: the
+// first four in the low halves of the bytes.
+struct QuantizedPanel {
+  const void* data;
+  int64_t group;
+  int64_t group_bytes;
+  bool has_nibbles;
+  const float* shared_zeros;  // or null
+};
+
+// Of one group of a row of signed bytes.
+struct RowGroup {
+  float scale;
+  int32_t sum;
+};
+
+// c = a b for one panel, where each row of `a` is `groups` whole groups of signed bytes.
+struct QuantizedProduct {
+  int64_t rows;
+  int64_t columns;
+  int64_t groups;
+  const int8_t* a;
+  const RowGroup* a_groups;
+  int32_t a_zero;
+  QuantizedPanel b;
+  // With these, there is one group of whole bytes, `a_zero` counts, and the sums are exact.
+  const int32_t* column_sums;
+  // Applied before `finish`: one factor for each column, or with a stride of 0 one for all.
+  const float* factors;
+  int64_t factor_stride;
+  float* c;
+  int64_t c_stride;
+  Finish finish;
+};
+
+using QuantizedKernel = void (*)(const QuantizedProduct& product);
+
 // A product of a few rows, which reads each element of b once, where it lies.
 struct ThinProduct {
   const float* a;
@@ -149,6 +188,14 @@ struct Kernels {
   void (*multiply)(const Product& product);
   void (*dot_columns)(const ThinProduct& product);   // b's columns are packed, `b_stride` apart
   void (*combine_rows)(const ThinProduct& product);  // its rows are
+
+  // Writes rows of `panel` floats. Both `first` and `count` are multiples of 8.
+  void (*widen_panel)(const QuantizedPanel& panel, int64_t first, int64_t count, float* to);
+  // These four are null where there are no integer kernels. The first writes whole vectors.
+  RowGroup (*round_group)(const float* x, int64_t count, int8_t* to);
+  RowGroup (*centre_bytes)(const void* x, int64_t count, bool is_signed, int8_t* to);
+  QuantizedKernel multiply_quantized;
+  QuantizedKernel multiply_quantized_vnni;
 
   void (*depthwise)(const WindowRow& row);
   void (*max_pool)(const WindowRow& row);

@@ -7,8 +7,6 @@
 namespace dmlx::cpu::DMLX_ISA {
 namespace {
 
-// kTileRows * kVectors sums, a row of the panel and a factor must fit the registers.
-constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr int64_t kLineBytes = 64;
 
 struct WholeFloats {

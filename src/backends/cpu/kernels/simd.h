@@ -41,6 +41,8 @@ using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
 
+// A product's tile of sums, a row of the panel and a factor must fit the registers.
+inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 inline constexpr float kInfinity = __builtin_inff();
 
 DMLX_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -13,6 +13,7 @@ const Kernels& kernels() {
     add_elementwise(all);
     add_axis(all);
     add_matmul(all);
+    add_quantized(all);
     add_sort(all);
     add_wide(all);
     add_window(all);

@@ -9,6 +9,7 @@ void add_copy(Kernels& table);
 void add_elementwise(Kernels& table);
 void add_axis(Kernels& table);
 void add_matmul(Kernels& table);
+void add_quantized(Kernels& table);
 void add_sort(Kernels& table);
 void add_wide(Kernels& table);
 void add_window(Kernels& table);

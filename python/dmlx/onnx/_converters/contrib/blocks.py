@@ -8,9 +8,12 @@ from .... import _ops as ops
 from ...._errors import ShapeError
 from ...._ops.building import axis_index, widened
 from ...._ops.dtypes import is_float
+from ...._ops.quantization import quantized_linear
 from ..._registry import Operand
 from ..._translate import Call
 from .common import biased, defines
+
+_INT8_ACCURACY = 4
 
 
 def _unpacked(packed: Operand, bits: int) -> Operand:
@@ -35,7 +38,7 @@ def _mat_mul_n_bits(
     N: int,
     block_size: int,
     bits: Literal[2, 4, 8] = 4,
-    accuracy_level: Literal[0, 1, 2, 3, 4] = 0,  # the least that is allowed; `a` keeps its type
+    accuracy_level: Literal[0, 1, 2, 3, 4] = 0,  # the least that is allowed
     weight_prepacked: Literal[0] = 0,
 ) -> Operand:
     blocks = -(-K // block_size)
@@ -48,14 +51,12 @@ def _mat_mul_n_bits(
         zeros = zeros.reshape((N, blocks))
     else:
         zeros = _unpacked(zeros.reshape((N, -1)), bits)[:, :blocks]
-    levels = _unpacked(b.reshape((N, blocks, -1)), bits).astype(scales.dtype)
-    zeros = zeros.astype(scales.dtype)
-    if block_of_row is None:
-        weights = ((levels - zeros[..., None]) * scales[..., None]).reshape((N, -1))[:, :K]
-    else:
-        zeros, scales = (ops.take(x, block_of_row[:K], 1) for x in (zeros, scales))
-        weights = (levels.reshape((N, -1))[:, :K] - zeros) * scales
-    return biased(a @ weights.astype(a.dtype).T, bias)
+    levels = _unpacked(b.reshape((N, -1)), bits)[:, :K]
+    if block_of_row is not None:
+        scales, zeros = (ops.take(x, block_of_row[:K], 1) for x in (scales, zeros))
+        block_size = 1
+    rounds = accuracy_level == _INT8_ACCURACY
+    return biased(quantized_linear(a, levels, scales, zeros, block_size, rounds), bias)
 
 
 @defines("GatherBlockQuantized")

@@ -1,0 +1,20 @@
+// Where QuantizedMatMul comes from, and what replaces it on a backend that lacks it.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace dmlx {
+
+// float32(int32 product of 8-bit values and 8-bit weights, less their zero points)  ->  one
+// QuantizedMatMul. Results keep their values.
+Graph join_integer_products(const Graph& graph);
+
+// A QuantizedMatMul of floats  ->  a product with the widened weights, unless `keep` says so.
+Graph widen_weights(const Graph& graph, const std::function<bool(const Node&)>& keep);
+
+// Whether a kernel can take this QuantizedMatMul's weights, which it packs once.
+bool has_packable_weights(const Graph& graph, const Node& node);
+
+}  // namespace dmlx
