@@ -176,6 +176,7 @@ def _along_axes(samples: _Samples) -> Iterator[Check]:
     for name in ("sum", "prod", "min", "max", "mean", "argmin", "argmax", "cumsum", "cumprod"):
         yield Check(name, partial(getattr(np, name), axis=1), (x,))
     yield Check("argsort", np.argsort, (x,))
+    yield Check("sort", np.sort, (x,))
     yield Check("sum of columns", partial(np.sum, axis=0), (samples.floats(1031, 33),))
     yield Check("softmax", ops.softmax, (20 * x,), _softmax)
     yield Check("rms_norm", partial(ops.rms_norm, eps=1e-5), (x,), _rms_norm)

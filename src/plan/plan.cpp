@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/interrupt.h"
 #include "plan/fusion.h"
 #include "plan/layout.h"
 
@@ -25,6 +26,7 @@ class PlanBuilder {
 
   SymbolicPlan build() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (id % 1024 == 1023) check_interrupt();
       if (!fusion_.absorbed[id] && !deferred_[id]) views_[id] = lower(id);
     }
     for (size_t position = 0; position < graph_.outputs().size(); ++position) deliver(position);

@@ -159,7 +159,7 @@ def test_refusals_that_need_shapes_are_listed_together_too():
         }""",
         training=True,
     )
-    with pytest.raises(dmlx.UnsupportedError, match=r"(?s)'first': p is 3.*'second': training"):
+    with pytest.raises(dmlx.UnsupportedError, match=r"(?s)'first': p is 3.*'second': dropping"):
         model(normal(2))
 
 

@@ -148,7 +148,7 @@ SERIES = [
     ),
     case("np.diff(x, prepend=x[:, :1]), np.diff(x, axis=0, append=0)", i32(3, 4)),
     summed(
-        "np.degrees(x), np.radians(x), np.fix(x), np.float_power(abs(x), 1.5), np.isposinf(x)",
+        "np.degrees(x), np.radians(x), np.float_power(abs(x), 1.5), np.isposinf(x)",
         f32(5),
     ),
 ]

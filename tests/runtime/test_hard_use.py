@@ -147,7 +147,10 @@ for work in (tensors[0].numpy, lambda: spread(x), lambda: spread(x.tolist())):
 tensors.clear()
 print(program(x).shape)
 """
-    assert run_on(device, code) == "empty\n" + "result\n" * 3 + "(1, 8)\n"
+    # A card's own memory need not count towards the limit.
+    printed = run_on(device, code)
+    assert printed.startswith("empty\n") or device.info.type == "discrete"
+    assert printed.removeprefix("empty\n") == "result\n" * 3 + "(1, 8)\n"
 
 
 @on_linux

@@ -2,11 +2,14 @@
 
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
+#include "backends/cpu/hardware.h"
 #include "backends/cpu/prepare.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
+
+constexpr size_t kStepsPerLook = 1024;
 
 TaskPtr make_task(Builder& builder, const Step& step) {
   if (!step.op) return make_elementwise(builder, step);
@@ -44,6 +47,10 @@ SymbolicPlan plan_for(const Graph& graph) {
 // Pages cost nothing until they are touched, and room to grow spares touching them all again.
 void HostWorkspace::reserve(int64_t bytes, bool may_grow) {
   if (bytes <= capacity_) return;
+  // A system that overcommits would grant it, and kill the process as the pages are touched.
+  static const std::optional<int64_t> installed = describe_processor().total_memory;
+  require(!installed || bytes / 2 <= *installed, ErrorKind::OutOfMemory,
+          "the run needs {} bytes, more than twice this machine's memory", bytes);
   constexpr int64_t kMostSlack = int64_t{64} << 20;
   const int64_t capacity = data_ || may_grow ? bytes + std::min(3 * bytes, kMostSlack) : bytes;
   data_ = allocate_pages(capacity);
@@ -104,6 +111,7 @@ std::unique_ptr<Executable> CpuCompiled::resize(SizeValues& values) {
   all.ranges = chain_steps(plan_, engine_);
   all.tasks.reserve(all.ranges.size());
   for (const StepRange& range : all.ranges) {
+    if (range.first % kStepsPerLook == kStepsPerLook - 1) check_interrupt();
     const int64_t packed = builder_.weight_bytes();
     auto [task, needs] = build(range);
     all.tasks.push_back(std::move(task));
