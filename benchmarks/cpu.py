@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from . import engines, formulas
+from . import engines, formulas, training
 from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
@@ -163,7 +163,7 @@ def cases(settings: Settings) -> list[Case]:
     for name, (function, shapes) in sorted(kernels.items()):
         found.append(Case(name, partial(_against_torch, function, shapes), ("torch",)))
     found.append(Case("small-call", _small_call, ("onnxruntime",)))
-    return found
+    return found + training.cases(8, {"torch": "eager"})
 
 
 def peaks(_: Settings) -> dict[str, tuple[Runner, float]]:

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from . import engines, formulas
+from . import engines, formulas, training
 from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
@@ -125,7 +125,8 @@ def cases(settings: Settings) -> list[Case]:
         "softmax": partial(_streaming, partial(formulas.softmax, axis=-1), [LARGE]),
         "layernorm": partial(_streaming, formulas.layer_norm, [LARGE, LARGE[1:], LARGE[1:]]),
     }
-    return found + [Case(name, workload, (EAGER,)) for name, workload in kernels.items()]
+    found += [Case(name, workload, (EAGER,)) for name, workload in kernels.items()]
+    return found + training.cases(32, {GRAPH: "cuda_graph", EAGER: "eager"})
 
 
 def peaks(settings: Settings) -> dict[str, tuple[Runner, float]]:
