@@ -117,8 +117,8 @@ def _file(name: str) -> Exported:
 
 
 _photos = partial(_images, 22, 160, 320)
-# Where activations are rounded to 8 bits, a last bit can move one to the next level and later layers
-# magnify that. ONNX Runtime then differs from itself by up to 0.15, between optimisation levels.
+# Where activations are rounded to 8 bits, a last bit can move one to the next level, which later
+# layers magnify. ONNX Runtime then differs from itself by up to 0.15, between optimisation levels.
 _ROUNDED: dict[str, Any] = {"tolerance": 5e-2, "error_of_all": np.median}
 
 ON_CPU = [

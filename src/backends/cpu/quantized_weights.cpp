@@ -81,9 +81,12 @@ Weight QuantizedWeights::pack(Builder& builder, const Step& step, const std::byt
 
   // The kernels take unsigned levels, so signed ones are raised, and their zero points with them.
   const bool is_signed = view.dtype == DType::Int8;
-  const auto fits_nibble = [&](uint8_t x) { return static_cast<uint8_t>(x + (is_signed ? 8 : 0)) < 16; };
+  const auto fits_nibble = [&](uint8_t x) {
+    return static_cast<uint8_t>(x + (is_signed ? 8 : 0)) < 16;
+  };
   format_.has_nibbles = !has_sums_ && levels.all_of(view, fits_nibble);
-  format_.shares_zero = zeros.all_of(step.operands[3], [&](float x) { return x == zeros.at(0, 0); });
+  format_.shares_zero =
+      zeros.all_of(step.operands[3], [&](float x) { return x == zeros.at(0, 0); });
   const int rise = !is_signed ? 0 : format_.has_nibbles ? 8 : 128;
   const auto zero_at = [&](int64_t group, int64_t column) {
     return zeros.at(group, column) + static_cast<float>(rise);
@@ -115,12 +118,14 @@ Weight QuantizedWeights::pack(Builder& builder, const Step& step, const std::byt
     sum -= static_cast<uint32_t>(depth * static_cast<int64_t>(zero_at(0, column)));
     std::memcpy(word, &sum, sizeof sum);
   };
-  builder.packing_frame(nullptr, 0).parallel_ranges(
-      ceil_div(columns, panel_), depth * panel_, [&](int64_t begin, int64_t end, std::byte*) {
-        for (int64_t column = begin * panel_; column < std::min(columns, end * panel_); ++column) {
-          pack_column(packed.get() + offset(column) + 4 * (column % panel_), column);
-        }
-      });
+  builder.packing_frame(nullptr, 0)
+      .parallel_ranges(
+          ceil_div(columns, panel_), depth * panel_, [&](int64_t begin, int64_t end, std::byte*) {
+            for (int64_t column = begin * panel_; column < std::min(columns, end * panel_);
+                 ++column) {
+              pack_column(packed.get() + offset(column) + 4 * (column % panel_), column);
+            }
+          });
   return {packed, bytes};
 }
 

@@ -23,7 +23,7 @@ namespace dmlx::cpu {
 struct Engine {
   const Kernels& kernels;
   QuantizedKernel multiply_quantized;  // the best that the processor has, or null
-  int64_t cache_bytes;  // of one core's second level
+  int64_t cache_bytes;                 // of one core's second level
   ThreadPool pool;
   WeightStore weights = {};
 };
