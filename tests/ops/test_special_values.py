@@ -95,3 +95,20 @@ def test_a_float16_operator_rounds_once(case, device):
 )
 def test_batch_norm_without_variance(case, device):
     check(case, device)
+
+
+@each(
+    [
+        case(
+            f"np.convolve(x, y, '{mode}'), np.correlate(y, x, '{mode}')",
+            floats(1, -2, 0, 3, 4, -INF, 5),
+            taps,
+            torch=False,
+            everywhere=mode == "full",
+        )
+        for mode in ("full", "same")
+        for taps in (floats(INF, 2, 1), floats(INF, 1, -INF), floats(1, 2, NAN))
+    ]
+)
+def test_convolving_vectors_multiplies_nothing_past_their_ends(case, device):
+    check(case, device)

@@ -33,10 +33,10 @@ from .building import (
     widened,
 )
 from .control import while_loop
-from .dtypes import BOOL, INT32, is_float
+from .dtypes import BOOL, FLOAT32, INT32, is_float
 from .indexing import positions, take
-from .logic import where
-from .movement import concatenate, pad_or_crop, zeros_like
+from .logic import isfinite, where
+from .movement import concatenate, ones_like, pad_or_crop, zeros_like
 from .statistics import as_float
 from .transcendental import sin
 from .views import flip
@@ -48,6 +48,11 @@ def _signals(a: Operand, v: Operand, mode: str) -> list[Expression]:
     if any(x.ndim > 1 or not at_most(1, x.size) for x in signals):
         raise ShapeError("takes two vectors, neither of them empty")
     return [reshaped(x, (x.size,)) for x in signals]
+
+
+def _signs(x: Expression) -> Expression:
+    """0 for NaN. They are float32, in which their sums are exact."""
+    return cast(x > 0, FLOAT32) - cast(x < 0, FLOAT32)
 
 
 def _convolved(x: Expression, y: Expression, mode: str, leans_right: int = 0) -> Expression:
@@ -63,12 +68,27 @@ def _convolved(x: Expression, y: Expression, mode: str, leans_right: int = 0) ->
         "valid": (short - 1, long - short + 1),
     }[mode]
     taps, count = flip(y), y.size
-    padded = pad_or_crop(x, [(count - 1 - start, start + length - x.size)])
+    margins = (count - 1 - start, start + length - x.size)
     if not is_float(x.dtype):
-        return take(padded, positions(x, length)[:, None] + positions(x, count)) @ taps
-    image, kernel = [reshaped(v, (1, 1, 1, v.size)) for v in (padded, taps)]
-    window = {"steps": (1, 1), "dilations": (1, 1), "pad_before": (0, 0), "pad_after": (0, 0)}
-    return reshaped(apply("conv2d", image, kernel, **window), (length,))
+        places = positions(x, length)[:, None] + positions(x, count)
+        return take(pad_or_crop(x, [margins]), places) @ taps
+
+    def slid(signal: Expression, weights: Expression) -> Expression:
+        padded = pad_or_crop(signal, [margins])
+        image, kernel = [reshaped(v, (1, 1, 1, v.size)) for v in (padded, weights)]
+        window = {"steps": (1, 1), "dilations": (1, 1), "pad_before": (0, 0), "pad_after": (0, 0)}
+        return reshaped(apply("conv2d", image, kernel, **window), (length,))
+
+    if all(is_fixed(margin) and margin == 0 for margin in margins):
+        return slid(x, taps)
+    # A tap that is not finite would make NaN of the padding, so its sign stands in for it. Where
+    # such taps meet samples, the sum is infinite if all their products share a sign, or else NaN.
+    wild = ~isfinite(taps)
+    sums = slid(x, where(wild, cast(_signs(taps), x.dtype), taps))
+    met = slid(ones_like(_signs(x)), cast(wild, FLOAT32))
+    balance = slid(_signs(x), where(wild, _signs(taps), 0))
+    unbounded = where(abs(balance) == met, balance * math.inf, math.nan)
+    return where(met > 0, sums + cast(unbounded, x.dtype), sums)
 
 
 @operator
