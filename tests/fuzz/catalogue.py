@@ -3,7 +3,10 @@
 A line is an f-string. `x` has the shape `shape`; `axis` is one of its axes, of size `n`; `y`
 broadcasts to it; `d` counts its spatial axes. `leaf(*sizes)` is a new operand of its type, and
 `plain` one without special values. `small(x)` is `x`, if the reference's loops would be quick.
+`roomy(x)` is `x`, if it can double without overflow.
 """
+
+import numpy as np
 
 from .builder import least
 from .values import Line
@@ -99,8 +102,10 @@ CATALOGUE = [
         "np.einsum('...a,ba->b...', {x}, {leaf(size(), shape[-1])})",
     ]),
     ("smooth", SOME_AXES, True, [
-        "np.median({x}, {axis})", "np.quantile(np.nan_to_num({x}), 0.25, {axis})",
-        "np.percentile(np.nan_to_num({x}), 75, {axis})",
+        # NumPy subtracts neighbours, which overflows between nan_to_num's default limits.
+        "np.median({x}, {axis})",
+        "np.quantile(np.nan_to_num({x}, posinf=9, neginf=-9), 0.25, {axis})",
+        "np.percentile(np.nan_to_num({x}, posinf=9, neginf=-9), 75, {axis})",
         "np.average({x}, {axis}, abs({plain(n)}) + 1)",
         "np.interp(np.nan_to_num({x}), [-1, 0, 2], {plain(3)})",
     ]),
@@ -172,7 +177,8 @@ CATALOGUE = [
         "{leaf(2, shape[1], *[2] * d, dtype='int8')}, 1, padding=1)",
     ]),
     ("smooth", [4], True, [
-        "nn.interpolate({small(x)}, scale_factor={pick(0.5, 2)}, mode='bicubic', "
+        # A cubic overshoots, by less than twice, after whichever axis is resized first.
+        "nn.interpolate({roomy(small(x))}, scale_factor={pick(0.5, 2)}, mode='bicubic', "
         "antialias={pick(True, False)})",
         "nn.interpolate({small(x)}, {pick(1, 2, 4)}, mode='bilinear', antialias=True)",
         "nn.fold(nn.unfold({small(x)}, 2, 1, 1), {x}.shape[2:], 2, 1, 1)",
@@ -214,6 +220,11 @@ def filled_in(b, x, template, kind):
         b.require_windows(shape)
         return name
 
+    def roomy(name):
+        if any(v.sizes().max(initial=0) > np.finfo(own).max / 2 for v in b.values[name]):
+            raise ValueError("may overflow on the way")
+        return name
+
     scope = _WORDS | {
         "x": x,
         "y": b.partner(shape, own) if "{y}" in template else None,
@@ -225,6 +236,7 @@ def filled_in(b, x, template, kind):
         "size": b.size,
         "definite": lambda: f"np.float32([[2, 1], [1, 2]]) + np.isfinite({x}[..., :1, :1])",
         "small": small,
+        "roomy": roomy,
         "pick": lambda *choices: b.rng.choice(choices),
         "resized": lambda size: [size if a == axis else m for a, m in enumerate(shape)],
         "leaf": lambda *sizes, dtype=own, plain=False: b.leaf(sizes, dtype, plain=plain),

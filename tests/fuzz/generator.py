@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import warnings
 
 import numpy as np
@@ -36,7 +37,7 @@ _ACTIVATIONS = [
     "nn.leaky_relu({})",
 ]
 _REDUCTIONS = {"sum": "grid", "max": "pick", "min": "pick", "mean": "smooth", "any": "step"}
-_HIDING = ["-np.inf", "-np.inf", "np.finfo({}.dtype).min", "-1e4"]
+_HIDING = ["-np.inf", "-np.inf", "np.finfo('{}').min", "-1e4"]
 
 
 def _from_table(b, table, *operands):
@@ -155,6 +156,19 @@ def _matmul(b, x, shape, dtype):
     return Line(source, "smooth")
 
 
+@np.errstate(all="ignore")
+def _require_fixed_meaning(b, x, k, added, source):
+    """Refuses the spelled-out attention whose result docs/limits.md leaves open."""
+    for queries, keys, mask in zip(*[b.values[name] for name in (x, k, added)], strict=True):
+        # The guard would hide from `evaluate` the NaN of a score that overflows in some orders.
+        reach = (queries.sizes() @ keys.sizes().mT).max(initial=0)
+        if "isnan" in source and reach > np.finfo(queries.dtype).max:
+            raise ValueError("a score may overflow")
+        hidden = (mask.array <= -1e30) & ~np.isfinite(queries.array @ keys.array.mT)
+        if f"+ {added})" in source and re.search(r"where\(v\d", source) and hidden.any():
+            raise ValueError("beside a mask that selects, the added one may hide a score")
+
+
 def _attention(b, x, shape, dtype):
     """Values are finite under a mask: whether a hidden one is read is left open."""
     keys, rng = [*shape[:-2], b.size(), shape[-1]], b.rng
@@ -163,16 +177,17 @@ def _attention(b, x, shape, dtype):
     keep, added = b.leaf(sizes, bool, low=-4), b.leaf(sizes, dtype)
     if rng.random() < 0.4:
         option = rng.choice(["", keep, added, "is_causal=True"])
-        return Line(f"nn.scaled_dot_product_attention({x}, {k}, {v}, {option})", "smooth")
+        return Line(f"nn.scaled_dot_product_attention({x}, {k}, {v}, {option})", "attention")
     scores = f"{x} @ {k}.mT * 0.25"
     for _ in range(rng.choice([0, 1, 1, 1, 2])):
-        hiding = rng.choice(_HIDING).format(x)
+        hiding = rng.choice(_HIDING).format(dtype)
         masks = [f"np.where({keep}, {scores}, {hiding})", f"np.where({keep}, {hiding}, {scores})"]
         scores = rng.choice([*masks, f"({scores} + {added})"])
     weights = f"nn.softmax({scores}, -1)"
     if rng.random() < 0.3:  # PyTorch's exporter writes this guard
         weights = f"np.where(np.isnan({weights}), 0, {weights})"
-    return Line(f"{weights} @ {v}", "smooth")
+    _require_fixed_meaning(b, x, k, added, weights)
+    return Line(f"{weights} @ {v}", "attention")
 
 
 def _scaled_channels(b, x, shape, dtype):

@@ -110,3 +110,17 @@ def test_a_small_fault_is_found_and_shrunken(device, monkeypatch):
     small = shrink(recipe, lambda candidate: fault(candidate, device, "passes on"))
     assert (list(small.nodes), small.outputs) == (["v1", "v2"], ("v2",))
     assert "elements of v2 are wrong" in report(recipe, device)
+
+
+@pytest.mark.backends("cpu")
+def test_the_bound_of_attention_follows_the_size_of_its_scores(device, monkeypatch):
+    def attention(first):
+        arrays = [[[first, 1.25]], [[1, -0.5], [1, 0.25]], [[2, -1], [-2, 1]]]
+        nodes = {f"v{i}": Leaf((np.float32(a),), False) for i, a in enumerate(arrays)}
+        line = Line("nn.scaled_dot_product_attention(v0, v1, v2)", "attention")
+        return Recipe(nodes | {"v3": line}, ("v3",))
+
+    assert not any(fault(attention(first), device, "passes on") for first in (1, 20000))
+    right = dmlx.scaled_dot_product_attention
+    monkeypatch.setattr(dmlx, right.__name__, functools.partial(right, scale=1.001 / 2**0.5))
+    assert "wrong" in fault(attention(1), device, "passes on")

@@ -6,6 +6,7 @@ rounding, the sign of a zero that nothing fixes, or an overflow on the way could
 
 import functools
 import re
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _NAME = re.compile(r"\bv\d+\b")
 _ULPS = {2: 2, 4: 16, 8: 16}
 _LARGEST_ORDINARY = 1000
 _LARGEST_ERROR = 0.05
+_SMOOTH = ("smooth", "attention")
 
 
 class IllConditionedError(ValueError):
@@ -33,6 +35,7 @@ class Line(NamedTuple):
     "ieee" is one correctly rounded operation.
     "grid" adds no error if operands and result are small multiples of 1/16.
     "smooth" always rounds. "step" is discontinuous, so its operands must be exact.
+    "attention" is smooth, but its softmax magnifies the rounding of large scores.
     """
 
     source: str
@@ -59,6 +62,10 @@ class Value(NamedTuple):
     def of(cls, array):
         return cls(array.astype(np.float64) if array.dtype.kind == "f" else array, array.dtype)
 
+    def sizes(self):
+        """The magnitudes of the finite elements, and 0 for the others."""
+        return np.where(np.isfinite(self.array), np.abs(self.array), 0)
+
     def typed(self):
         with np.errstate(all="ignore"):
             return self.array.astype(self.dtype)
@@ -69,8 +76,21 @@ def _compiled(source):
     return compile(source, "<line>", "eval")
 
 
+def _without_shortcut(product, a, b, *axes):
+    """BLAS skips a product by a lone 0, even of an infinity. It does not take long doubles."""
+    if 1 not in (a.size, b.size):
+        return product(a, b, *axes)
+    return product(a.astype(np.longdouble), b, *axes).astype(np.result_type(a, b))
+
+
+_PRODUCTS = {
+    f.__name__: functools.partial(_without_shortcut, f) for f in (np.dot, np.inner, np.tensordot)
+}
+_NUMPY = types.SimpleNamespace(**vars(np) | _PRODUCTS)
+
+
 def _numpy(line, arrays):
-    return np.asarray(eval(line.code, {"np": np, "nn": references, **arrays}))
+    return np.asarray(eval(line.code, {"np": _NUMPY, "nn": references, **arrays}))
 
 
 def _is_huge(array):
@@ -100,14 +120,28 @@ def _on_grid(array):
     return (np.abs(finite) <= 16).all() and not (finite * 16 % 1).any()
 
 
-def _moved(value, rounding, shares):
+def _score_rounding(line, operands):
+    """The relative step of the ordinary elements in attention that has huge ones.
+
+    A rounded score is the exact one of keys that have each moved by a few eps, which moves it by
+    about eps * sum|q * k| * scale. Moving only the huge query would leave tied scores tied.
+    """
+    floats = [v for v in operands.values() if v.dtype.kind == "f"]
+    if line.kind != "attention" or not any(_is_huge(v.array).any() for v in floats):
+        return 0.0
+    return 4 * max(float(np.finfo(v.dtype).eps) for v in floats)
+
+
+def _moved(value, rounding, shares, ordinary_rounding):
     """The value as a right result might have it. Sums of huge elements round in any order."""
     array = value.array
     if value.dtype.kind != "f":
         return array
     if not value.signed_zeros:
         array = np.where(array == 0, np.copysign(0, shares), array)
-    steps = np.where(_is_huge(array), np.abs(array) * (value.error + rounding), value.error)
+    sizes = value.sizes()
+    ordinary = value.error + sizes * ordinary_rounding
+    steps = np.where(_is_huge(array), sizes * (value.error + rounding), ordinary)
     return np.where(steps > 0, array + steps * shares, array)
 
 
@@ -119,11 +153,12 @@ def _inherited_error(line, operands, result, rounding):
     ):
         return 0.0
     rng, error = np.random.default_rng(0), max(v.error for v in operands.values())
+    ordinary_rounding = _score_rounding(line, operands)
     for signs in ([1], [-1], [-1, 1], [-1, 1]):
         moved = {}
         for name, v in operands.items():
             shares = rng.choice(signs, v.array.shape) * rng.uniform(0.7, 1.3, v.array.shape)
-            moved[name] = _moved(v, rounding, shares)
+            moved[name] = _moved(v, rounding, shares, ordinary_rounding)
         error = max(error, _farthest(_numpy(line, moved), result))
     return error
 
@@ -153,7 +188,7 @@ def _rounding(line, operands, typed, result):
         return 0.0
     # Part of a smooth line may be computed in the narrower float type of one operand.
     parts = [np.promote_types(v.dtype, np.float16) for v in operands.values()]
-    coarsest = min([typed.dtype, *parts * (line.kind == "smooth")], key=lambda t: t.itemsize)
+    coarsest = min([typed.dtype, *parts * (line.kind in _SMOOTH)], key=lambda t: t.itemsize)
     return _ULPS[coarsest.itemsize] * float(np.finfo(coarsest).eps)
 
 
@@ -174,7 +209,7 @@ def evaluate(line, operands):
     rounding = _rounding(line, operands, typed, result)
     scale = max(map(_largest_ordinary, [result, *[v.array for v in operands.values()]]))
     error = _inherited_error(line, operands, result, rounding) + rounding * max(scale, 1)
-    is_composed = line.kind in ("grid", "smooth")
+    is_composed = line.kind in ("grid", *_SMOOTH)
     largest = np.abs(result).max(initial=0, where=np.isfinite(result)) * (1 + MARGIN * error)
     if (
         max(error, _farthest(typed, result)) > _LARGEST_ERROR

@@ -28,8 +28,8 @@ def gather(x, dim, index):
 
 def gather_nd(x, indices, batch_dims=0):
     places = np.ndindex(indices.shape[:-1])
-    picked = np.array([x[(*place[:batch_dims], *indices[place])] for place in places])
-    return picked.reshape(indices.shape[:-1] + picked.shape[1:])
+    picked = np.array([x[(*place[:batch_dims], *indices[place])] for place in places], x.dtype)
+    return picked.reshape(indices.shape[:-1] + x.shape[batch_dims + indices.shape[-1] :])
 
 
 def bitcast(x, dtype):
@@ -98,6 +98,8 @@ def sort(x, axis=-1, descending=False):
 
 
 def topk(x, k, axis=-1, largest=True):
+    if k > x.shape[axis]:  # np.take does not check the indices into an empty array
+        raise IndexError("k is past the axis")
     order = np.take(argsort(x, axis, largest), np.arange(k), axis)
     return np.take_along_axis(x, order, axis), order
 
