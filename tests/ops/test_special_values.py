@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import dmlx
+
 from .cases import case, check, each, f16, f32, floats, summed
 
 INF, NAN = np.inf, np.nan
@@ -111,4 +113,10 @@ def test_batch_norm_without_variance(case, device):
     ]
 )
 def test_convolving_vectors_multiplies_nothing_past_their_ends(case, device):
+    """Also without the passes, which hand the padding to a kernel that may skip it."""
     check(case, device)
+    graph, arrays = dmlx.Graph(), case.arrays()
+    inputs = {name: graph.input(name, x.shape, x.dtype) for name, x in arrays.items()}
+    program = graph._compile(case.evaluate(dmlx, inputs), device, optimize=False)
+    for actual, expected in zip(program.run(arrays), case.evaluate(None, arrays), strict=True):
+        np.testing.assert_array_equal(actual, expected)
