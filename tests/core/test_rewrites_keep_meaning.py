@@ -117,3 +117,9 @@ def test_a_float16_norm_is_one_step(device):
     x, weight = np.float16(Q), np.float16(K[0])
     f = dmlx.jit(lambda x: dmlx.layer_norm(x, 8, weight, weight), device=device)
     assert len(f.specialize(x).profile(x).steps) == 1
+
+
+def test_an_infinite_query_is_not_hidden_by_a_mask_of_minus_infinity(device):
+    keys, mask = np.float32([[-1.75], [-0.25], [0.25]]), np.float32([[0.25, -np.inf, -np.inf]])
+    attend = dmlx.jit(dmlx.scaled_dot_product_attention, device=device)
+    assert np.isnan(attend(np.float32([[np.inf]]), keys, keys, mask)).all()

@@ -105,13 +105,17 @@ class Attention final : public Task {
       visible = end;
     }
     // Adding -infinity does not hide a score that is NaN or infinite.
-    return selects_ || are_finite(first_of(k_, block), visible, limit) ? visible : limit;
+    if (selects_ || visible == limit) return visible;
+    const float* queries = q_.at(block.frame, block.batch, block.head, block.query);
+    const bool can_skip = are_finite(first_of(k_, block), k_.strides[2], visible, limit) &&
+                          are_finite(queries, q_.strides[2], 0, block.queries);
+    return can_skip ? visible : limit;
   }
 
-  bool are_finite(const float* keys, int64_t begin, int64_t end) const {
+  bool are_finite(const float* rows, int64_t stride, int64_t begin, int64_t end) const {
     int others = 0;
-    for (int64_t key = begin; key < end; ++key) {
-      const float* row = keys + key * k_.strides[2];
+    for (int64_t index = begin; index < end; ++index) {
+      const float* row = rows + index * stride;
       for (int64_t i = 0; i < depth_; ++i)
         others |= static_cast<int>(!(std::abs(row[i]) < kInfinity));
     }

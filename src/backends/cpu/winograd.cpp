@@ -263,13 +263,23 @@ class Winograd final : public Task {
       multiply_points(panel, inputs, outputs);
       transform_outputs(frame, panel, outputs);
     }
-    if (epilogue_.cost() == 0) return;
+    if (epilogue_.cost() > 0) complete(frame, block, scratch);
+  }
+
+  // Tiles that lie side by side share a run of the epilogue for each of their lines.
+  void complete(const Frame& frame, const Tile& block, std::byte* scratch) const {
+    int64_t pixels = 0;
+    int64_t left = block.rows;
     for_each_tile(block, [&](int64_t /*index*/, int64_t image, int64_t row, int64_t column) {
       const Strides2 extent = extent_at(row, column);
+      const int64_t end = column + extent.column;
+      pixels += extent.column;
+      if (--left > 0 && end < window_.x.output) return;
       for (int64_t i = 0; i < extent.row; ++i) {
-        const int64_t pixel = pixel_at(image, row + i, column);
-        epilogue_.complete(frame, {pixel, extent.column, block.column, block.columns}, scratch);
+        const int64_t first = pixel_at(image, row + i, end - pixels);
+        epilogue_.complete(frame, {first, pixels, block.column, block.columns}, scratch);
       }
+      pixels = 0;
     });
   }
 
