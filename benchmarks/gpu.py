@@ -112,12 +112,12 @@ def cases(settings: Settings) -> list[Case]:
     found = []
     for name, batch in MODELS:
         model = Exported(name, settings.exporter)
-        found.append(Case(f"{name}-b{batch}", partial(_model, model, batch), (GRAPH,), model))
+        found.append(Case(f"{name}-b{batch}", partial(_model, model, batch), PEERS, model))
     resnet = Exported("resnet50", settings.exporter)
-    found.append(Case("resnet50-float32", partial(_float32_model, resnet), (EAGER,), resnet))
+    found.append(Case("resnet50-float32", partial(_float32_model, resnet), PEERS, resnet))
     smollm2 = Exported("smollm2", "checkpoint")
-    found.append(Case("smollm2-token", partial(_decoding, smollm2), (EAGER,), smollm2))
-    found.append(Case("add-100", _round_trip, (GRAPH,)))
+    found.append(Case("smollm2-token", partial(_decoding, smollm2), PEERS, smollm2))
+    found.append(Case("add-100", _round_trip, PEERS))
     kernels = {
         "matmul-float16": partial(_product, "float16", 1e-3),
         "matmul-float32": partial(_product, "float32", 1e-4),
@@ -125,7 +125,7 @@ def cases(settings: Settings) -> list[Case]:
         "softmax": partial(_streaming, partial(formulas.softmax, axis=-1), [LARGE]),
         "layernorm": partial(_streaming, formulas.layer_norm, [LARGE, LARGE[1:], LARGE[1:]]),
     }
-    found += [Case(name, workload, (EAGER,)) for name, workload in kernels.items()]
+    found += [Case(name, workload, PEERS) for name, workload in kernels.items()]
     return found + training.cases(32, {GRAPH: "cuda_graph", EAGER: "eager"})
 
 

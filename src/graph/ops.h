@@ -124,7 +124,8 @@ enum class Op : uint8_t {
 
   // softmax(`scale` * q k^T + mask) v, for q [B, H, L, E], k [B, G, S, E], v [B, G, S, V] and an
   // optional additive mask [B, H, L, S]. Head h reads group h / (H / G). With `causal`, query i
-  // sees keys 0 to i. A query whose scores are all -infinity gives zeros.
+  // sees keys 0 to i. A query whose scores are all -infinity gives zeros. attention.h has the
+  // variants that `combine` and `position` choose.
   Attention,
 
   // The host carries these out, between the stages that a device runs. Only a Result may read them.

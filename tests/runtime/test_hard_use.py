@@ -126,6 +126,8 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 @on_linux
 @pytest.mark.backends("cpu", "vulkan")
 def test_a_limit_on_the_address_space_gives_out_of_memory(device):
+    if device.info.type == "discrete":
+        pytest.skip("a card's own memory does not count towards the limit")
     code = """
 import resource
 program, values, tensors = build(), np.ones(2**23, np.float32), []
@@ -147,10 +149,7 @@ for work in (tensors[0].numpy, lambda: spread(x), lambda: spread(x.tolist())):
 tensors.clear()
 print(program(x).shape)
 """
-    # A card's own memory need not count towards the limit.
-    printed = run_on(device, code)
-    assert printed.startswith("empty\n") or device.info.type == "discrete"
-    assert printed.removeprefix("empty\n") == "result\n" * 3 + "(1, 8)\n"
+    assert run_on(device, code) == "empty\n" + "result\n" * 3 + "(1, 8)\n"
 
 
 @on_linux
