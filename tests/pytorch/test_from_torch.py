@@ -79,6 +79,22 @@ def test_branches_and_sizes_from_data():
     assert model(x=torch.tensor([3.0, -9, 0])).tolist() == [2]
 
 
+@pytest.mark.models
+def test_a_loop_runs_unless_it_draws_numbers():
+    class Loop(nn.Module):
+        def __init__(self, step):
+            super().__init__()
+            self.step = step
+
+        def forward(self, i, x):
+            return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, self.step(x)), (i, x))
+
+    given = torch.tensor(0), torch.ones(2)
+    assert dmlx.from_torch(Loop(lambda x: x * 2), given, "cpu")(*given)[1].tolist() == [8, 8]
+    with pytest.raises(dmlx.UnsupportedError, match="random operators inside while_loop"):
+        dmlx.from_torch(Loop(lambda x: x + torch.rand_like(x)), given, "cpu")
+
+
 @pytest.mark.filterwarnings("ignore:The tensor attributes self._flat_weights")  # from export
 @pytest.mark.parametrize("kind", [nn.LSTM, pytest.param(nn.GRU, marks=pytest.mark.models)])
 @torch.no_grad()

@@ -60,7 +60,7 @@ def slow(*values):
 
 
 @pytest.mark.backends("cpu", "vulkan", "directml:0")
-@pytest.mark.parametrize("make", [resnet, bert, *slow(vit, gpt2, llama, whisper)])
+@pytest.mark.parametrize("make", [bert, *slow(resnet, vit, gpt2, llama, whisper)])
 @torch.no_grad()
 def test_a_model_matches_eager_at_two_sizes(make, device, compile_with_dmlx):
     model, inputs = make()

@@ -68,6 +68,10 @@ def require_support(module: GraphModule) -> None:
     for node in _all_needed(module):
         if node.op == "call_function" and not (find(node.target) or _is_python(node.target)):
             missing.add(str(node.target))
+        if node.target is torch.ops.higher_order.while_loop:
+            body = getattr(node.graph.owning_module, node.args[1].target)
+            if is_random(body):  # each round would draw the same numbers
+                missing.add("random operators inside while_loop")
         for example in tree_leaves(node.meta.get("val")):
             if isinstance(example, torch.Tensor):
                 missing.update(_unreadable(example))
