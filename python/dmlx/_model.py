@@ -70,6 +70,7 @@ class Model(ABC):
         self._tune = tune
         self._by_key: dict[Hashable, tuple[Translation, ...]] = {}  # the one used last comes first
         self._by_age: dict[Translation, None] = {}
+        self._newest: Translation | None = None
         self._past = Statistics()  # the translations, and the work of programs that are gone
         self._reasons: deque[str] = deque(maxlen=_MOST_REASONS)
         self._make_locks()
@@ -107,7 +108,7 @@ class Model(ABC):
                 if translation in tried:
                     continue
                 tried.append(translation)
-                if translation.only_for not in (None, request.shapes):
+                if translation.only_for is not None and translation.only_for != request.shapes:
                     reason = "new sizes, which an earlier translation had to fix"
                     continue
                 try:
@@ -120,7 +121,8 @@ class Model(ABC):
                 except ShapeError:
                     self._explain(request)
                     raise
-                self._remember(translation)
+                if translation is not self._newest:
+                    self._remember(translation)
                 return result
             with self._building:
                 is_new = all(each in tried for each in self._by_key.get(request.key, ()))
@@ -132,6 +134,7 @@ class Model(ABC):
         with self._lock:
             self._by_age.pop(translation, None)
             self._by_age[translation] = None
+            self._newest = translation
             siblings = self._by_key.get(translation.key, ())
             if not siblings or siblings[0] is not translation:
                 self._by_key[translation.key] = (translation, *self._without(translation))
@@ -147,6 +150,7 @@ class Model(ABC):
         """Frees the translations for keys that will not come again."""
         with self._lock:
             dropped = [each for each in self._by_age if is_outdated(each.key)]
+            self._newest = None
             for each in dropped:
                 del self._by_age[each]
                 self._by_key.pop(each.key, None)

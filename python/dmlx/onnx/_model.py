@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -146,10 +145,10 @@ class Model(_model.Model, Runnable):
         return self._like(device, precision, body=body, outputs=infos)
 
     def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
-        if (program := self._latest) is not None:
-            with suppress(GuardError, ShapeError):  # the longer way finds or makes what fits
-                return program._run_plain(inputs)
-        return None
+        try:
+            return None if (program := self._latest) is None else program._run_plain(inputs)
+        except (GuardError, ShapeError):
+            return None  # the longer way finds or makes what fits
 
     def _run(self, inputs: Sequence[Any], out: Any) -> list[Any]:
         request = self._request(inputs, advance=True)
