@@ -250,6 +250,7 @@ CHILD = "import importlib.util as u; print(u.find_spec('onnxruntime').origin[-21
 if __name__ == "__main__":
     assert InferenceSession.__module__.startswith("dmlx.")
     assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+    assert "dmlx" in importlib.metadata.metadata("onnxruntime")["Summary"]
     try:
         InferenceSession("absent.onnx")
     except NoSuchFile:
