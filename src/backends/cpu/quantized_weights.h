@@ -27,7 +27,7 @@ class QuantizedWeights {
   int64_t line_bytes() const { return 4 * panel_; }
   int64_t group_bytes() const;
   int64_t offset(int64_t column) const;
-  Weight pack(Builder& builder, const Step& step, const std::byte* levels);
+  Weight pack(Builder& builder, const Step& step, const std::byte* level_bytes);
 
   int64_t panel_;
   int64_t group_;

@@ -41,8 +41,9 @@ std::shared_ptr<const Weight> Builder::packed(const View& view, const Fingerprin
 }
 
 ConstBytes Builder::values(const View& view) const {
-  const ConstBytes all = plan_.storages[view.storage].constant->load();
-  return {all, all.get() + view.offset * item_size(view.dtype)};
+  ConstBytes all = plan_.storages[view.storage].constant->load();
+  const std::byte* first = all.get() + view.offset * item_size(view.dtype);
+  return {std::move(all), first};
 }
 
 void Builder::release_source(const View& view, std::function<void(std::byte*)> unpack) {
