@@ -14,7 +14,7 @@ from .._jit import jit
 from .._ops.building import filled, graph_of, integers, is_sequence, operator, tensor, translating
 from .._ops.dtypes import is_float
 from .._ops.meanings import means
-from .._tracing.structures import leaves_of, map_leaves
+from .._tracing.structures import leaves_of, map_leaves, nested_as
 from .._tracing.variables import with_bodies
 from .reverse import distinct, vjp
 
@@ -39,11 +39,6 @@ def _as_array(leaf: Any) -> Any:
     )
 
 
-def _nested_as(structure: Any, leaves: Sequence[Expression]) -> Any:
-    remaining = iter(leaves)
-    return map_leaves(structure, lambda leaf: None if leaf is None else next(remaining))
-
-
 @with_bodies
 def _differentiated(function: Callable[..., Any], arguments: list[Any]) -> tuple[Any, Any, Any]:
     """For a function of `arguments` that gives a scalar and anything else: those, and gradients."""
@@ -53,7 +48,7 @@ def _differentiated(function: Callable[..., Any], arguments: list[Any]) -> tuple
             raise DTypeError(f"only floats have gradients, but an argument is {x!r}")
 
     def scalar(*varied: Expression) -> Expression:
-        value, extra = function(_nested_as(arguments, varied))
+        value, extra = function(nested_as(arguments, varied))
         extras.append(extra)
         if isinstance(value, tuple | list | dict) or value is None:
             raise ArgumentError(
@@ -71,7 +66,7 @@ def _differentiated(function: Callable[..., Any], arguments: list[Any]) -> tuple
     return (
         value,
         extras[0],
-        _nested_as(arguments, pullback(filled(value._graph, (), 1, value.dtype))),
+        nested_as(arguments, pullback(filled(value._graph, (), 1, value.dtype))),
     )
 
 

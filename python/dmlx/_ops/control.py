@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from .._errors import ArgumentError, ShapeError
 from .._expression import Expression
 from .._sizes import Size, agree, same
+from .._tracing.structures import nested_as
 from .._tracing.variables import with_bodies
 from .building import (
     Operand,
@@ -44,15 +45,6 @@ def _flatten(tree: Any, leaves: list[Any]) -> Any:
         return None
     leaves.append(tree)
     return _LEAF
-
-
-def _filled(nesting: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(nesting, dict):
-        return {key: _filled(item, leaves) for key, item in nesting.items()}
-    if isinstance(nesting, tuple | list):
-        items = [_filled(item, leaves) for item in nesting]
-        return type(nesting)(*items) if hasattr(nesting, "_fields") else type(nesting)(items)
-    return None if nesting is None else next(leaves)
 
 
 def _leaves_like(tree: Any, nesting: Any, what: str) -> list[Any]:
@@ -128,7 +120,7 @@ def cond(
         return [tensor(a, graph, dtype), tensor(b, graph, dtype)]
 
     results = branch(as_flag(pred, graph), first, second, pair)
-    return _filled(nestings[0], iter(results))
+    return nested_as(nestings[0], results)
 
 
 @with_bodies
@@ -147,16 +139,16 @@ def while_loop(
     graph = _graph_for(initial)
 
     def goes_on(state: list[Expression]) -> Expression:
-        return as_flag(cond_fun(_filled(nesting, iter(state))), graph)
+        return as_flag(cond_fun(nested_as(nesting, state)), graph)
 
     def trace(state: list[Expression]) -> tuple[list[Any], Loop]:
         loop = Loop(graph)
         loop.carry(goes_on(state))
-        current = _filled(nesting, map(loop.carry, state))
+        current = nested_as(nesting, map(loop.carry, state))
         return _leaves_like(body_fun(current), nesting, "the next state"), loop
 
     results, loop = _settled(graph, initial, trace)
-    return _filled(nesting, iter(loop.close([goes_on(results), *results], tested=True)[1:]))
+    return nested_as(nesting, loop.close([goes_on(results), *results], tested=True)[1:])
 
 
 def _common_length(columns: Sequence[Expression], length: int | None) -> int:
@@ -208,7 +200,7 @@ def scan(
         place = loop.carry(tensor(trips - 1 if reverse else 0, graph, INT32))
         x = [row_at(column, place) for column in columns]
         current = [loop.carry(value) for value in state]
-        outcome = f(_filled(nesting, iter(current)), _filled(x_nesting, iter(x)))
+        outcome = f(nested_as(nesting, current), nested_as(x_nesting, x))
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise ArgumentError("f must give a pair: the next state, and an output or None")
         rest = loop, place, state, current + x, outcome[1]
@@ -224,4 +216,4 @@ def scan(
     counts = {"states": len(start), "columns": len(columns), "trips": trips}
     means(step_of(counter), "scan", *start, *columns, traced=[body], reverse=reverse, **counts)
     last = iter(ends)
-    return _filled(nesting, last), _filled(y_nesting, last)
+    return nested_as(nesting, last), nested_as(y_nesting, last)

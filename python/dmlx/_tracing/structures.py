@@ -1,6 +1,6 @@
 """Arrays inside nested tuples, lists and dicts, as a traced function takes and returns them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._expression import Expression
@@ -34,3 +34,9 @@ def leaves_of(value: Any) -> list[Any]:
     leaves: list[Any] = []
     map_leaves(value, leaves.append)
     return leaves
+
+
+def nested_as(structure: Any, leaves: Iterable[Any]) -> Any:
+    """`structure`, with the next of `leaves` in the place of each of its own that is not None."""
+    remaining = iter(leaves)
+    return map_leaves(structure, lambda leaf: None if leaf is None else next(remaining))
