@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from dmlx import _install
+from dmlx._runtime import install
 
 TOOLCHAIN = Path(__file__).parents[1] / "cmake" / "clang-cl.cmake"
 VSWHERE = "Microsoft Visual Studio/Installer/vswhere.exe"
 
 
 def test_slang_is_the_users_choice_or_else_the_packages_own(monkeypatch, tmp_path):
-    monkeypatch.setattr(_install, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(install, "_PACKAGE", tmp_path)
     (tmp_path / "slang-compiler.dll").touch()
     monkeypatch.setenv("DMLX_SLANG_LIBRARY", "chosen")
-    assert _install.slang_library() == "chosen"
+    assert install.slang_library() == "chosen"
     monkeypatch.delenv("DMLX_SLANG_LIBRARY")
-    assert _install.slang_library() == str(tmp_path / "slang-compiler.dll")
+    assert install.slang_library() == str(tmp_path / "slang-compiler.dll")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the tools are played by shell scripts")

@@ -1,10 +1,9 @@
 """Compile tensor graphs and run them on DirectML, Vulkan or the CPU, NumPy in and out."""
 
-from . import _ops, random
+from . import _numpy, _ops, random  # noqa: F401  (`_numpy` gives Expression its methods)
 from ._autodiff import grad, stop_gradient, value_and_grad
-from ._binding import BindingTable, Pipeline
+from ._checks import first_use as _first_use
 from ._core import TensorDesc
-from ._device import Device, DeviceInfo, Tensor, devices
 from ._errors import (
     ArgumentError,
     DeviceError,
@@ -15,17 +14,19 @@ from ._errors import (
     ShapeError,
     UnsupportedError,
 )
-from ._expression import Expression
-from ._from_torch import from_torch
-from ._graph import Graph
+from ._graph import Expression, Graph
+from ._graph.sizes import Size
 from ._jit import jit
-from ._onnx import from_onnx
+from ._loaders.onnx import from_onnx
+from ._loaders.torch import from_torch
 from ._ops import *  # noqa: F403
-from ._profile import MemoryUse, Profile, Statistics, StepProfile
-from ._program import Program
-from ._sizes import Size
+from ._runtime.binding import BindingTable, Pipeline
+from ._runtime.device import Device, DeviceInfo, Tensor, devices
+from ._runtime.profile import MemoryUse, Profile, Statistics, StepProfile
+from ._runtime.program import Program
+from ._version import __version__ as __version__
 
-__version__ = "0.1.0"
+Device._check = _first_use.admit
 
 __all__ = [
     "ArgumentError",

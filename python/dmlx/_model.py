@@ -14,15 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ._device import Device, as_device
 from ._errors import ArgumentError, Error, GuardError, ShapeError
-from ._expression import Expression
-from ._graph import Graph, Outputs
+from ._graph import Expression, Graph, Outputs
+from ._graph.sizes import Size, UndecidedError, hint
 from ._ops.building import translating
-from ._profile import Statistics
-from ._program import Program
-from ._recipe import Precision, check_precision
-from ._sizes import Size, UndecidedError, hint
+from ._runtime.device import Device, as_device
+from ._runtime.profile import Statistics
+from ._runtime.program import Program
+from ._runtime.recipe import Precision, check_precision
 
 T = TypeVar("T")
 

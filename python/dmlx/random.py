@@ -20,16 +20,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _ops as ops
-from ._arrays import Array, as_dtype
-from ._device import Tensor
 from ._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from ._expression import Expression
+from ._graph import Expression
+from ._graph.sizes import Size, at_most, shapes_agree
 from ._jit import jit
 from ._ops import building
 from ._ops.building import Ints, Operand, broadcasted, integer, tensor
 from ._ops.dtypes import DType, is_float, is_integer, working_type
 from ._ops.indexing import positions
-from ._sizes import Size, at_most, shapes_agree
+from ._runtime.arrays import Array, as_dtype
+from ._runtime.device import Tensor
 
 __all__ = [
     "bernoulli",

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dmlx
-from dmlx._checks import Check, all_checks
+from dmlx._checks.catalogue import Check, all_checks
+from dmlx._checks.difference import relative_difference
 from dmlx._cli import doctor, main
-from dmlx._difference import relative_difference
 
 
 def test_devices_lists_each_device(capfd):

@@ -5,8 +5,8 @@ import pytest
 
 import dmlx
 import standin
-from dmlx import _first_use
-from dmlx._checks import all_checks
+from dmlx._checks import first_use
+from dmlx._checks.catalogue import all_checks
 from dmlx._cli import main
 
 pytestmark = pytest.mark.backends("directml")
@@ -21,14 +21,14 @@ def new_user(request, open_device, monkeypatch, tmp_path):
     open_device("directml:0")
     monkeypatch.delenv("DMLX_SKIP_DEVICE_CHECK")
     monkeypatch.delenv("DMLX_DEVICE", raising=False)
-    monkeypatch.setattr(_first_use, "CACHE_FOLDER", tmp_path)
-    monkeypatch.setattr(_first_use, "_verdicts", {})
+    monkeypatch.setattr(first_use, "CACHE_FOLDER", tmp_path)
+    monkeypatch.setattr(first_use, "_verdicts", {})
     yield
     assert standin.take_breaches() == []
 
 
 def is_checked_by_a_new_process(spec, **options):
-    _first_use._verdicts.clear()
+    first_use._verdicts.clear()
     before = standin.counters().submissions
     dmlx.Device(spec, **options)
     return standin.counters().submissions > before
@@ -39,7 +39,7 @@ def square(device):
 
 
 def test_every_named_check_exists():
-    assert set().union(*_first_use._CHECKS.values()) <= {check.name for check in all_checks()}
+    assert set().union(*first_use._CHECKS.values()) <= {check.name for check in all_checks()}
 
 
 def test_each_driver_is_checked_once(tmp_path):
@@ -64,7 +64,7 @@ def test_a_faulty_capability_is_left_off():
             with pytest.warns(RuntimeWarning, match=r"wrong matmul.*passed without metacommands"):
                 device = dmlx.Device("directml:0")
             np.testing.assert_array_equal(square(device), X @ X)
-            _first_use._verdicts.clear()
+            first_use._verdicts.clear()
 
 
 def test_a_faulty_device_is_refused_and_passed_over(monkeypatch, capfd):

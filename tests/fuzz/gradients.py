@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 import dmlx
-from dmlx._sizes import UndecidedError
+from dmlx._graph.sizes import UndecidedError
 
 from .generator import random_recipe
 from .recipe import Leaf, Recipe

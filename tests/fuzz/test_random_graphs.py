@@ -10,7 +10,7 @@ import pytest
 
 import dmlx
 from dmlx import _ops
-from dmlx._sizes import UndecidedError
+from dmlx._graph.sizes import UndecidedError
 
 from . import catalogue, generator
 from .builder import Builder, Varying

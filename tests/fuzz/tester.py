@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 import dmlx
-from dmlx._sizes import UndecidedError
+from dmlx._graph.sizes import UndecidedError
 
 from .recipe import Leaf, Recipe
 from .values import MARGIN, IllConditionedError, Line, distance

@@ -9,6 +9,7 @@ import pytest
 
 import dmlx
 from dmlx import _ops
+from dmlx._graph.array_methods import ArrayMethods
 
 OPERATORS = {getattr(_ops, name).__name__: getattr(_ops, name) for name in _ops.__all__}
 DOCUMENTED = {"Expression": dmlx.Expression, "Graph": dmlx.Graph, "jit": dmlx.jit, **OPERATORS}
@@ -30,7 +31,7 @@ def test_every_operator_has_a_case():
     tests = Path(__file__).parents[1]
     modules = [*tests.glob("ops/test_*.py"), *tests.glob("sizes/test_*.py")]
     words = set(re.findall(r"\w+", " ".join(path.read_text(encoding="utf-8") for path in modules)))
-    behind_symbols = set(re.findall(r"\w+", inspect.getsource(dmlx.Expression)))
+    behind_symbols = set(re.findall(r"\w+", inspect.getsource(ArrayMethods)))
     ranked = {f"{name}{rank}d" for name in ("conv", "conv_transpose") for rank in (1, 2, 3)}
     assert set(OPERATORS) - words - behind_symbols - ranked == set()
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dmlx
-from dmlx._tracing.surroundings import MOST_KEPT_BYTES
+from dmlx._jit.surroundings import MOST_KEPT_BYTES
 
 GENERATOR = np.random.default_rng(0)
 GAIN = np.float32([2])

@@ -5,7 +5,7 @@
 
 dmlx loads the libraries when DMLX_DIRECTML_PATH names FOLDER. They run submitted work only when
 somebody waits for it, fill fresh memory and output padding with NaNs, give unhelpful results
-wherever Microsoft documents none, and report each breach of docs/directml-rules.md.
+wherever Microsoft documents none, and report each breach of docs/internals/directml-rules.md.
 They have the methods and operators that dmlx uses; calling any other is reported too.
 
 | Device     | Memory   | Feature level |

@@ -273,7 +273,7 @@ def test_the_parts_of_a_wide_concatenation_share_pipelines(device, dtype, monkey
     def join(x):
         return np.concatenate([x[:, : 3 + 4 * (i % 5)] - (i << 30) for i in range(1, 201)], 1)
 
-    monkeypatch.setattr("dmlx._program.compile_progress", count_compiles)
+    monkeypatch.setattr("dmlx._runtime.program.compile_progress", count_compiles)
     x = np.arange(2 * 21).reshape(2, 21).astype(dtype)
     np.testing.assert_array_equal(dmlx.jit(join, device=device)(x), join(x), strict=True)
     assert 0 < max(totals) < 10

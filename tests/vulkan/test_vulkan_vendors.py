@@ -122,11 +122,11 @@ def test_float16_is_native_only_with_its_execution_modes(posing, tmp_path, fault
 def test_the_first_use_check_finds_the_faulty_capability_of_a_new_driver(posing, tmp_path):
     script = f"""
         import pathlib
-        from dmlx import _first_use
-        _first_use.CACHE_FOLDER = pathlib.Path(r"{tmp_path}")
+        from dmlx._checks import first_use
+        first_use.CACHE_FOLDER = pathlib.Path(r"{tmp_path}")
         dmlx.Device("vulkan")
 
-        _first_use._CHECKS["vulkan"] = ["layer_norm"]  # which keeps the search short
+        first_use._CHECKS["vulkan"] = ["layer_norm"]  # which keeps the search short
         os.environ["FAULT"] = "updated wrong_shuffles"
         with pytest.warns(RuntimeWarning, match="wrong layer_norm.*passed without subgroups, so"):
             device = dmlx.Device("vulkan")
@@ -140,7 +140,7 @@ def test_the_first_use_check_finds_the_faulty_capability_of_a_new_driver(posing,
 @pytest.mark.parametrize("subgroup", [4, 16])
 def test_subgroups_of_other_sizes(posing, subgroup):
     script = f"""
-        from dmlx._checks import all_checks, find_faults
+        from dmlx._checks.catalogue import all_checks, find_faults
         device = dmlx.Device("vulkan")
         assert device.info.subgroup_size == {subgroup}
         names = ["softmax", "matmul of one row", "matmul of float16"]

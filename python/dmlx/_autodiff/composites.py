@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
 from .._ops.building import Shape, reshaped, widened
 from .elementwise import formulas
 from .movement import summed_to

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from .. import _ops as ops
 from .._errors import UnsupportedError
-from .._expression import Expression
+from .._graph import Expression
 from .._ops.building import reshaped
 from .._ops.dtypes import is_float
 from .._ops.meanings import Body

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
 from .._ops.building import widened
 from .._ops.dtypes import is_float
 from .rules import RULES, Gradients, Step, rule

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
+from .._graph.sizes import larger, same
 from .._ops.building import along, cast, or_filled, reshaped, widened
 from .._ops.indexing import positions
-from .._sizes import larger, same
 from .elementwise import formulas
 from .movement import summed_to
 from .rules import Gradients, Step, rule

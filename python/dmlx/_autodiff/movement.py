@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
+from .._graph.sizes import larger, same, same_shape, smaller
 from .._ops.building import Shape, apply, permuted, replaced, reshaped, sliced, tensor, widened
-from .._sizes import larger, same, same_shape, smaller
 from .reverse import zeros
 from .rules import Gradients, Step, rule
 

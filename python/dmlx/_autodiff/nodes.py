@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._errors import UnsupportedError
-from .._expression import Expression
-from .._ops.meanings import Body, Meaning
-from .._sizes import from_core
-
-if TYPE_CHECKING:
-    from .._graph import Graph
+from .._graph import Expression, Graph
+from .._graph.graph import Meaning
+from .._graph.sizes import from_core
+from .._ops.meanings import Body
 
 
 def _sized(graph: Graph, value: Any) -> Any:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
 from .._ops.building import broadcasted, cast, replaced, reshaped, sliced, widened
 from .movement import padded
 from .reverse import zeros

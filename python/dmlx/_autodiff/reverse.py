@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._errors import ShapeError, UnsupportedError
-from .._expression import Expression
+from .._graph import Expression
+from .._graph.sizes import shapes_agree
 from .._ops.building import apply, cast, filled, graph_of, reshaped, tensor
 from .._ops.dtypes import is_float
-from .._sizes import shapes_agree
 from .nodes import meaning_of, reached
 from .rules import FLAT, RULES, Step
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from .._expression import Expression
+from .._graph import Expression
 
 
 class Step(NamedTuple):

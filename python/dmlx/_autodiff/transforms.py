@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._expression import Expression
+from .._graph import Expression
+from .._graph.structures import leaves_of, map_leaves, nested_as
 from .._jit import jit
 from .._ops.building import filled, graph_of, integers, is_sequence, operator, tensor, translating
 from .._ops.dtypes import is_float
 from .._ops.meanings import means
-from .._tracing.structures import leaves_of, map_leaves, nested_as
-from .._tracing.variables import with_bodies
+from .._ops.tracers import with_bodies
 from .reverse import distinct, vjp
 
 

@@ -9,14 +9,14 @@ import math
 import numpy as np
 
 from .. import _ops as ops
-from .._expression import Expression
+from .._graph import Expression
+from .._graph.sizes import same
 from .._ops.building import apply, broadcasted, cast, permuted, reshaped, sliced
 from .._ops.convolution import convolve_transposed
 from .._ops.dtypes import index_type
 from .._ops.movement import pad_or_crop
 from .._ops.pooling import max_pool_indices
 from .._ops.windows import Window
-from .._sizes import same
 from .movement import padded, spaced
 from .reverse import zeros
 from .rules import Gradients, Step, rule

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .. import __version__
 from .._errors import DeviceError, Error, OutOfMemoryError, UnsupportedError
+from .._version import __version__
 from . import compare, devices, doctor, models
 from .status import Status
 

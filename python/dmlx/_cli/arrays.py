@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
 from .._errors import ArgumentError
+from .._runtime.arrays import Array
 
 Arrays = dict[str, Array]
 

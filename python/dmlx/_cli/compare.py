@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._device import Device
-from .._difference import relative_difference
-from .._recipe import Precision
+from .._checks.difference import relative_difference
+from .._runtime.device import Device
+from .._runtime.recipe import Precision
 from .arrays import Arrays
 from .models import load
 from .status import Status

@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from .._device import DeviceInfo, absent_backends, devices
+from .._runtime.device import DeviceInfo, absent_backends, devices
 from .status import Status
 
 

@@ -7,10 +7,11 @@ from dataclasses import asdict
 
 import numpy as np
 
-from .. import __version__, _first_use
-from .._checks import Check, all_checks, find_faults
-from .._device import Device, devices
+from .._checks import first_use
+from .._checks.catalogue import Check, all_checks, find_faults
 from .._errors import ArgumentError, Error, UnsupportedError
+from .._runtime.device import Device, devices
+from .._version import __version__
 from .devices import print_absent_backends
 from .status import Status
 
@@ -43,7 +44,7 @@ def _examine(spec: str, checks: list[Check], debug: bool) -> bool:
     for name, value in asdict(device.info).items():
         if value is not None:
             print(f"  {name}: {value}", flush=True)
-    if verdict := _first_use.remembered(device):
+    if verdict := first_use.remembered(device):
         print(f"  first-use check: {verdict}", flush=True)
 
     counts = Counter({"passed": 0})

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._device import Device
 from .._errors import ArgumentError
-from .._onnx import from_onnx
+from .._loaders.onnx import from_onnx
+from .._runtime.device import Device
 from .arrays import Arrays, complete_inputs, read_inputs, save_arrays
 from .status import Status
 

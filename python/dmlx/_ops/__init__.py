@@ -3,10 +3,6 @@
 `__all__` is the public list. Other names in these modules are shared within the package only.
 """
 
-from . import complex_numbers as complex_numbers
-from . import in_place as in_place
-from . import indexing as indexing
-from . import numpy_protocol as numpy_protocol
 from .activations import (
     celu,
     elu,

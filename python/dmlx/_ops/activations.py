@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import same, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import same, shapes_agree
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (

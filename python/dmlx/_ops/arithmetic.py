@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import ArgumentError, DTypeError
-from .._expression import Expression
+from .._graph import Expression
+from .._runtime.arrays import as_dtype
 from .building import (
     Operand,
     apply,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import at_most, larger
+from .._graph import Expression
+from .._graph.sizes import at_most, larger
+from .._runtime.arrays import as_dtype
 from . import reductions
 from .arithmetic import floor
 from .building import (

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._expression import Expression
-from .._sizes import Size, is_fixed, same, shapes_agree, smaller
+from .._graph import Expression
+from .._graph.sizes import Size, is_fixed, same, shapes_agree, smaller
 from . import arithmetic
 from .building import (
     AxisError,

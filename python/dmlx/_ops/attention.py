@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._expression import Expression
-from .._sizes import agree, at_most, is_fixed, same, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import agree, at_most, is_fixed, same, shapes_agree
 from .building import (
     Operand,
     Shape,

@@ -7,17 +7,15 @@ import operator as python_operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ParamSpec, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, ParamSpec, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import _ops
-from .._arrays import as_dtype, read_array, require_plain_operators
 from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
-from .._expression import Expression
-from .._sizes import (
+from .._graph import Expression, Graph
+from .._graph.sizes import (
     Size,
     at_most,
     from_core,
@@ -28,7 +26,7 @@ from .._sizes import (
     shapes_agree,
     stretched,
 )
-from .._tracing import variables
+from .._runtime.arrays import as_dtype, read_array, require_plain_operators
 from .dtypes import (
     BOOL,
     INT64,
@@ -40,9 +38,7 @@ from .dtypes import (
     promote_types,
     working_type,
 )
-
-if TYPE_CHECKING:
-    from .._graph import Graph
+from .tracers import Tracer, scope
 
 Operand: TypeAlias = Expression | ArrayLike
 Shape: TypeAlias = tuple[int, ...]
@@ -54,7 +50,11 @@ MAX_TABLE_ENTRIES = 2**26
 # The graph that a model is being translated into, for an operator that meets no Expression.
 translating: ContextVar[Graph | None] = ContextVar("translating", default=None)
 
-_VARIABLE, _COMPLEX = 1, 2
+# By an operator's name; `_numpy` fills it in. An operator without a rule refuses complex operands,
+# since a formula written for real numbers could give a wrong answer without failing.
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
+COMPLEX_ADVICE = "take .real, .imag or abs() first"
+
 _ORDINARY_TYPES = frozenset({Expression, Size, int, float, bool, str, slice, type(None)})
 
 _Parameters = ParamSpec("_Parameters")
@@ -79,11 +79,10 @@ def operator(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
     @functools.wraps(function)
     def named(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         try:
-            found = _special_kinds((*args, *kwargs.values()) if kwargs else args)
-            if found & _VARIABLE or variables.scope.get():
-                return variables.call(named, args, kwargs)  # type: ignore[no-any-return]
-            if found & _COMPLEX:
-                return _ops.complex_numbers.call(function, args, kwargs)  # type: ignore[no-any-return]
+            if (current := scope.get()) is not None:
+                return current.call(named, args, kwargs)  # type: ignore[no-any-return]
+            if special := _special_operands((*args, *kwargs.values()) if kwargs else args):
+                return _call_special(special, named, function, args, kwargs)  # type: ignore[no-any-return]
             return function(*args, **kwargs)
         except Error as error:
             _attribute(error, function.__name__, [*args, *kwargs.values()])
@@ -92,18 +91,40 @@ def operator(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
     return named
 
 
-def _special_kinds(values: Iterable[object]) -> int:
-    found = 0
+def is_complex(value: object) -> bool:
+    """Whether it is a complex number, a tensor of them, or such a type."""
+    if isinstance(value, Expression | np.ndarray | np.generic | np.dtype):
+        return (value if isinstance(value, np.dtype) else value.dtype).kind == "c"
+    if isinstance(value, type):
+        return issubclass(value, complex | np.complexfloating)
+    return isinstance(value, complex)
+
+
+def _special_operands(values: Iterable[object]) -> list[object]:
+    found = []
     for value in values:
         if type(value) in _ORDINARY_TYPES:
             continue
         if isinstance(value, list | tuple):
-            found |= _special_kinds(value)
-        elif isinstance(value, variables.Variable):
-            found |= _VARIABLE
-        elif _ops.complex_numbers.is_complex(value):
-            found |= _COMPLEX
+            found += _special_operands(value)
+        elif isinstance(value, Tracer) or is_complex(value):
+            found.append(value)
     return found
+
+
+def _call_special(
+    special: list[object],
+    named: Callable[..., Any],
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    for value in special:
+        if isinstance(value, Tracer):
+            return value._call(named, args, kwargs)
+    if function.__name__ not in COMPLEX_RULES:
+        raise DTypeError(f"does not take complex numbers; {COMPLEX_ADVICE}")
+    return COMPLEX_RULES[function.__name__](function, *args, **kwargs)
 
 
 def _attribute(error: Error, name: str, arguments: Iterable[object]) -> None:

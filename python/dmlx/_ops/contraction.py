@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import agree, hint, is_fixed, same, stretched
+from .._graph import Expression
+from .._graph.sizes import agree, hint, is_fixed, same, stretched
+from .._runtime.arrays import as_dtype
 from . import reductions
 from .building import broadcasted, integer, operator, permuted, promote, reshaped
 from .products import matmul

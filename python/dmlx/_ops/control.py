@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import Size, agree, same
-from .._tracing.structures import nested_as
-from .._tracing.variables import with_bodies
+from .._graph import Expression, Graph
+from .._graph.sizes import Size, agree, same
+from .._graph.structures import nested_as
 from .building import (
     Operand,
     common_type,
@@ -27,9 +26,7 @@ from .dtypes import FLOAT32, INT32, DType, is_float, promote_types
 from .indexing import gathered
 from .meanings import Body, means, step_of
 from .regions import Loop, Mark, as_flag, branch
-
-if TYPE_CHECKING:
-    from .._graph import Graph
+from .tracers import with_bodies
 
 _LEAF = "*"
 

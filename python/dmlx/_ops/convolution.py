@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .._errors import ArgumentError, ShapeError, UnsupportedError
-from .._expression import Expression
-from .._sizes import agree, at_most, bounds, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import agree, at_most, bounds, shapes_agree
 from .building import (
     Ints,
     Operand,

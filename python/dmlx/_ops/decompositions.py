@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import agree, larger, smaller
+from .._graph import Expression
+from .._graph.sizes import agree, larger, smaller
 from . import reductions
 from .building import (
     Operand,

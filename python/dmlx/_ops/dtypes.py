@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._sizes import at_most
+from .._graph.sizes import at_most
 
 DType: TypeAlias = np.dtype[Any]
 # A Python number has only a kind, and takes its width from the other operands.

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._arrays import Array
 from .._errors import ArgumentError, DTypeError
-from .._expression import Expression
+from .._graph import Expression
+from .._runtime.arrays import Array
 from .building import (
     Ints,
     Operand,

@@ -14,8 +14,8 @@ import numpy as np
 
 from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._expression import Expression
-from .._sizes import (
+from .._graph import Expression
+from .._graph.sizes import (
     Size,
     at_most,
     bounds,

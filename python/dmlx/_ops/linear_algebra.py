@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import agree, hint, is_fixed
+from .._graph import Expression
+from .._graph.sizes import agree, hint, is_fixed
 from . import reductions
 from .arithmetic import sign
 from .building import (

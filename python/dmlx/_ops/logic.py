@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .._errors import DTypeError
-from .._expression import Expression
+from .._graph import Expression
 from .arithmetic import bitcast, maximum, minimum, numbers
 from .building import (
     Operand,

@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._expression import Expression
-
-
-class Meaning(NamedTuple):
-    """To a derivative, a node is `op` of these nodes. dmlx/_autodiff has a rule for each `op`."""
-
-    op: str
-    operands: tuple[int, ...]
-    attributes: dict[str, Any]
+from .._graph.graph import Expression, Meaning
 
 
 class Body(NamedTuple):

@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._arrays import as_dtype
 from .._core import MAX_NODES
 from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from .._expression import Expression
-from .._sizes import Size, agree, at_most, bounds, is_fixed, larger, same, shapes_agree, smaller
+from .._graph import Expression
+from .._graph.sizes import (
+    Size,
+    agree,
+    at_most,
+    bounds,
+    is_fixed,
+    larger,
+    same,
+    shapes_agree,
+    smaller,
+)
+from .._runtime.arrays import as_dtype
 from .building import (
     Ints,
     Operand,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import agree, is_fixed, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import agree, is_fixed, shapes_agree
 from .arithmetic import maximum
 from .building import (
     Ints,

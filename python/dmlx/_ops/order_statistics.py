@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import at_most, is_fixed, same, smaller
+from .._graph import Expression
+from .._graph.sizes import at_most, is_fixed, same, smaller
 from .building import (
     Ints,
     Operand,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import agree
+from .._graph import Expression
+from .._graph.sizes import agree
 from .building import (
     Ints,
     Operand,

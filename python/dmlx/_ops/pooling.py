@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import at_most, is_fixed, same, same_shape, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import at_most, is_fixed, same, same_shape, shapes_agree
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import at_most
+from .._graph import Expression
+from .._graph.sizes import at_most
 from . import pooling
 from .building import Ints, Operand, Shape, at_least, extents, is_sequence, operator, tensor
 from .windows import Padding, Window, batched, extents_per_axis, window_of

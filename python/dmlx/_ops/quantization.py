@@ -7,10 +7,10 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import DTypeError, ShapeError
-from .._expression import Expression
-from .._sizes import same, shapes_agree, smaller
+from .._graph import Expression
+from .._graph.sizes import same, shapes_agree, smaller
+from .._runtime.arrays import as_dtype
 from .arithmetic import clip, rint
 from .building import (
     Ints,

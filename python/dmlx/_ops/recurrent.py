@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import same
+from .._graph import Expression
+from .._graph.sizes import same
 from .activations import relu, sigmoid
 from .building import (
     Operand,

@@ -8,10 +8,10 @@ import math
 
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import hint, is_fixed, larger, same
+from .._graph import Expression
+from .._graph.sizes import hint, is_fixed, larger, same
+from .._runtime.arrays import as_dtype
 from .building import (
     Ints,
     Operand,

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._errors import DTypeError, ShapeError
-from .._expression import Expression
-from .._sizes import Size, from_core, same, shapes_agree
+from .._graph import Expression, Graph
+from .._graph.sizes import Size, from_core, same, shapes_agree
 from .building import Operand, Shape, apply, filled, reshaped, tensor
 from .dtypes import BOOL
 from .meanings import Body, means
-
-if TYPE_CHECKING:
-    from .._graph import Graph
 
 
 def _new_size(graph: Graph) -> int:

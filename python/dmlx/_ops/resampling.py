@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import hint, larger, same, scaled, smaller
+from .._graph import Expression
+from .._graph.sizes import hint, larger, same, scaled, smaller
 from . import reductions
 from .arithmetic import ceil, clip, floor, maximum, minimum, rint
 from .building import (

@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import larger, same, shapes_agree
+from .._graph import Expression
+from .._graph.sizes import larger, same, shapes_agree
 from .arithmetic import clip, floor, rint
 from .building import (
     Ints,

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core import MAX_TENSOR_BYTES
 from .._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from .._expression import Expression
-from .._sizes import at_most, is_fixed, larger, smaller
+from .._graph import Expression
+from .._graph.sizes import at_most, is_fixed, larger, smaller
 from . import reductions
 from .assembly import linspace
 from .building import (

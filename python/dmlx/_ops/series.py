@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression
-from .._sizes import at_most, is_fixed, larger, smaller
+from .._graph import Expression
+from .._graph.sizes import at_most, is_fixed, larger, smaller
 from . import reductions
 from .building import (
     Ints,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import at_most, same
+from .._graph import Expression
+from .._graph.sizes import at_most, same
 from .building import (
     Operand,
     apply,

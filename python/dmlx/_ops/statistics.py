@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .._arrays import as_dtype
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import same
+from .._graph import Expression
+from .._graph.sizes import same
+from .._runtime.arrays import as_dtype
 from . import reductions
 from .arithmetic import clip, maximum
 from .building import (

@@ -7,8 +7,8 @@ it does not. Each has a row for every tap and a column for every output.
 from __future__ import annotations
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import at_most, hint, is_fixed, same
+from .._graph import Expression
+from .._graph.sizes import at_most, hint, is_fixed, same
 from . import reductions
 from .arithmetic import minimum
 from .building import along, cast, require_float, require_table, reshaped, widened

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._expression import Expression
+from .._graph import Expression
 from .arithmetic import maximum, minimum
 from .building import (
     Operand,

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import at_most, is_negative
+from .._graph import Expression
+from .._graph.sizes import at_most, is_negative
 from .arithmetic import clip
 from .building import (
     AxisError,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import ShapeError
-from .._expression import Expression
-from .._sizes import at_most, larger, smaller
+from .._graph import Expression
+from .._graph.sizes import at_most, larger, smaller
 from .building import (
     Ints,
     Shape,

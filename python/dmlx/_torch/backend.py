@@ -11,9 +11,9 @@ from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from .._device import as_device
 from .._errors import ArgumentError
-from .._recipe import check_precision
+from .._runtime.device import as_device
+from .._runtime.recipe import check_precision
 from .decompositions import decompositions, whole_resizing
 from .graph_model import GraphModel
 

@@ -14,12 +14,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from .._arrays import as_array, convert
-from .._device import Device
 from .._errors import ArgumentError, CallError, DTypeError, ShapeError, UnsupportedError
-from .._profile import Profile
-from .._program import Program
-from .._recipe import Precision
+from .._runtime.arrays import as_array, convert
+from .._runtime.device import Device
+from .._runtime.profile import Profile
+from .._runtime.program import Program
+from .._runtime.recipe import Precision
 from .decompositions import for_export
 from .graph_model import GraphModel
 from .tensors import numpy_type, to_array, to_tensor

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
-from .._device import Device, as_device
-from .._expression import Expression
-from .._graph import Graph, Outputs
+from .._graph import Expression, Graph, Outputs
 from .._model import Model, Port, Request, Translation
 from .._ops.building import permuted
-from .._recipe import Precision
+from .._runtime.device import Device, as_device
+from .._runtime.recipe import Precision
 from .baking import Baked, Baker
 from .results import Results
 from .tensors import inverse, memory_order, numpy_type, to_array, to_tensor

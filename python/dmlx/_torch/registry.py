@@ -15,8 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch.fx import Node
 
-from .._expression import Expression
-from .._graph import Graph
+from .._graph import Expression, Graph
 from .._ops.dtypes import DType
 from .tensors import numpy_type
 

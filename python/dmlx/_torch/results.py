@@ -13,10 +13,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map
 
-from .._expression import Expression
-from .._graph import Graph
+from .._graph import Expression, Graph
+from .._graph.sizes import Size
 from .._ops.building import permuted, tensor
-from .._sizes import Size
 from .registry import is_view, viewed
 from .tensors import inverse, memory_order
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from .._arrays import Array, as_dtype
 from .._ops.dtypes import DType
+from .._runtime.arrays import Array, as_dtype
 
 
 @cache

@@ -16,10 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from .. import random
 from .._errors import DTypeError, Error, UnsupportedError
-from .._expression import Expression
-from .._graph import Graph
+from .._graph import Expression, Graph
+from .._graph.sizes import larger, smaller
 from .._ops.building import tensor
-from .._sizes import larger, smaller
 from . import converters  # noqa: F401
 from .registry import RANDOM, Call, find
 from .tensors import numpy_type, to_array

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from .. import random
-from .._arrays import Array
 from .._model import Port
+from .._runtime.arrays import Array
 
 RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")  # how their names begin
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._arrays import Array
-from .._calling import ValueInfo as ValueInfo
+from .._runtime.arrays import Array
+from .._runtime.calling import ValueInfo as ValueInfo
 
 # Tensors up to this size may be worked on with NumPy while a model is specialised.
 SMALL = 4096

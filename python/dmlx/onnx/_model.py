@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from .. import _model
-from .._arrays import admits, as_array
-from .._calling import Runnable, match_arguments
-from .._device import Device, Tensor, as_device
 from .._errors import GuardError, ShapeError
-from .._expression import Expression
-from .._graph import Graph, Outputs
+from .._graph import Expression, Graph, Outputs
 from .._model import Port, Request, Translation
-from .._profile import Profile
-from .._program import Program
-from .._recipe import Precision
+from .._runtime.arrays import admits, as_array
+from .._runtime.calling import Runnable, match_arguments
+from .._runtime.device import Device, Tensor, as_device
+from .._runtime.profile import Profile
+from .._runtime.program import Program
+from .._runtime.recipe import Precision
 from ._draws import STATE, Draws
 from ._ir import Source, ValueInfo
 from ._order import running_order

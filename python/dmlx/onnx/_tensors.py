@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from .._arrays import Array
 from .._core import Constant
 from .._errors import ArgumentError
+from .._runtime.arrays import Array
 from ._ir import Weight
 from ._limits import MAX_TABLE_ELEMENTS, check_limit
 from ._types import DTYPES, dtype_of, type_name, widened_dtype

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, TypeProto, helper
 
-from .._arrays import Array
 from .._errors import ArgumentError, Error, UnsupportedError
-from .._expression import Expression
-from .._graph import Graph
+from .._graph import Expression, Graph
+from .._graph.sizes import Size, is_fixed, same
 from .._ops import bitcast, stack
 from .._ops.building import cast, read_sizes, reshaped, tensor
 from .._ops.dtypes import BOOL, INT64, is_float
-from .._sizes import Size, is_fixed, same
+from .._runtime.arrays import Array
 from ._ir import SMALL, Body, Node, Source, Weight
 from ._limits import (
     MAX_NESTING,

@@ -11,8 +11,8 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
-from .._device import Device
 from .._errors import Error, UnsupportedError
+from .._runtime.device import Device
 from ._model import Model
 from ._reader import read_model
 from ._schemas import NEWEST_OPSET

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._arrays import Array
-from .._device import Device
+from .._runtime.arrays import Array
+from .._runtime.device import Device
 from . import _errors
 from ._options import RunOptions
-from ._values import OrtValue, at_pointer, moved, place
-
-if TYPE_CHECKING:
-    from ._session import InferenceSession
+from ._values import Data, OrtValue, at_pointer, moved, place
 
 
 class _Place(NamedTuple):
@@ -24,10 +21,24 @@ class _Place(NamedTuple):
     device: Device | None
 
 
+class _Session(Protocol):
+    """What a binding needs of its InferenceSession."""
+
+    def _positions(self, names: Sequence[str]) -> list[int]: ...
+
+    def _run(
+        self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, Data] | None = None,
+    ) -> list[Data]: ...
+
+
 class IOBinding:
     """Inputs and outputs for `run_with_iobinding`, by name. Outputs keep the order of binding."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | _Place] = {}
@@ -107,7 +118,7 @@ class IOBinding:
         if isinstance(target, OrtValue):
             self._results[name] = target
 
-    def _run(self, session: InferenceSession, options: RunOptions | None) -> None:
+    def _run(self, session: _Session, options: RunOptions | None) -> None:
         if not self._outputs:
             raise _errors.InvalidArgument("no output is bound")
         out = {k: v._data for k, v in self._outputs.items() if isinstance(v, OrtValue)}

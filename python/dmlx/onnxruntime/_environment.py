@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from .. import __version__
+from .._version import __version__
 from ._errors import InvalidArgument
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .._device import Device, DeviceInfo, devices
-from .._recipe import Precision
+from .._runtime.device import Device, DeviceInfo, devices
+from .._runtime.recipe import Precision
 from ._errors import InvalidArgument
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]

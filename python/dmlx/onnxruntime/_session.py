@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .._arrays import Array
-from .._device import Tensor
 from .._errors import Error
-from .._onnx import from_onnx
+from .._loaders.onnx import from_onnx
+from .._runtime.arrays import Array
+from .._runtime.device import Tensor
 from ..onnx._ir import Metadata, ValueInfo
 from . import _errors
 from ._binding import IOBinding

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import helper
 
-from .._arrays import Array, as_array, as_dtype, as_shape, conform
-from .._device import Device, Tensor
+from .._runtime.arrays import Array, as_array, as_dtype, as_shape, conform
+from .._runtime.device import Device, Tensor
 from ..onnx._types import dtype_of, type_name
 from . import _errors, _providers
 

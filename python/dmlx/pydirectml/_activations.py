@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import _ops as ops
 from .._errors import ArgumentError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._ops.building import operator, require_float
 from ._enums import OperatorType, member
 from ._expression import Expression, record

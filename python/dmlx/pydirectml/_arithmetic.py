@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _ops as ops
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._ops.building import at_least, operator, require_float, require_rank, tensor, widened
 from .._ops.normalization import response_norm
 from ._activations import NO_ACTIVATION, FusedActivation

@@ -10,27 +10,31 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _ops as ops
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from ._enums import TensorDataType
 from ._tensors import TensorDesc, packed_strides
 
-if TYPE_CHECKING:
-    from ._model import GraphBuilder
-
 Buffers: TypeAlias = tuple[Value, ...]
+
+
+class Recorder:
+    """The part of a GraphBuilder that operators write to."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []  # the operators, each after its operands
 
 
 @dataclass(eq=False)
 class Node:
     """An operator or an input. The row-major elements of each of its `results` fill a buffer."""
 
-    builder: GraphBuilder
+    builder: Recorder
     results: Buffers
     function: Callable[..., Buffers] | None = None
     operands: tuple[Expression | None, ...] = ()

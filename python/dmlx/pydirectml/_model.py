@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import _device
 from .._errors import ArgumentError, DeviceError, DTypeError, ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._graph import Graph
 from .._ops.building import at_least
-from .._program import Program
+from .._runtime import device as _device
+from .._runtime.program import Program
 from ._enums import ExecutionFlags, TensorFlags, member
-from ._expression import Buffers, Expression, Node, call, node_of
+from ._expression import Buffers, Expression, Node, Recorder, call, node_of
 from ._tensors import TensorData, TensorDesc, buffer_from, result_from
 
 
@@ -94,15 +94,15 @@ class _Input(NamedTuple):
         return np.frombuffer(binding._buffer, self.desc._dtype, self.length)
 
 
-class GraphBuilder:
+class GraphBuilder(Recorder):
     """Collects the expressions of a model."""
 
     def __init__(self, device: Device) -> None:
         if not isinstance(device, Device):
             raise DTypeError(f"GraphBuilder needs a pydirectml Device, not {device!r}")
+        super().__init__()
         self._graph = Graph()
         self._inputs: dict[Node, _Input] = {}
-        self._nodes: list[Node] = []  # the operators, each after its operands
 
     def build(self, flags: ExecutionFlags, outputs: Sequence[Expression]) -> Model:
         """A model that computes `outputs`. It is compiled when `compute` brings its weights."""

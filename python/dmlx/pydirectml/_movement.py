@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .. import _ops as ops
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._ops.building import at_least, integers, operator
 from ._enums import InterpolationMode, PaddingMode, TensorDataType, member
 from ._expression import Expression, node_of, record, require_one_type

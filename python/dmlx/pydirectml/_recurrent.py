@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import _ops as ops
 from .._errors import ArgumentError, ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._ops.building import operator, require_shape
 from .._ops.recurrent import gru_cell, recur
 from ._activations import FusedActivation

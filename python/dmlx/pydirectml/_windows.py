@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _ops as ops
 from .._errors import ShapeError
-from .._expression import Expression as Value
+from .._graph import Expression as Value
 from .._ops.building import operator, require_shape
 from .._ops.convolution import convolve, convolve_transposed
 from .._ops.pooling import average_pool, max_pool, max_pool_indices

@@ -9,11 +9,11 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._graph.sizes import same
 from ..._ops.assembly import atleast_1d
 from ..._ops.building import along, reshaped, tensor
 from ..._ops.dtypes import BOOL, INT32, UINT8, is_float
 from ..._ops.indexing import positions, span_of
-from ..._sizes import same
 from ..registry import table
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}

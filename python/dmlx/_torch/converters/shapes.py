@@ -10,12 +10,12 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._graph.sizes import is_fixed, same, same_shape
 from ..._ops.assembly import sliding_window_view
 from ..._ops.building import broadcasted, permuted, read_sizes, reshaped, sliced, tensor
 from ..._ops.dtypes import BOOL, INT64, is_float
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
-from ..._sizes import is_fixed, same, same_shape
 from ..registry import Call, converter, table, viewed
 from ..tensors import inverse, memory_order, numpy_type
 from .elementwise import operand, wide

@@ -5,10 +5,10 @@ from typing import Any
 
 from ... import _ops as ops
 from ..._errors import ShapeError
+from ..._graph.sizes import larger
 from ..._ops.attention import attend
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
-from ..._sizes import larger
 from .._registry import Operand, converts
 from .._translate import Call
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import UnsupportedError
-from ..._sizes import Size
+from ..._graph.sizes import Size
 from .._registry import Operand
 
 

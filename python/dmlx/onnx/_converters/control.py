@@ -12,12 +12,12 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import Error, UnsupportedError
-from ..._expression import Expression
+from ..._graph import Expression
+from ..._graph.sizes import agree, hint, larger
 from ..._ops.building import filled, read_sizes, sliced, tensor
 from ..._ops.dtypes import BOOL, INT64
 from ..._ops.indexing import positions
 from ..._ops.regions import Loop, Mark, as_flag, branch, differing_axes
-from ..._sizes import agree, hint, larger
 from .._ir import Body, ValueInfo
 from .._limits import MAX_ITERATIONS, LimitError, check_limit
 from .._registry import converts

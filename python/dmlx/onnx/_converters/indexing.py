@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ... import _ops as ops
+from ..._graph.sizes import same
 from ..._ops.building import along, axis_index, widened
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from ..._ops.selection import suppress
-from ..._sizes import same
 from .._registry import Operand, converts
 from .._translate import Call, Value
 from .common import at, ints, one_of

@@ -11,11 +11,11 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._graph.sizes import at_most
 from ..._ops.building import along, axis_indices, widened
 from ..._ops.indexing import positions
 from ..._ops.resampling import Axis, Filter, checked_scale, resize
 from ..._ops.sampling import weighted
-from ..._sizes import at_most
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import at, ints, one_of

@@ -9,10 +9,7 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import ShapeError
-from ..._ops.building import axis_index, axis_indices, sliced
-from ..._ops.dtypes import INT64, is_float
-from ..._ops.movement import pad_or_crop
-from ..._sizes import (
+from ..._graph.sizes import (
     agree,
     as_axis,
     at_most,
@@ -26,6 +23,9 @@ from ..._sizes import (
     smaller,
     stretched,
 )
+from ..._ops.building import axis_index, axis_indices, sliced
+from ..._ops.dtypes import INT64, is_float
+from ..._ops.movement import pad_or_crop
 from .._ir import SMALL, Weight
 from .._reader import constant_weight
 from .._registry import Operand, converts

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph.sizes import is_fixed, is_negative, is_zero, larger, smaller
 from ..._ops.building import axis_indices
 from ..._ops.dtypes import BOOL
-from ..._sizes import is_fixed, is_negative, is_zero, larger, smaller
 from .._limits import MAX_SIZES
 from .._registry import CONVERTERS
 from .._translate import Call, Value

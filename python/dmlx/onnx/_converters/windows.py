@@ -8,12 +8,12 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import ShapeError
+from ..._graph.sizes import larger
 from ..._ops import pooling
 from ..._ops.convolution import convolve, convolve_transposed
 from ..._ops.indexing import positions
 from ..._ops.patches import from_columns
 from ..._ops.windows import Window
-from ..._sizes import larger
 from .._registry import Operand, converts
 from .._translate import Call
 from .common import ints, one_of

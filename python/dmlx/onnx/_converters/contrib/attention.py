@@ -8,10 +8,10 @@ import numpy as np
 
 from .... import _ops as ops
 from ...._errors import ArgumentError, ShapeError, UnsupportedError
+from ...._graph.sizes import at_most
 from ...._ops.building import sliced, widened
 from ...._ops.indexing import positions
 from ...._ops.movement import pad_or_crop
-from ...._sizes import at_most
 from ..._registry import Operand
 from ..._translate import Call
 from ..common import ints
