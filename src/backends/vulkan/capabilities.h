@@ -14,7 +14,7 @@ inline constexpr int64_t kThreads = 256;  // the largest work group that any ker
 inline constexpr int64_t kAlignment = 256;
 inline constexpr size_t kMostLoads = 9;  // the addresses that the push constants have room for
 
-// The shape of a cooperative matrix product with float16 factors and float32 sums.
+// The shape of a cooperative matrix product.
 struct Fragment {
   int64_t m;
   int64_t n;
@@ -25,8 +25,10 @@ struct Capabilities {
   DeviceType type = DeviceType::Discrete;
   int64_t cores = 1;  // an estimate where the driver does not say
   int64_t shared_memory = 0;
-  int64_t subgroup = 1;  // the size that a pipeline can insist on; 1 when there is none
-  std::optional<Fragment> fragment;
+  int64_t subgroup = 1;              // the size that a pipeline can insist on; 1 when there is none
+  std::optional<Fragment> fragment;  // float16 factors and float32 sums
+  std::optional<Fragment> byte_fragment;  // int8 and int32; only beside `fragment`
+  bool integer_dot_product = false;
   bool native_float16 = false;  // conversions round to even and keep denormals
   bool float64 = false;
   bool atomics64 = false;

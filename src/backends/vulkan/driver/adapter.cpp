@@ -99,7 +99,8 @@ int64_t fixed_subgroup_size(const Adapter& adapter) {
   return size * v13.maxComputeWorkgroupSubgroups >= kThreads ? size : 1;
 }
 
-std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter) {
+std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter,
+                                      VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
   if (!adapter.features.matrix.cooperativeMatrix || !adapter.features.v12.shaderFloat16) return {};
   const auto shapes = enumerate(
       [&](uint32_t* count, auto items) {
@@ -108,13 +109,14 @@ std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter) {
       VkCooperativeMatrixPropertiesKHR{.sType =
                                            VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   const auto fits = [](uint32_t size) { return size == 8 || size == 16; };
+  const uint32_t deeper = factors == VK_COMPONENT_TYPE_SINT8_KHR ? 32 : 16;
   std::optional<Fragment> best;
   for (const auto& shape : shapes) {
-    const bool usable = shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-                        shape.BType == shape.AType &&
-                        shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+    const bool usable = shape.AType == factors && shape.BType == shape.AType &&
+                        shape.CType == sums && !shape.saturatingAccumulation &&
                         shape.ResultType == shape.CType && shape.scope == VK_SCOPE_SUBGROUP_KHR &&
-                        fits(shape.MSize) && fits(shape.NSize) && fits(shape.KSize);
+                        fits(shape.MSize) && fits(shape.NSize) &&
+                        (fits(shape.KSize) || shape.KSize == deeper);
     const Fragment fragment{shape.MSize, shape.NSize, shape.KSize};
     if (usable && (!best || fragment.m * fragment.n * fragment.k > best->m * best->n * best->k)) {
       best = fragment;
@@ -135,17 +137,25 @@ Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
   const std::string faulty = disabled_by_quirks(adapter);
   // Even asking for the shapes can crash a driver.
   const bool wants_matrices = subgroup > 1 && !disables_matrices(faulty + disabled_by_user());
-  Capabilities capabilities{.type = type,
-                            .cores = cores.value_or(typical_cores(type)),
-                            .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
-                            .subgroup = subgroup,
-                            .fragment = wants_matrices ? find_fragment(vk, adapter) : std::nullopt,
-                            .native_float16 = adapter.features.v12.shaderFloat16 &&
-                                              adapter.has_mode(FloatMode::RoundToEven, 16) &&
-                                              adapter.has_mode(FloatMode::KeepDenormals, 16),
-                            .float64 = adapter.features.v10.features.shaderFloat64 != VK_FALSE,
-                            .atomics64 = adapter.features.v12.shaderBufferInt64Atomics != VK_FALSE,
-                            .unified_memory = has_unified_memory(adapter)};
+  const auto fragment = [&](VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
+    return wants_matrices ? find_fragment(vk, adapter, factors, sums) : std::nullopt;
+  };
+  const auto halves = fragment(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR);
+  const auto bytes = fragment(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR);
+  Capabilities capabilities{
+      .type = type,
+      .cores = cores.value_or(typical_cores(type)),
+      .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
+      .subgroup = subgroup,
+      .fragment = halves,
+      .byte_fragment = halves ? bytes : std::nullopt,
+      .integer_dot_product = adapter.features.v13.shaderIntegerDotProduct != VK_FALSE,
+      .native_float16 = adapter.features.v12.shaderFloat16 &&
+                        adapter.has_mode(FloatMode::RoundToEven, 16) &&
+                        adapter.has_mode(FloatMode::KeepDenormals, 16),
+      .float64 = adapter.features.v10.features.shaderFloat64 != VK_FALSE,
+      .atomics64 = adapter.features.v12.shaderBufferInt64Atomics != VK_FALSE,
+      .unified_memory = has_unified_memory(adapter)};
   disable(capabilities, faulty);
   return capabilities;
 }

@@ -31,6 +31,7 @@ Features wanted_features(const Adapter& adapter) {
   wanted.v12.vulkanMemoryModelDeviceScope = has_matrices;
   wanted.v13.subgroupSizeControl = capabilities.subgroup > 1;
   wanted.v13.computeFullSubgroups = capabilities.subgroup > 1;
+  wanted.v13.shaderIntegerDotProduct = capabilities.integer_dot_product;
   wanted.v13.maintenance4 = VK_TRUE;
   wanted.matrix.cooperativeMatrix = has_matrices;
   return wanted;

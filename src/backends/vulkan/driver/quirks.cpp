@@ -56,6 +56,8 @@ constexpr Switch kSwitches[] = {
     {"cooperative_matrix", true, [](Capabilities& has) { has.fragment.reset(); }},
     {"subgroups", true, [](Capabilities& has) { has.subgroup = 1; }},
     {"float16", true, [](Capabilities& has) { has.native_float16 = false; }},
+    {"byte_matrix", false, [](Capabilities& has) { has.byte_fragment.reset(); }},
+    {"integer_dot_product", false, [](Capabilities& has) { has.integer_dot_product = false; }},
     {"float64", false, [](Capabilities& has) { has.float64 = false; }},
     {"atomics64", false, [](Capabilities& has) { has.atomics64 = false; }},
     {"unified_memory", false, [](Capabilities& has) { has.unified_memory = false; }},
@@ -98,10 +100,12 @@ void disable(Capabilities& capabilities, std::string_view names) {
     const Switch* found = std::ranges::find(kSwitches, name, &Switch::name);
     require(found != std::end(kSwitches), ErrorKind::Value,
             "DMLX_VULKAN_DISABLE names '{}'; it takes cooperative_matrix, subgroups, float16, "
-            "float64, atomics64 and unified_memory, separated by commas",
+            "byte_matrix, integer_dot_product, float64, atomics64 and unified_memory, separated by "
+            "commas",
             name);
     found->turn_off(capabilities);
     if (found->serves_matrices) capabilities.fragment.reset();
+    if (!capabilities.fragment) capabilities.byte_fragment.reset();
   }
 }
 
