@@ -25,6 +25,14 @@ def _parse_arguments() -> argparse.Namespace:
     add("--skip", **peers, default=[], help="not these peers; torch-compile takes minutes")
     add("--rounds", type=int, help=f"turns of each engine (default: {ROUNDS}; jobs: {jobs.ROUNDS})")
     add("--threads", type=int, default=os.cpu_count(), help="default: %(default)s")
+    add(
+        "--together",
+        type=int,
+        default=1,
+        metavar="N",
+        help="prepare N cases at once, then time each",
+    )
+    add("--patience", type=float, metavar="SECONDS", help="drop a case that is not ready by then")
     add("--device", help="dmlx's device (default: vulkan for the gpu suite, else cpu)")
     add("--torch-device", help="PyTorch's device (default: cpu or cuda, by suite)")
     add("--exporter", choices=cache.EXPORTERS, default=cache.EXPORTERS[0])
@@ -34,8 +42,8 @@ def _parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds is None:
         arguments.rounds = jobs.ROUNDS if arguments.suite == "jobs" else ROUNDS
-    if min(arguments.rounds, arguments.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    if min(arguments.rounds, arguments.threads, arguments.together) < 1:
+        parser.error("--rounds, --threads and --together must be at least 1")
     return arguments
 
 
@@ -51,6 +59,8 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         rounds=arguments.rounds,
         tune=arguments.tune,
         profile=arguments.profile,
+        together=arguments.together,
+        patience=arguments.patience,
     )
 
 
@@ -71,7 +81,6 @@ def main() -> int:
         print(*dict.fromkeys(item.name for item in everything), sep="\n")
         return 0
 
-    cache.fill((item.model for item in everything if item.model), settings.threads)
     reports = (
         jobs.run(cases, settings) if suite is jobs else driver.run(suite, cases, probes, settings)
     )

@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("DMLX_BENCHMARK_CACHE", ROOT / "build" / "models"))
+LEAST_THREADS = 4  # of an export: the largest ones outlast the others by far
 EXPORTERS = ("torchscript", "dynamo")
 
 
@@ -51,20 +52,32 @@ def _cycle(samples: np.ndarray, batch: int) -> np.ndarray:
     return samples[np.arange(batch) % len(samples)]
 
 
-def fill(models: Iterable[Exported], processes: int) -> list[Exported]:
-    """Exports the models that are missing, each in its own process. Returns those that failed."""
+def start_exports(
+    models: Iterable[Exported], processes: int, seconds: float | None = None
+) -> dict[Exported, Future]:
+    """Exports the models that are missing, each in its own process and within `seconds`."""
 
     def export(model: Exported) -> None:
         print(f"exporting {model.folder}", file=sys.stderr)
         command = ["-m", "benchmarks.export", model.name, model.exporter, str(model.folder)]
-        subprocess.run([sys.executable, *command], cwd=ROOT, env=environment, check=False)
+        subprocess.run(
+            [sys.executable, *command], cwd=ROOT, env=environment, timeout=seconds, check=False
+        )
 
     missing = [model for model in dict.fromkeys(models) if not model.folder.exists()]
-    threads_each = max(1, processes // max(1, len(missing)))
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads_each)}
-    with ThreadPoolExecutor(processes) as pool:
-        list(pool.map(export, missing))
-    return [model for model in missing if not model.folder.exists()]
+    threads = max(min(processes, LEAST_THREADS), processes // max(1, len(missing)))
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "passive"}
+    pool = ThreadPoolExecutor(processes)
+    exports = {model: pool.submit(export, model) for model in missing}
+    pool.shutdown(wait=False)
+    return exports
+
+
+def fill(models: Iterable[Exported], processes: int) -> list[Exported]:
+    """Exports the models that are missing. Returns those that failed."""
+    exports = start_exports(models, processes)
+    wait(exports.values())
+    return [model for model in exports if not model.folder.exists()]
 
 
 if __name__ == "__main__":

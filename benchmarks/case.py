@@ -1,7 +1,7 @@
 """What a benchmark is made of, and what comes out of one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Settings:
     rounds: int
     tune: bool
     profile: bool
+    together: int = 1  # cases that are prepared at once, and so held in memory at once
+    patience: float | None = None  # seconds for that
 
     def wants(self, engine: str) -> bool:
         chosen = self.peers is None or engine in self.peers
@@ -36,6 +38,7 @@ class Runner:
     answer: Callable[[], np.ndarray] | None = None  # unless `call` returns it
     repeats: int = 1  # how many times one call does the work
     profile: Callable[[], object] | None = None
+    on_device: "Runner | None" = None  # the same work, without the copies from and to NumPy
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Case:
     workload: Callable[[Settings], Workload]
     rivals: tuple[str, ...]  # the ratio is to the fastest of these
     model: Exported | None = None  # must be in the cache first
+    precompile: Callable[[Settings], object] | None = None  # slow work that needs no export
+    in_mean: bool = False  # whether the report's geometric mean covers it
 
 
 @dataclass
@@ -73,6 +78,11 @@ class Result:
     engines: dict[str, Measurement] = field(default_factory=dict)
     work: float | None = None
     peak: str = "float32"
+    in_mean: bool = False
+    on_device: dict[str, Measurement] = field(default_factory=dict)
+
+    def without_copies(self) -> "Result":
+        return replace(self, engines=self.on_device, on_device={})
 
     def seconds(self, engine: str) -> float | None:
         """An engine's median time, if its answer was right."""

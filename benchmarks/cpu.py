@@ -50,7 +50,7 @@ def _from_pytorch(model: Exported, settings: Settings) -> Workload:
     def by(engine: str) -> Runner:
         from . import pytorch
 
-        function = pytorch.full_precision(settings, model.name)
+        function = pytorch.built(model.name)
         return getattr(pytorch, engine)(settings, function, list(inputs.values()))
 
     runners = {

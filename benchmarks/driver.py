@@ -4,18 +4,22 @@ import importlib.metadata
 import multiprocessing
 import os
 import platform
+import signal
 import sys
 import tempfile
+import threading
+import time
 import timeit
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from itertools import groupby
 from types import ModuleType
 from typing import Any
 
-from . import engines
+from . import cache, engines
 from .case import DMLX, Case, Measurement, Result, Runner, Settings
-from .measure import describe_failure, measure
+from .measure import Trial, describe_failure
 from .report import Report, progress_line
 from .startup import Probe, Startup
 
@@ -32,11 +36,19 @@ class Worker:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
 
-    def run(self, function: Callable, *arguments: object) -> tuple[Any, str | None]:
-        """The function's value, or else why there is none."""
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    def run(
+        self, function: Callable, *arguments: object, deadline: float | None = None
+    ) -> tuple[Any, str | None]:
+        """The function's value, or else why there is none. `deadline` is a `time.monotonic`."""
         try:
-            return self._pool.submit(function, *arguments).result(), None
+            if self._pool is None:
+                self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                self._process = self._pool.submit(os.getpid).result()
+            future = self._pool.submit(function, *arguments)
+            if not wait([future], deadline and max(0, deadline - time.monotonic())).done:
+                os.kill(self._process, signal.SIGTERM)
+                raise TimeoutError("it was not ready in time")
+            return future.result(), None
         except Exception as error:
             print(error.__cause__ or error, file=sys.stderr)
             self.stop()
@@ -49,7 +61,14 @@ class Worker:
 
 
 def environment(settings: Settings) -> dict[str, str]:
-    return dict.fromkeys(THREAD_VARIABLES, str(settings.threads)) | NO_TELEMETRY
+    compiling = max(
+        min(settings.threads, cache.LEAST_THREADS), settings.threads // settings.together
+    )
+    inductor = {
+        "TORCHINDUCTOR_CACHE_DIR": str(cache.FOLDER / "inductor"),
+        "TORCHINDUCTOR_COMPILE_THREADS": str(compiling),
+    }
+    return dict.fromkeys(THREAD_VARIABLES, str(settings.threads)) | NO_TELEMETRY | inductor
 
 
 def describe_machine(settings: Settings) -> dict[str, str]:
@@ -72,27 +91,85 @@ def _measure_peaks(
     }
 
 
+_trials: list[Trial] = []  # in a worker: the one that it holds between calls
+
+
+def _start_dmlx(case: Case, settings: Settings) -> None:
+    _trials[:] = [Trial(case, settings)]
+    _trials[0].start(peers=False)
+
+
+def _start_peers() -> None:
+    _trials[0].start(peers=True)
+
+
+def _finish() -> Result:
+    return _trials.pop().finish()
+
+
+def _prepare(
+    cases: list[Case],
+    workers: list[Worker],
+    exports: dict[cache.Exported, Future],
+    settings: Settings,
+) -> list[str | None]:
+    """Brings each case to its first answers, all at once. Gives why each one failed, or None."""
+    start = time.monotonic()
+    deadline = settings.patience and start + settings.patience
+    # PyTorch chooses kernels by timing them in its first call, so the cases take turns at that.
+    choosing = threading.Lock()
+
+    def prepare(case: Case, worker: Worker) -> str | None:
+        if case.precompile:  # if this fails, so will the engine that needs it
+            worker.run(case.precompile, settings, deadline=deadline)
+        if case.model in exports:
+            wait([exports[case.model]])
+        with choosing if settings.tune else nullcontext():
+            failure = worker.run(_start_dmlx, case, settings, deadline=deadline)[1]
+        if not failure:
+            with choosing:
+                failure = worker.run(_start_peers, deadline=deadline)[1]
+        if len(cases) > 1:
+            seconds = time.monotonic() - start
+            print(f"{case.name}: {failure or 'ready'} after {seconds:.0f} s", file=sys.stderr)
+        return failure
+
+    with ThreadPoolExecutor(len(cases)) as pool:
+        return list(pool.map(prepare, cases, workers))
+
+
 def run(
     suite: ModuleType, cases: list[Case], probes: list[Probe], settings: Settings
 ) -> Iterator[Report]:
-    """Yields the report each time it grows."""
+    """Yields the report each time it grows. Nothing is prepared while anything is timed."""
     os.environ.update(environment(settings))
-    report = Report()
+    models = [item.model for item in cases + probes if item.model]
+    exports = cache.start_exports(models, settings.threads, settings.patience)
+    workers = [Worker() for _ in range(settings.together)]
+    report = Report(workers[-1].run(describe_machine, settings)[0] or {})
+
+    for first in range(0, len(cases), settings.together):
+        group = cases[first : first + settings.together]
+        failures = _prepare(group, workers, exports, settings)
+        wait(exports.values())
+        for case, worker, failure in zip(group, workers, failures, strict=False):
+            result, failure = (None, failure) if failure else worker.run(_finish)
+            if result is None:
+                row = {DMLX: Measurement(failure=failure)}
+                result = Result(case.name, case.rivals, row, in_mean=case.in_mean)
+            if any(measurement.failure for measurement in result.engines.values()):
+                worker.stop()  # a failed CUDA call, for one, spoils the process
+            print(progress_line(result), file=sys.stderr)
+            report.results.append(result)
+            yield report
+        if not first:
+            report.peaks = workers[0].run(_measure_peaks, suite.peaks, settings)[0] or {}
+            yield report
+
+    with ThreadPoolExecutor(len(workers)) as pool:
+        list(pool.map(Worker.stop, workers))
+    wait(exports.values())
     worker = Worker()
-    report.machine = worker.run(describe_machine, settings)[0] or {}
-    if cases:
-        report.peaks = worker.run(_measure_peaks, suite.peaks, settings)[0] or {}
-
-    for case in cases:
-        result, failure = worker.run(measure, case, settings)
-        result = result or Result(case.name, case.rivals, {DMLX: Measurement(failure=failure)})
-        if any(measurement.failure for measurement in result.engines.values()):
-            worker.stop()  # a failed CUDA call, for one, spoils the process
-        print(progress_line(result), file=sys.stderr)
-        report.results.append(result)
-        yield report
-
-    worker.stop()
     for _, group in groupby(probes, lambda probe: probe.name):
         with tempfile.TemporaryDirectory() as cache_folder:
             for probe in group:

@@ -47,7 +47,22 @@ def dmlx_model(settings: Settings, path: Path, precision: str = "float32") -> An
 def dmlx_onnx(settings: Settings, path: Path, inputs: Arrays, precision: str = "float32") -> Runner:
     model = dmlx_model(settings, path, precision)
     arrays = [inputs[name] for name in model.inputs]
-    return Runner(lambda: model(*arrays), profile=lambda: model.profile(*arrays))
+    on_device = None if settings.device == "cpu" else dmlx_bound(model.specialize(*arrays), arrays)
+    return Runner(
+        lambda: model(*arrays), profile=lambda: model.profile(*arrays), on_device=on_device
+    )
+
+
+def dmlx_bound(program: Any, arrays: Sequence[np.ndarray], repeats: int = 1) -> Runner:
+    """A program of one output, on device memory."""
+    table = program.bind(dict(zip(program.inputs, arrays, strict=True)))
+    [output] = program.outputs
+
+    def answer() -> np.ndarray:
+        table.run(repeats)
+        return table[output].numpy()
+
+    return Runner(lambda: table.run(repeats), answer, repeats, lambda: program.profile(*arrays))
 
 
 def onnxruntime_session(settings: Settings, model: Path | bytes, **sizes: int) -> Any:

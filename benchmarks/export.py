@@ -30,7 +30,7 @@ def _write_onnx(model: torch.nn.Module, inputs: models.Inputs, exporter: str, pa
         torch.onnx.export(
             model,
             tuple(inputs.values()),
-            path,
+            str(path),  # given a Path, it cannot write more than 2 GB
             input_names=list(inputs),
             output_names=["output"],
             verbose=False,
@@ -53,12 +53,12 @@ def _write_answers(model: torch.nn.Module, inputs: models.Inputs, folder: Path) 
     (folder / "flops.json").write_text(json.dumps(counter.get_total_flops() // len(output)))
 
 
-def _write(model: models.Model, exporter: str, folder: Path) -> None:
+def _write(model: torch.nn.Module, exporter: str, folder: Path) -> None:
     if exporter == "checkpoint":
         inputs = {"input_ids": model.sample(1)["input_ids"][:, :DECODED_TOKENS]}
         _write_checkpoint(model, folder)
     else:
-        inputs = model.sample(SAMPLES)
+        inputs = model.sample(getattr(model, "samples", SAMPLES))  # large models ask for fewer
         _write_onnx(model, inputs, exporter, folder / "model.onnx")
     _write_answers(model, inputs, folder)
 

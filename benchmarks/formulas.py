@@ -27,6 +27,13 @@ def softmax(xp: ModuleType, x: Any, *, axis: int) -> Any:
     return powers / powers.sum(axis, keepdims=True)
 
 
+def attention(xp: ModuleType, query: Any, key: Any, value: Any) -> Any:
+    if xp is np:
+        return softmax(np, query @ key.mT * query.shape[-1] ** -0.5, axis=-1) @ value
+    layers = xp.nn.functional if xp.__name__ == "torch" else xp
+    return layers.scaled_dot_product_attention(query, key, value)
+
+
 def layer_norm(xp: ModuleType, x: Any, weight: Any, bias: Any) -> Any:
     if xp is not np:
         return xp.layer_norm(x, x.shape[-1:], weight, bias)

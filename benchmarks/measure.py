@@ -74,25 +74,43 @@ def _judge(engines: dict[str, Measurement], workload: Workload) -> None:
         measurement.right = measurement.error is not None and measurement.error <= limit
 
 
-def measure(case: Case, settings: Settings) -> Result:
-    workload = case.workload(settings)
-    result = Result(case.name, case.rivals, work=workload.work, peak=workload.peak)
-    runners = {}
-    for name, make in workload.engines.items():
-        if settings.wants(name):
-            runner, result.engines[name] = _start(make, workload.expected)
-            if runner:
-                runners[name] = runner
-    _judge(result.engines, workload)
+class Trial:
+    """A case's engines, from their first answers to their times."""
 
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(settings.rounds):
-        for name, runner in runners.items():
-            times[name] += _take_turn(runner)
-    for name, samples in times.items():
-        result.engines[name].seconds = statistics.median(samples)
-        result.engines[name].calls = len(samples)
+    def __init__(self, case: Case, settings: Settings) -> None:
+        self._settings = settings
+        self._workload = workload = case.workload(settings)
+        self._result = Result(
+            case.name, case.rivals, {}, workload.work, workload.peak, case.in_mean
+        )
+        self._started: list[tuple[Runner, Measurement]] = []
+        self._profile: Callable[[], object] | None = None
 
-    if settings.profile and DMLX in runners and runners[DMLX].profile:
-        print(f"\n{case.name}\n{runners[DMLX].profile()}\n", file=sys.stderr)
-    return result
+    def start(self, peers: bool) -> None:
+        """Gets the first answer of dmlx, or else of each peer."""
+        for name, make in self._workload.engines.items():
+            if self._settings.wants(name) and peers == (name != DMLX):
+                runner = self._add(self._result.engines, name, make)
+                if runner and runner.on_device:
+                    self._add(self._result.on_device, name, lambda r=runner: r.on_device)
+                if runner and name == DMLX:
+                    self._profile = runner.profile
+
+    def _add(self, row: dict[str, Measurement], name: str, make: Callable) -> Runner | None:
+        runner, row[name] = _start(make, self._workload.expected)
+        if runner:
+            self._started.append((runner, row[name]))
+        return runner
+
+    def finish(self) -> Result:
+        for row in (self._result.engines, self._result.on_device):
+            _judge(row, self._workload)
+        times: list[list[float]] = [[] for _ in self._started]
+        for _ in range(self._settings.rounds):
+            for (runner, _), samples in zip(self._started, times, strict=True):
+                samples += _take_turn(runner)
+        for (_, measurement), samples in zip(self._started, times, strict=True):
+            measurement.seconds, measurement.calls = statistics.median(samples), len(samples)
+        if self._settings.profile and self._profile:
+            print(f"\n{self._result.name}\n{self._profile()}\n", file=sys.stderr)
+        return self._result

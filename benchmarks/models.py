@@ -1,12 +1,15 @@
 """Well-known architectures in PyTorch, with seeded random weights so that nothing is downloaded."""
 
+from __future__ import annotations  # naming a class of transformers takes seconds
+
 from collections.abc import Callable
 
 import torch
 import transformers as hf
 from torch import nn
 
-Inputs = dict[str, torch.Tensor]
+from .architectures import diffusion, esrgan, whisper, yolo
+from .architectures.common import Inputs, pictures
 
 IMAGE_SIZE = 224
 SEQUENCE_LENGTH = 128
@@ -49,9 +52,7 @@ class ImageModel(nn.Module):
         return self.model(pixel_values=pixel_values).logits
 
     def sample(self, batch: int) -> Inputs:
-        # White noise alone pools to the same features in every image, which would hide errors.
-        coarse = nn.functional.interpolate(torch.randn(batch, 3, 7, 7), IMAGE_SIZE, mode="bilinear")
-        return {"pixel_values": coarse + 0.5 * torch.randn_like(coarse)}
+        return {"pixel_values": pictures(batch, IMAGE_SIZE)}
 
 
 class TextModel(nn.Module):
@@ -89,9 +90,6 @@ class Vocoder(nn.Module):
         return {"spectrogram": torch.randn(batch, FRAMES, self.model.config.model_in_dim)}
 
 
-Model = ImageModel | TextModel | Vocoder
-
-
 def _bert(**sizes: object) -> TextModel:
     return TextModel(hf.BertModel(hf.BertConfig(use_cache=False, **sizes), add_pooling_layer=False))
 
@@ -103,7 +101,7 @@ def _efficientnet() -> ImageModel:
     return ImageModel(model)
 
 
-_ARCHITECTURES: dict[str, Callable[[], Model]] = {
+_ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "resnet50": lambda: ImageModel(
         hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=CLASSES))
     ),
@@ -128,11 +126,16 @@ _ARCHITECTURES: dict[str, Callable[[], Model]] = {
     ),
     "gpt2": lambda: TextModel(hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False))),
     "smollm2": lambda: TextModel(hf.LlamaForCausalLM(hf.LlamaConfig(**SMOLLM2_135M))),
+    "whisper": whisper.Encoder,
+    "sd-decoder": diffusion.Decoder,
+    "sd-unet": diffusion.UNet,
+    "esrgan": esrgan.Upscaler,
+    "yolo": yolo.Detector,
 }
 
 
 @torch.no_grad()
-def build(name: str) -> Model:
+def build(name: str) -> nn.Module:
     """The named model, ready for inference. Every call gives the same weights."""
     torch.manual_seed(0)
     model = _ARCHITECTURES[name]().eval()
@@ -143,7 +146,7 @@ def build(name: str) -> Model:
     return model.requires_grad_(False)
 
 
-def calibrate_batch_norms(model: Model) -> None:
+def calibrate_batch_norms(model: nn.Module) -> None:
     """Gives each batch norm the statistics of its input, so activations stay near unit size."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     if not norms:

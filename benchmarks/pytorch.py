@@ -1,15 +1,19 @@
 """PyTorch as Runners: eager, replayed as a CUDA graph, and compiled."""
 
-import copy
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from .architectures import llama
 from .cache import Exported
 from .case import Runner, Settings
-from .engines import decoding, dmlx_device
+from .engines import DECODER_CONTEXT, decoding, dmlx_device
 
 WARM_UP_CALLS = 3
 
@@ -24,101 +28,227 @@ def on_host(function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
     return Runner(lambda: function(torch, *tensors).numpy())
 
 
-def on_device(
-    settings: Settings, function: Callable, arrays: Sequence[np.ndarray], repeats: int
-) -> Runner:
-    device = torch.device(settings.torch_device)
-    tensors = [torch.from_numpy(array).to(device) for array in arrays]
-
-    def call() -> torch.Tensor:
-        for _ in range(repeats):
-            result = function(torch, *tensors)
-        torch.get_device_module(device).synchronize()
-        return result
-
-    return Runner(call, lambda: call().cpu().numpy(), repeats)
+def start(device: str) -> None:
+    torch.zeros(1, device=device)
 
 
 def eager(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
-    def call() -> np.ndarray:
-        tensors = [torch.from_numpy(array).to(settings.torch_device) for array in arrays]
-        return function(*tensors).cpu().numpy()
-
-    return Runner(call)
+    tensors = [torch.from_numpy(array) for array in arrays]
+    return Runner(lambda: function(*tensors).numpy())
 
 
 def compiled(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
-    torch.compiler.reset()  # or an earlier case's shapes would make this one dynamic
-    runner = eager(settings, torch.compile(function, mode="reduce-overhead"), arrays)
-    for _ in range(WARM_UP_CALLS):
-        runner.call()
-    return runner
+    return eager(settings, torch.compile(function, dynamic=False), arrays)
 
 
 def through_dmlx(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
     options = {"device": dmlx_device(settings), "tune": settings.tune}
-    return eager(settings, torch.compile(function, backend="dmlx", options=options), arrays)
+    fast = torch.compile(function, backend="dmlx", dynamic=False, options=options)
+    return eager(settings, fast, arrays)
+
+
+class _Replay:
+    """`function` over fixed tensors, as a CUDA graph. Other devices have none, and call it."""
+
+    def __init__(self, function: Callable, inputs: Sequence[torch.Tensor]) -> None:
+        # The graph holds the addresses of the inputs and the weights, but does not keep them alive.
+        self._function, self._inputs = function, inputs
+        self._graph = None
+        self.wait = torch.get_device_module(inputs[0].device).synchronize
+        if inputs[0].is_cuda:
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                for _ in range(WARM_UP_CALLS):
+                    function(*inputs)
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph, stream=stream):
+                self._output = function(*inputs)
+            self.wait = torch.cuda.current_stream().synchronize
+
+    def start(self) -> torch.Tensor:
+        if self._graph is None:
+            return self._function(*self._inputs)
+        self._graph.replay()
+        return self._output
+
+    def on_device(self, repeats: int = 1) -> Runner:
+        def call() -> torch.Tensor:
+            output = self.start()
+            self.wait()
+            return output
+
+        return Runner(call, lambda: call().cpu().numpy(), repeats)
 
 
 def cuda_graph(settings: Settings, function: Callable, arrays: Sequence[np.ndarray]) -> Runner:
+    """Each call copies the arrays as they are now, and gives a new one, through pinned memory."""
     hosts = [torch.from_numpy(array) for array in arrays]
-    inputs = [host.to(settings.torch_device) for host in hosts]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP_CALLS):
-            function(*inputs)
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = function(*inputs)
+    inputs = [host.to(settings.torch_device, copy=True) for host in hosts]
+    staging = [torch.empty_like(x, device="cpu", pin_memory=x.is_cuda) for x in inputs]
+    replay = _Replay(function, inputs)
 
-    # The graph holds the weights' addresses, not the weights: `function` must stay alive.
-    def call(_keep_alive: Callable = function) -> np.ndarray:
-        for tensor, host in zip(inputs, hosts, strict=True):
-            tensor.copy_(host)
-        graph.replay()
-        return output.cpu().numpy()
+    def call() -> np.ndarray:
+        for tensor, pinned, host in zip(inputs, staging, hosts, strict=True):
+            tensor.copy_(pinned.copy_(host), non_blocking=True)
+        output = replay.start().to("cpu", non_blocking=True)  # from PyTorch's pool of pinned memory
+        replay.wait()
+        return output.numpy()
 
-    return Runner(call)
+    return Runner(call, on_device=replay.on_device())
 
 
-@functools.cache
-def _model(name: str) -> torch.nn.Module:
+def kernel(
+    settings: Settings, function: Callable, arrays: Sequence[np.ndarray], repeats: int
+) -> Runner:
+    def repeated(*tensors: torch.Tensor) -> torch.Tensor:
+        for _ in range(repeats):
+            result = function(torch, *tensors)
+        return result
+
+    inputs = [torch.from_numpy(array).to(settings.torch_device) for array in arrays]
+    return _Replay(repeated, inputs).on_device(repeats)
+
+
+class _CompiledError(Exception):
+    """Ends a call that was made only to compile."""
+
+
+def _compile_ahead(function: Callable, inputs: Sequence[torch.Tensor]) -> Callable:
+    """`torch.compile`, short of the first run, in which Inductor times and chooses its kernels."""
+    is_ready = False
+
+    def backend(graph: torch.fx.GraphModule, examples: list) -> Callable:
+        run = torch._inductor.compile(graph, examples)
+
+        def guarded(*arguments: object) -> object:
+            if not is_ready:
+                raise _CompiledError
+            return run(*arguments)
+
+        return guarded
+
+    torch.compiler.reset()
+    fast = torch.compile(function, backend=backend, dynamic=False, fullgraph=True)
+    with contextlib.suppress(_CompiledError):
+        fast(*inputs)
+    is_ready = True
+    return fast
+
+
+def _remembered(function: Callable) -> Callable:
+    """Keeps the last result, or the last error: a compile that fails is slow too."""
+    with_outcome = functools.lru_cache(maxsize=1)(lambda *given: _outcome(function, given))
+    return lambda *given: with_outcome(*given).result()
+
+
+def _outcome(function: Callable, arguments: tuple) -> Future:
+    outcome = Future()
+    try:
+        outcome.set_result(function(*arguments))
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome
+
+
+def built(name: str) -> nn.Module:
     from .models import build  # transformers takes seconds to import
 
     return build(name)
 
 
-def full_precision(settings: Settings, name: str) -> Callable:
-    return copy.deepcopy(_model(name)).to(settings.torch_device)
+def fold_batch_norms(model: nn.Module) -> None:
+    """Into the convolutions whose results they read, as one run of the model shows."""
+    norms = {norm: name for name, norm in model.named_modules() if type(norm) is nn.BatchNorm2d}
+    if not norms:
+        return
+    makers, pairs = {}, {}
+
+    def note(module: nn.Module, inputs: tuple, output: torch.Tensor) -> None:
+        if isinstance(module, nn.Conv2d):
+            makers[output] = module
+        elif module in norms and inputs[0] in makers:
+            pairs[module] = makers[inputs[0]]
+
+    with nn.modules.module.register_module_forward_hook(note):
+        model(**model.sample(1))
+    for norm, convolution in pairs.items():
+        folded = nn.utils.fuse_conv_bn_eval(convolution, norm)
+        convolution.weight, convolution.bias = folded.weight, folded.bias
+        model.set_submodule(norms[norm], nn.Identity())
 
 
-def half_precision(settings: Settings, name: str) -> Callable:
-    """The named model in float16 and channels-last, taking and giving the same types as dmlx."""
-    model = copy.deepcopy(_model(name))
-    model.to(settings.torch_device, torch.float16, memory_format=torch.channels_last)
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        if x.is_floating_point():
-            x = x.to(torch.float16, memory_format=torch.channels_last)
-        return model(x).float()
-
-    return forward
+def without_mask(inputs: dict[str, Any]) -> list[Any]:
+    """The mask is all ones, and would keep PyTorch from flash attention."""
+    return [value for name, value in inputs.items() if name != "attention_mask"]
 
 
-def decoder(settings: Settings, exported: Exported, precision: str = "float32") -> Runner:
-    model = copy.deepcopy(_model(exported.name).model)
-    model.to(settings.torch_device, getattr(torch, precision))
-    last = None
+class _Tuned(nn.Module):
+    def __init__(self, model: nn.Module, device: str, dtype: torch.dtype) -> None:
+        super().__init__()
+        fold_batch_norms(model)
+        self.dtype = dtype
+        # cuDNN's float32 kernels, without TF32, are for channels-first.
+        self.layout = torch.channels_last if dtype == torch.float16 else torch.contiguous_format
+        self.model = model.to(device, dtype, memory_format=self.layout)
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        inputs = [
+            x.to(self.dtype, memory_format=self.layout if x.ndim == 4 else torch.preserve_format)
+            if x.is_floating_point()
+            else x
+            for x in inputs
+        ]
+        return self.model(*inputs).to(torch.float32, memory_format=torch.contiguous_format)
+
+
+@functools.lru_cache(maxsize=1)
+def tuned_model(device: str, name: str, precision: str) -> _Tuned:
+    """The named model as one would deploy it, taking and giving the same types as dmlx."""
+    return _Tuned(built(name), device, getattr(torch, precision))
+
+
+@_remembered
+def compiled_model(device: str, name: str, precision: str, batch: int) -> Callable:
+    tuned = tuned_model(device, name, precision)
+    return _compile_ahead(tuned, [x.to(device) for x in without_mask(tuned.model.sample(batch))])
+
+
+def decoder(settings: Settings, exported: Exported) -> Runner:
+    """As `transformers` runs it."""
+    model, last = built(exported.name).model, None
 
     def step(token: int, position: int) -> int:
         nonlocal last
-        ids = torch.tensor([[token]], device=settings.torch_device)
-        last = model(ids, past_key_values=last.past_key_values if position else None)
+        last = model(
+            torch.tensor([[token]]), past_key_values=last.past_key_values if position else None
+        )
         return last.logits[0, -1].argmax().item()
 
-    return decoding(step, lambda: last.logits[0, -1].float().cpu().numpy(), exported)
+    return decoding(step, lambda: last.logits[0, -1].numpy(), exported)
+
+
+@functools.lru_cache(maxsize=1)
+def _decoder_step(device: str, name: str) -> llama.Step:
+    return llama.Step(built(name).model.to(device, torch.float16), DECODER_CONTEXT)
+
+
+@_remembered
+def compiled_decoder(device: str, name: str) -> Callable:
+    pair = torch.zeros(2, dtype=torch.int64, device=device)
+    return _compile_ahead(_decoder_step(device, name), [pair])
+
+
+def replayed_decoder(settings: Settings, exported: Exported, compiles: bool) -> Runner:
+    peer = (settings.torch_device, exported.name)
+    model, pair = _decoder_step(*peer), np.zeros(2, np.int64)
+    runner = cuda_graph(settings, compiled_decoder(*peer) if compiles else model, [pair])
+
+    def step(token: int, position: int) -> int:
+        pair[:] = token, position
+        return runner.call().item()
+
+    return decoding(step, lambda: model.logits.float().cpu().numpy(), exported)
 
 
 def gpu_peaks(settings: Settings) -> dict[str, tuple[Runner, float]]:
@@ -127,9 +257,9 @@ def gpu_peaks(settings: Settings) -> dict[str, tuple[Runner, float]]:
     matrix = np.random.default_rng(0).random((size, size), np.float32) - 0.5
 
     def product(dtype: type) -> Runner:
-        return on_device(settings, lambda _, a: a @ a, [matrix.astype(dtype)], repeats)
+        return kernel(settings, lambda _, a: a @ a, [matrix.astype(dtype)], repeats)
 
-    duplicate = on_device(settings, lambda _, a: a.clone(), [matrix], 4 * repeats)
+    duplicate = kernel(settings, lambda _, a: a.clone(), [matrix], 4 * repeats)
     return {
         "float16": (product(np.float16), 2 * size**3),
         "float32": (product(np.float32), 2 * size**3),

@@ -1,6 +1,7 @@
 """A run's results as Markdown, JSON and a chart."""
 
 import json
+import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -47,7 +48,24 @@ def progress_line(result: Result) -> str:
         else f"{name} failed ({m.failure})"
         for name, m in result.engines.items()
     )
-    return f"{result.name}: ratio {number(result.ratio)}; {engines}"
+    line = f"{result.name}: ratio {number(result.ratio)}; {engines}"
+    if result.on_device:
+        times = ", ".join(f"{name} {time_text(m)} ms" for name, m in result.on_device.items())
+        line += f"; on device memory, ratio {number(result.without_copies().ratio)}; {times}"
+    return line
+
+
+def _mean(results: list[Result]) -> str:
+    models = [result for result in results if result.in_mean]
+    ratios = {result.name: result.ratio for result in models if result.ratio}
+    if not ratios:
+        return ""
+    worst = max(ratios, key=ratios.__getitem__)
+    return (
+        f"Over {len(ratios)} of {len(models)} models, the ratios' geometric mean is "
+        f"{statistics.geometric_mean(ratios.values()):.2f}, and the worst is "
+        f"{ratios[worst]:.2f} ({worst})."
+    )
 
 
 @dataclass
@@ -60,7 +78,10 @@ class Report:
     @property
     def dmlx_succeeded(self) -> bool:
         started = all(not s.failure for s in self.startups if s.engine.startswith(DMLX))
-        return started and all(result.seconds(DMLX) for result in self.results)
+        return started and all(row.seconds(DMLX) for row in self.results + self._on_device())
+
+    def _on_device(self) -> list[Result]:
+        return [result.without_copies() for result in self.results if result.on_device]
 
     def peak(self, kind: str) -> float | None:
         """The best rate of the probe and of any engine's plain matrix product."""
@@ -73,16 +94,21 @@ class Report:
         facts = self.machine | {f"peak {k}": _rate(self.peak(k), k) for k in self.peaks}
         parts = ["\n".join(f"- {name}: {value}" for name, value in facts.items())]
         if self.results:
-            parts.append(self._timings())
+            parts += [self._timings(), _mean(self.results)]
+        if rows := self._on_device():
+            parts += [self._table("on device memory, ms", rows), _mean(rows)]
         if self.startups:
             parts.append(self._startups())
         parts.append("\n".join(self._failures()))
         return "\n\n".join(filter(None, parts))
 
     def _timings(self) -> str:
-        names = list(dict.fromkeys(name for result in self.results for name in result.engines))
+        return self._table("median ms", self.results)
+
+    def _table(self, title: str, results: list[Result]) -> str:
+        names = list(dict.fromkeys(name for result in results for name in result.engines))
         rows = []
-        for result in self.results:
+        for result in results:
             rate, peak = result.rate(), self.peak(result.peak)
             rows.append(
                 [
@@ -91,10 +117,10 @@ class Report:
                     f"{result.ratio:.2f}" if result.ratio else MISSING,
                     _rate(rate, result.peak),
                     f"{rate / peak:.0%}" if rate and peak else MISSING,
-                    error_text(result.engines[DMLX].error),
+                    error_text(result.engines.get(DMLX, Measurement()).error),
                 ]
             )
-        return table(["median ms", *names, "ratio", "rate", "of peak", "error"], rows)
+        return table([title, *names, "ratio", "rate", "of peak", "error"], rows)
 
     def _startups(self) -> str:
         header = ["new process", "first answer, s", "new batch size, s", "peak MB"]
@@ -112,7 +138,8 @@ class Report:
         return table([*header, "busy cores when idle", "error"], rows)
 
     def _failures(self) -> list[str]:
-        failures = [(r.name, e, m.failure) for r in self.results for e, m in r.engines.items()]
+        rows = self.results + self._on_device()
+        failures = [(r.name, e, m.failure) for r in rows for e, m in r.engines.items()]
         failures += [(s.name, s.engine, s.failure) for s in self.startups]
         return [f"- {name}, {engine}: {why}" for name, engine, why in failures if why]
 
@@ -126,6 +153,7 @@ class Report:
         from matplotlib.figure import Figure
 
         ratios = {result.name: result.ratio for result in self.results if result.ratio}
+        ratios |= {f"{row.name}, on device": row.ratio for row in self._on_device() if row.ratio}
         figure = Figure(figsize=(7, 1 + 0.25 * len(ratios)), layout="constrained")
         axes = figure.subplots()
         colours = ["tab:blue" if ratio <= 1 else "tab:orange" for ratio in ratios.values()]

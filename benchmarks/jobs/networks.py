@@ -5,6 +5,7 @@ import transformers as hf
 from torch import nn
 from torch.nn.utils import rnn
 
+from ..architectures.yolo import convolution
 from .catalogue import FEATURES
 
 CLASSES = 80
@@ -53,20 +54,15 @@ class _Suppression(torch.autograd.Function):
         return graph.op("NonMaxSuppression", boxes, scores, *constants, center_point_box_i=1)
 
 
-def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.SiLU())
-
-
 class _Stage(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         half = outputs // 2
         self.enter = nn.Sequential(
-            _convolution(inputs, outputs, stride=2), _convolution(outputs, outputs, 1)
+            convolution(inputs, outputs, stride=2), convolution(outputs, outputs, 1)
         )
-        self.block = nn.Sequential(_convolution(half, half), _convolution(half, half))
-        self.leave = _convolution(3 * half, outputs, 1)
+        self.block = nn.Sequential(convolution(half, half), convolution(half, half))
+        self.leave = convolution(3 * half, outputs, 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         a, b = self.enter(x).chunk(2, 1)
@@ -78,11 +74,11 @@ class Detector(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Sequential(_convolution(3, 16, stride=2), _Stage(16, 32))
+        self.stem = nn.Sequential(convolution(3, 16, stride=2), _Stage(16, 32))
         self.stages = nn.ModuleList(_Stage(width, 2 * width) for width in (32, 64, 128))
-        self.necks = nn.ModuleList(_convolution(width, 64, 1) for width in (256, 192, 128))
+        self.necks = nn.ModuleList(convolution(width, 64, 1) for width in (256, 192, 128))
         self.heads = nn.ModuleList(
-            nn.Sequential(_convolution(64, 64), nn.Conv2d(64, 4 + CLASSES, 1)) for _ in range(3)
+            nn.Sequential(convolution(64, 64), nn.Conv2d(64, 4 + CLASSES, 1)) for _ in range(3)
         )
 
     def sample(self, batch: int) -> dict[str, torch.Tensor]:

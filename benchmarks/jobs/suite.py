@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import driver
+from .. import cache, driver
 from ..case import DMLX, Measurement, Settings
 from ..report import MISSING, Report, error_text, number, progress_line, table, time_text
 from . import catalogue, measure
@@ -60,6 +60,7 @@ def cases(settings: Settings) -> list[Job]:
 
 def run(jobs: list[Job], settings: Settings) -> Iterator[Report]:
     """Yields the report each time it grows."""
+    cache.fill((job.model for job in jobs), settings.threads)
     os.environ.update(driver.environment(settings))
     how = measure.beside_peers if settings.device == "cpu" else measure.new_against_seen
     rivals = () if settings.device == "cpu" else (measure.SEEN,)

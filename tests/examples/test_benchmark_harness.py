@@ -1,10 +1,14 @@
 """The benchmarks report only times whose answers are right, and outlive a failure."""
 
 import os
+import time
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from benchmarks import measure
+from benchmarks import driver, measure
 from benchmarks.case import Case, Measurement, Result, Runner, Settings, Workload
 from benchmarks.driver import Worker
 from benchmarks.report import Report
@@ -17,7 +21,10 @@ def measured(answers, **options):
         name: lambda x=x: Runner(lambda: np.array([float(x)])) for name, x in answers.items()
     }
     case = Case("case", lambda _: Workload(engines, np.ones(1), **options), ("peer",))
-    return measure.measure(case, SETTINGS)
+    trial = measure.Trial(case, SETTINGS)
+    trial.start(peers=False)
+    trial.start(peers=True)
+    return trial.finish()
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +64,60 @@ def test_the_ratio_is_to_the_fastest_rival_that_is_right():
     times = {"dmlx": 3, "slow": 6, "fast": 4, "wrong": 1, "bystander": 2}
     engines = {name: Measurement(seconds=t, right=name != "wrong") for name, t in times.items()}
     assert Result("case", ("slow", "fast", "wrong"), engines).ratio == 0.75
+
+
+def test_the_mean_and_the_worst_ratio_cover_the_models_both_ways():
+    def row(ratio):
+        return {"dmlx": Measurement(seconds=ratio, right=True), "peer": Measurement(1, 0, True, 1)}
+
+    results = [
+        Result("small", ("peer",), row(0.5), in_mean=True, on_device=row(9)),
+        Result("large", ("peer",), row(8), in_mean=True, on_device=row(1)),
+        Result("broken", ("peer",), {"dmlx": Measurement(failure="lost")}, in_mean=True),
+        Result("kernel", ("peer",), row(100)),
+    ]
+    text = Report(results=results).markdown()
+    assert (
+        "2 of 3 models, the ratios' geometric mean is 2.00, and the worst is 8.00 (large)" in text
+    )
+    assert (
+        "2 of 2 models, the ratios' geometric mean is 3.00, and the worst is 9.00 (small)" in text
+    )
+
+
+def ones_on_the_host_but(on_device, _):
+    def make():
+        return Runner(lambda: np.ones(1), on_device=Runner(lambda: np.full(1, on_device)))
+
+    return Workload({"dmlx": make, "peer": make}, np.ones(1))
+
+
+def crash(_):
+    os._exit(1)
+
+
+def no_peaks(_):
+    return {}
+
+
+def test_cases_prepared_together_report_in_turn_and_outlive_a_crash(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    cases = [
+        Case("crashing", crash, ("peer",)),
+        Case("right", partial(ones_on_the_host_but, 1.0), ("peer",)),
+        Case("wrong on the device", partial(ones_on_the_host_but, 2.0), ("peer",)),
+    ]
+    settings = replace(SETTINGS, together=2)
+    counts = []
+    for report in driver.run(SimpleNamespace(peaks=no_peaks), cases, [], settings):
+        counts.append(len(report.results))
+    assert set(counts) == {1, 2, 3}
+    ratios = [(bool(r.ratio), bool(r.without_copies().ratio)) for r in report.results]
+    assert ratios == [(False, False), (True, True), (True, False)]
+
+
+def test_a_worker_that_is_late_is_ended():
+    assert "TimeoutError" in Worker().run(time.sleep, 600, deadline=time.monotonic())[1]
 
 
 def test_a_crashed_worker_is_replaced():

@@ -1,0 +1,1 @@
+"""Published networks in plain PyTorch, each with a `sample` of its inputs."""
