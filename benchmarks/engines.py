@@ -128,12 +128,18 @@ def decoding(
 
 
 def dmlx_decoder(settings: Settings, model: Exported, precision: str = "float32") -> Runner:
-    from examples.llama import Decoder
+    from examples.llama import Decoder, read_checkpoint
 
-    decoder = Decoder(model.folder, DECODER_CONTEXT, dmlx_device(settings), precision)
+    decoder = Decoder(
+        read_checkpoint(model.folder), DECODER_CONTEXT, dmlx_device(settings), precision
+    )
 
     def profile() -> object:
-        inputs = decoder.program.inputs.values()
-        return decoder.program.profile(*(np.zeros(x.shape, x.dtype) for x in inputs))
+        step, *caches = decoder.program.inputs.values()
+        arrays = [np.zeros(x.shape, x.dtype) for x in caches]
+        return decoder.program.profile(np.zeros((2, 1), step.dtype), *arrays)
 
-    return decoding(decoder.step, decoder.logits.numpy, model, profile)
+    def step(token: int, position: int) -> None:
+        decoder.read([token], position)
+
+    return decoding(step, decoder.logits.numpy, model, profile)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import dmlx
-from llama import Decoder
+from llama import Decoder, read_checkpoint
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]
@@ -26,7 +26,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=128, help="the longest answer")
     parser.add_argument("--device", help="such as cpu, vulkan or directml:1 (default: the best)")
     parser.add_argument("--precision", choices=["float32", "float16"], default="float32")
+    parser.add_argument("--weights", choices=["int8", "int4"], help="round the weights")
+    parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
+    parser.add_argument("--seed", type=int, help="for the sampling")
     arguments = parser.parse_args()
+    if not arguments.temperature >= 0:
+        parser.error("--temperature must be 0 or more")
 
     folder = Path(snapshot_download(MODEL, allow_patterns=FILES))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -36,8 +41,10 @@ def main() -> None:
     if not len(prompt) < context <= LONGEST:
         parser.error(f"--tokens must be positive, and with the prompt's at most {LONGEST}")
 
-    decoder = Decoder(folder, context, dmlx.Device(arguments.device), arguments.precision)
-    answer = islice(decoder.generate(prompt), arguments.tokens)
+    checkpoint, device = read_checkpoint(folder), dmlx.Device(arguments.device)
+    decoder = Decoder(checkpoint, context, device, arguments.precision, arguments.weights)
+    tokens = decoder.generate(prompt, arguments.temperature, arguments.seed)
+    answer = islice(tokens, arguments.tokens)
     end = tokenizer.token_to_id(END_OF_TURN)
     stream = DecodeStream()  # holds a token back until it completes a character
     for token in takewhile(lambda token: token != end, answer):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "passes/block_weights.h"
 #include "passes/decompose.h"
 #include "passes/packed_weights.h"
 #include "passes/passes.h"
@@ -16,6 +17,15 @@ namespace {
 
 Graph decompose_for(const Graph& graph, const Backend& backend) {
   return decompose(graph, [&](const Node& node) { return backend.has_native(node); });
+}
+
+// A backend with no kernel for packed weights computes with the same rounded values.
+Graph pack_weights(Graph graph, const Backend& backend, WeightFormat format) {
+  const bool has_kernel = backend.quantized_products() != QuantizedProducts::None;
+  if (has_kernel) graph = keep_weights_packed(graph);
+  if (format == WeightFormat::Unchanged) return graph;
+  graph = quantize_weights(graph, format == WeightFormat::Int4 ? 4 : 8, compute);
+  return widen_weights(graph, [&](const Node&) { return has_kernel; });
 }
 
 }  // namespace
@@ -37,10 +47,12 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     result = merge_duplicates(simplify(result));
     if (quantized == QuantizedProducts::OfFloatsAndBytes) result = join_integer_products(result);
     if (options.precision == Precision::Float32) result = multiply_quantized_as_floats(result);
-    result = merge_duplicates(simplify(recognize_compounds(result)));
+    result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);
+    result = merge_duplicates(simplify(result));
     // The next two passes look at the values of constants.
     result = fold_constants(simplify(hoist_above_views(result)), compute);
     result = fold_into_convolutions(result);
+    if (backend.merges_products()) result = merge_products(result);
     if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {
       result = use_half_precision(fold_constants(result, compute));
     }

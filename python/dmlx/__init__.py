@@ -18,12 +18,14 @@ from ._graph import Expression, Graph
 from ._graph.sizes import Size
 from ._jit import jit
 from ._loaders.onnx import from_onnx
+from ._loaders.safetensors import read_safetensors
 from ._loaders.torch import from_torch
 from ._ops import *  # noqa: F403
 from ._runtime.binding import BindingTable, Pipeline
 from ._runtime.device import Device, DeviceInfo, Tensor, devices
 from ._runtime.profile import MemoryUse, Profile, Statistics, StepProfile
 from ._runtime.program import Program
+from ._runtime.stored import StoredArray
 from ._version import __version__ as __version__
 
 Device._check = _first_use.admit
@@ -48,6 +50,7 @@ __all__ = [
     "Size",
     "Statistics",
     "StepProfile",
+    "StoredArray",
     "Tensor",
     "TensorDesc",
     "UnsupportedError",
@@ -57,6 +60,7 @@ __all__ = [
     "grad",
     "jit",
     "random",
+    "read_safetensors",
     "stop_gradient",
     "value_and_grad",
 ]

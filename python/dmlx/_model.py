@@ -21,7 +21,7 @@ from ._ops.building import translating
 from ._runtime.device import Device, as_device
 from ._runtime.profile import Statistics
 from ._runtime.program import Program
-from ._runtime.recipe import Precision, check_precision
+from ._runtime.recipe import Options
 
 T = TypeVar("T")
 
@@ -63,10 +63,8 @@ class Translation:
 class Model(ABC):
     """A source of graphs. Threads may share it: one translates while the others run."""
 
-    def __init__(self, precision: Precision, tune: bool) -> None:
-        check_precision(precision)
-        self._precision = precision
-        self._tune = tune
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._by_key: dict[Hashable, tuple[Translation, ...]] = {}  # the one used last comes first
         self._by_age: dict[Translation, None] = {}
         self._newest: Translation | None = None
@@ -175,9 +173,7 @@ class Model(ABC):
             only_for = request.shapes
         if only_for is not None:
             graph, outputs, structure = self._trace(request, fixed=True)
-        program = graph.compile(
-            outputs, as_device(request.device), precision=self._precision, tune=self._tune
-        )
+        program = graph.compile(outputs, as_device(request.device), **vars(self._options))
         self._count(Statistics(translations=1))
         self._reasons.append(f"translated for {request.shapes}: {reason}")
         _logger.info("%r was %s", self, self._reasons[-1])
@@ -214,7 +210,7 @@ class Model(ABC):
         symbols = [names.all[symbol] for symbol in size._core.symbols]
         outputs = [graph._apply("size_value", [], sizes=[symbol]) for symbol in symbols]
         try:
-            program = graph.compile(outputs, as_device(request.device), precision=self._precision)
+            program = graph.compile(outputs, as_device(request.device), **vars(self._options))
         except ArgumentError:
             raise UndecidedError(
                 f"the size {size} changes as a loop runs, but its value is needed now"

@@ -31,10 +31,14 @@ struct DeviceOptions {
 
 enum class Precision : uint8_t { Float32, Float16 };
 
+// What the large float weights of products and tables are rounded to.
+enum class WeightFormat : uint8_t { Unchanged, Int8, Int4 };
+
 struct CompileOptions {
   Precision precision = Precision::Float32;
   bool tune = false;     // measure kernel variants, and remember the best
   bool optimize = true;  // off only to test the passes: no simplifying, folding or fusing
+  WeightFormat weights = WeightFormat::Unchanged;
 };
 
 // A Tensor's memory, packed row-major. It may have no bytes.
@@ -120,6 +124,8 @@ class Backend {
   virtual std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const = 0;
   // Which activations its QuantizedMatMul takes. Without one, the weights are widened.
   virtual QuantizedProducts quantized_products() const { return QuantizedProducts::None; }
+  // Whether products that share an input should become one. That pays where slices are free.
+  virtual bool merges_products() const { return false; }
   // Whether Precision::Float16 should rewrite the graph to hold activations in float16.
   virtual bool prefers_half_activations() const = 0;
 

@@ -2,6 +2,7 @@
 #include "compiler.h"
 #include "device.h"
 #include "graph/regions.h"
+#include "graph/streamed_constants.h"
 
 namespace dmlx::bindings {
 namespace {
@@ -43,6 +44,14 @@ TypedConstant make_constant(const py::array& array) {
   }
   return filled_constant(array.dtype(), std::move(shape),
                          [&](const py::array& values) { values[py::ellipsis()] = array; });
+}
+
+TypedConstant constant_in_file(std::shared_ptr<InputFile> file, int64_t offset,
+                               const py::dtype& type, Shape shape) {
+  const DType dtype = to_dtype(type);
+  check_shape(shape, dtype);
+  const int64_t size = element_count(shape) * item_size(dtype);
+  return {part_of_file(std::move(file), offset, size), dtype, std::move(shape)};
 }
 
 py::array to_array(const ConstBytes& bytes, const Node& node) {
@@ -148,10 +157,15 @@ std::tuple<Graph, std::vector<NodeId>, Sizes> region_fields(Region region) {
 }  // namespace
 
 void bind_graph(py::module_& module) {
+  py::class_<InputFile, std::shared_ptr<InputFile>>(module, "InputFile")
+      .def(py::init<int, std::string>(), "descriptor"_a, "name"_a);
+
   py::class_<TypedConstant>(module, "Constant", "A copy of an array, to share among graphs.")
       .def(py::init(&make_constant), "array"_a)
       .def_static("filled", &filled_constant<py::function>, "dtype"_a, "shape"_a, "fill"_a,
                   "Calls `fill` with an array to write the values into, which it must not keep.")
+      .def_static("in_file", &constant_in_file, "file"_a.none(false), "offset"_a, "dtype"_a,
+                  "shape"_a, "Values that are read only when a device needs them.")
       .def_property_readonly("dtype", [](const TypedConstant& c) { return from_dtype(c.dtype); })
       .def_property_readonly("shape", [](const TypedConstant& c) { return to_tuple(c.shape); })
       .def(

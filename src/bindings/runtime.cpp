@@ -6,8 +6,10 @@ namespace {
 
 std::shared_ptr<Program> compile(const Graph& graph, const std::vector<std::string>& output_names,
                                  const Device& device, bool half, bool tune, bool optimize,
-                                 const py::function& on_progress) {
-  const CompileOptions options{half ? Precision::Float16 : Precision::Float32, tune, optimize};
+                                 int weight_bits, const py::function& on_progress) {
+  CompileOptions options{half ? Precision::Float16 : Precision::Float32, tune, optimize};
+  if (weight_bits != 0)
+    options.weights = weight_bits == 4 ? WeightFormat::Int4 : WeightFormat::Int8;
   const WithoutGil released(on_progress);
   return released_without_gil(std::make_unique<Program>(graph, output_names, device, options));
 }
@@ -134,7 +136,7 @@ void bind_runtime(py::module_& module) {
 
   py::class_<Program, std::shared_ptr<Program>>(module, "Program")
       .def(py::init(&compile), "graph"_a, "output_names"_a, "device"_a, "half"_a, "tune"_a,
-           "optimize"_a, "on_progress"_a)
+           "optimize"_a, "weight_bits"_a, "on_progress"_a)
       .def("call", &call, "arguments"_a)
       .def("output_shapes", &Program::output_shapes, "tensors"_a)
       .def_property_readonly("is_staged", &Program::is_staged)

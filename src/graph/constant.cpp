@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <mutex>
 
 namespace dmlx {
 namespace {
@@ -40,6 +41,47 @@ struct NarrowFloat {
 
 NarrowFloat narrow_format(DType dtype) { return {dtype == DType::Float16 ? 10 : 7}; }
 
+class ComputedBytes final : public ByteSource {
+ public:
+  explicit ComputedBytes(std::function<ConstBytes()> compute) : compute_(std::move(compute)) {}
+
+  ConstBytes read(int64_t offset, int64_t /*size*/) override {
+    const ConstBytes all = compute_();
+    return {all, all.get() + offset};
+  }
+  bool reads_parts() const override { return false; }
+
+ private:
+  std::function<ConstBytes()> compute_;
+};
+
+class HeldBytes final : public ByteSource {
+ public:
+  explicit HeldBytes(ConstBytes data) : data_(std::move(data)) {}
+
+  ConstBytes read(int64_t offset, int64_t size) override {
+    std::unique_lock lock(mutex_);
+    if (!other_) return {data_, data_.get() + offset};
+    const std::shared_ptr<ByteSource> other = other_;
+    lock.unlock();
+    return other->read(offset, size);
+  }
+  bool reads_parts() const override {
+    const std::scoped_lock lock(mutex_);
+    return !other_ || other_->reads_parts();
+  }
+  void defer_to(const std::shared_ptr<ByteSource>& other) override {
+    const std::scoped_lock lock(mutex_);
+    other_ = other;
+    data_.reset();
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  ConstBytes data_;
+  std::shared_ptr<ByteSource> other_;
+};
+
 }  // namespace
 
 double read_element(const std::byte* element, DType dtype) {
@@ -67,21 +109,18 @@ void write_element(std::byte* element, DType dtype, double value) {
   });
 }
 
-ConstBytes Constant::load() const {
-  std::unique_lock lock(mutex_);
-  const std::function<ConstBytes()> source = load_;
-  lock.unlock();
-  return source();
+std::shared_ptr<ByteSource> computed_bytes(std::function<ConstBytes()> compute) {
+  return std::make_shared<ComputedBytes>(std::move(compute));
 }
 
-void Constant::load_from(std::function<ConstBytes()> load) const {
-  const std::scoped_lock lock(mutex_);
-  load_.swap(load);
+std::shared_ptr<ByteSource> Constant::in_parts() const {
+  return source_->reads_parts() ? source_ : std::make_shared<HeldBytes>(load());
 }
 
 ConstantPtr Constant::adopt(ConstBytes data, int64_t size) {
   const Fingerprint fingerprint = Fingerprint{}.with_bytes({data.get(), static_cast<size_t>(size)});
-  return std::make_shared<Constant>(size, fingerprint, [data = std::move(data)] { return data; });
+  return std::make_shared<Constant>(size, fingerprint,
+                                    std::make_shared<HeldBytes>(std::move(data)));
 }
 
 ConstantPtr Constant::copy_of(const void* data, int64_t size) {

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 
 #include "base/bytes.h"
 #include "base/fingerprint.h"
@@ -11,12 +10,34 @@
 
 namespace dmlx {
 
+// Where a constant's bytes come from: memory, a file, or a computation. Threads may share it.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+
+  // Aligned as `offset` is. It may read a file or run a program, and so it may throw.
+  virtual ConstBytes read(int64_t offset, int64_t size) = 0;
+  // Whether a part costs in proportion to its size. If not, it costs as much as the whole.
+  virtual bool reads_parts() const = 0;
+  // Of 8-bit integers: how many bits are known to be enough for each, with the sign if they have
+  // one.
+  virtual int value_bits() const { return 8; }
+  // Tells of another source of the same bytes. One that holds memory frees it, and reads that one
+  // from then on. A backend that can rebuild a weight from its packed form so spares a second copy.
+  virtual void defer_to(const std::shared_ptr<ByteSource>& /*other*/) {}
+};
+
+// A source that computes all of its bytes for each read.
+std::shared_ptr<ByteSource> computed_bytes(std::function<ConstBytes()> compute);
+
 // Equal fingerprints mean equal bytes. A folded constant is fingerprinted by its recipe and
 // computed only by `load`, so a device that already holds it pays nothing for it.
 class Constant {
  public:
-  Constant(int64_t size, Fingerprint fingerprint, std::function<ConstBytes()> load)
-      : size_(size), fingerprint_(fingerprint), load_(std::move(load)) {}
+  Constant(int64_t size, Fingerprint fingerprint, std::shared_ptr<ByteSource> source)
+      : size_(size), fingerprint_(fingerprint), source_(std::move(source)) {}
+  Constant(int64_t size, Fingerprint fingerprint, std::function<ConstBytes()> compute)
+      : Constant(size, fingerprint, computed_bytes(std::move(compute))) {}
 
   static std::shared_ptr<const Constant> adopt(ConstBytes data, int64_t size);
   static std::shared_ptr<const Constant> copy_of(const void* data, int64_t size);
@@ -25,18 +46,17 @@ class Constant {
 
   int64_t size() const { return size_; }
   const Fingerprint& fingerprint() const { return fingerprint_; }
+  const std::shared_ptr<ByteSource>& source() const { return source_; }
   // The packed elements. Each call may compute them again: load, pack or upload, then let go.
-  // It may run a program on the CPU engine, so never call it from that engine's workers.
-  ConstBytes load() const;
-  // Gives up the present source of the bytes for one that yields the same. A backend that can
-  // rebuild a weight from its packed form thereby spares the memory of a second copy.
-  void load_from(std::function<ConstBytes()> load) const;
+  ConstBytes load() const { return source_->read(0, size_); }
+  // To pack a large weight a part at a time: its own source if that reads parts, or else one that
+  // holds the loaded whole.
+  std::shared_ptr<ByteSource> in_parts() const;
 
  private:
   int64_t size_;
   Fingerprint fingerprint_;
-  mutable std::mutex mutex_;
-  mutable std::function<ConstBytes()> load_;
+  std::shared_ptr<ByteSource> source_;
 };
 
 using ConstantPtr = std::shared_ptr<const Constant>;

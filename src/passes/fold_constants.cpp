@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/lazy_constants.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -54,15 +55,6 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<bool>& folda
   return needed;
 }
 
-Fingerprint recipe_fingerprint(const Graph& recipe) {
-  std::vector<Fingerprint> values(recipe.size());
-  for (NodeId id = 0; id < recipe.size(); ++id) {
-    values[id] = operation_fingerprint(recipe[id]);
-    for (const NodeId operand : recipe[id].operands) values[id] = values[id].with(values[operand]);
-  }
-  return values.back();
-}
-
 }  // namespace
 
 Graph fold_constants(const Graph& graph, const Evaluator& evaluate) {
@@ -82,8 +74,7 @@ Graph fold_constants(const Graph& graph, const Evaluator& evaluate) {
     if (bytes <= kEagerBytes || depth > kMaxLazyDepth) {
       constant = Constant::adopt(evaluate(recipe), bytes);
     } else {
-      constant = std::make_shared<Constant>(bytes, recipe_fingerprint(recipe),
-                                            [recipe, evaluate] { return evaluate(recipe); });
+      constant = lazy_constant(recipe, evaluate);
       lazy_depths.emplace(constant.get(), depth);
     }
     return r.target.add_constant(std::move(constant), node.dtype, node.shape);

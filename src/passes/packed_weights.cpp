@@ -92,23 +92,11 @@ std::optional<NodeId> integer_product(const Rewrite& r) {
 // Works on the transposes, as files hold each column's levels together.
 NodeId widened_product(const Rewrite& r) {
   Graph& graph = r.target;
-  const Sizes shape = {r.node().shape[1], graph[r.operand(0)].shape[1]};
-  const Size groups = graph[r.operand(2)].shape[0];
-  const int64_t group = r.node().attributes.window[0];
-  const auto spread = [&](NodeId id) {
-    id = graph.reshape(graph.transpose(id, {1, 0}), {shape[0], groups, 1});
-    return graph.broadcast(id, {shape[0], groups, group});
-  };
-  NodeId levels = graph.transpose(r.operand(1), {1, 0});
-  levels = graph.add(Op::Pad, {levels, graph.full(0, graph[levels].dtype, {})},
-                     {.pad_before = {0, 0}, .pad_after = {0, groups * group - shape[1]}});
-  levels = graph.cast(graph.reshape(levels, {shape[0], groups, group}), DType::Float32);
-  NodeId weights = graph.add(Op::Multiply, {graph.add(Op::Subtract, {levels, spread(r.operand(3))}),
-                                            spread(r.operand(2))});
-  weights = graph.add(Op::Slice, {graph.reshape(weights, {shape[0], groups * group})},
-                      {.shape = shape, .starts = {0, 0}, .steps = {1, 1}});
-  weights = graph.transpose(graph.cast(weights, r.node().dtype), {1, 0});
-  return graph.add(Op::MatMul, {r.operand(0), weights});
+  const auto rows = [&](size_t slot) { return graph.transpose(r.operand(slot), {1, 0}); };
+  const NodeId weights =
+      widened_rows(graph, {rows(1), rows(2), rows(3), r.node().attributes.window[0]});
+  return graph.add(Op::MatMul,
+                   {r.operand(0), graph.transpose(graph.cast(weights, r.node().dtype), {1, 0})});
 }
 
 bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test) {
@@ -127,6 +115,26 @@ Graph join_integer_products(const Graph& graph) {
   return has_node(graph, is_product) ? rewrite(graph, integer_product) : graph;
 }
 
+NodeId widened_rows(Graph& graph, const PackedRows& rows) {
+  const Sizes shape = graph[rows.levels].shape;
+  const Size groups = graph[rows.scales].shape[1];
+  const Sizes grouped = {shape[0], groups, rows.group};
+  const auto spread = [&](NodeId id) {
+    return graph.broadcast(graph.reshape(id, {shape[0], groups, 1}), grouped);
+  };
+  const Size padding = groups * rows.group - shape[1];
+  NodeId levels = rows.levels;
+  if (padding != 0) {
+    levels = graph.add(Op::Pad, {levels, graph.full(0, graph[levels].dtype, {})},
+                       {.pad_before = {0, 0}, .pad_after = {0, padding}});
+  }
+  levels = graph.cast(graph.reshape(levels, grouped), DType::Float32);
+  const NodeId weights = graph.add(
+      Op::Multiply, {graph.add(Op::Subtract, {levels, spread(rows.zeros)}), spread(rows.scales)});
+  return graph.add(Op::Slice, {graph.reshape(weights, {shape[0], groups * rows.group})},
+                   {.shape = shape, .starts = {0, 0}, .steps = {1, 1}});
+}
+
 Graph widen_weights(const Graph& graph, const std::function<bool(const Node&)>& keep) {
   const auto must_go = [&](const Node& node) {
     return node.op == Op::QuantizedMatMul && is_float(graph[node.operands[0]].dtype) && !keep(node);
@@ -141,8 +149,11 @@ Graph widen_weights(const Graph& graph, const std::function<bool(const Node&)>& 
 bool has_packable_weights(const Graph& graph, const Node& node) {
   const auto is_weight = [&](NodeId id) { return is_constant(graph, id) && is_fixed(graph[id]); };
   if (!std::all_of(node.operands.begin() + 1, node.operands.begin() + 4, is_weight)) return false;
-  const int64_t depth = graph[node.operands[1]].shape[0].fixed();
-  const int64_t group = std::min(node.attributes.window[0], depth);
+  return is_packable(graph[node.operands[1]].shape[0].fixed(), node.attributes.window[0]);
+}
+
+bool is_packable(int64_t depth, int64_t group) {
+  group = std::min(group, depth);
   return group <= kLongestGroup && (group == depth || group % kQuantizedGranule == 0);
 }
 

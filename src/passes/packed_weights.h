@@ -11,10 +11,21 @@ namespace dmlx {
 // QuantizedMatMul. Results keep their values.
 Graph join_integer_products(const Graph& graph);
 
+// The transposes of a QuantizedMatMul's weights: levels [N, K], and scales and zeros [N, G].
+struct PackedRows {
+  NodeId levels;
+  NodeId scales;
+  NodeId zeros;
+  int64_t group;
+};
+
+NodeId widened_rows(Graph& graph, const PackedRows& rows);  // float32 [N, K]
+
 // A QuantizedMatMul of floats  ->  a product with the widened weights, unless `keep` says so.
 Graph widen_weights(const Graph& graph, const std::function<bool(const Node&)>& keep);
 
 // Whether a kernel can take this QuantizedMatMul's weights, which it packs once.
 bool has_packable_weights(const Graph& graph, const Node& node);
+bool is_packable(int64_t depth, int64_t group);  // as far as its sizes go
 
 }  // namespace dmlx

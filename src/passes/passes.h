@@ -24,6 +24,11 @@ Graph hoist_above_views(const Graph& graph);
 // alone, which covers batch normalisation. Rounding changes.
 Graph fold_into_convolutions(const Graph& graph);
 
+// a @ w1 + b1, a @ w2 + b2...  ->  slices of a @ [w1 w2...] + [b1 b2...], for constant weights,
+// float or packed, unless that would add steps or hold a weight twice. Only the order of sums may
+// change.
+Graph merge_products(const Graph& graph);
+
 // Runs float32 products, convolutions and attention in float16, and holds the values that they
 // read in float16. Everything else is still computed in float32.
 Graph use_half_precision(const Graph& graph);

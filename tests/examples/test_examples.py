@@ -104,16 +104,41 @@ def test_cached_decoding_matches_a_full_pass(device, tmp_path):
     checkpoint = {f"model.{name}.weight": value for name, value in weights.items()}
     safetensors.numpy.save_file(checkpoint, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(TINY_LLAMA))
-    decoder = llama.Decoder(tmp_path, 7, device)
+    decoder = llama.Decoder(llama.read_checkpoint(tmp_path), 7, device)
 
     # The second prompt finds the first one's keys and values in the cache.
-    for prompt in ([4, 41, 7, 19], [30, 2]):
+    for prompt in ([4, 41, 7, 19], [30]):
         answer = list(decoder.generate(prompt))
         expected = tiny_llama_logits(weights, prompt + answer[:-1])
         assert answer == expected[len(prompt) - 1 :].argmax(-1).tolist()
         np.testing.assert_allclose(decoder.logits.numpy(), expected[-1], atol=1e-4)
-    with pytest.raises(ValueError, match="outside the context"):
-        decoder.step(0, 7)
+    with pytest.raises(ValueError, match="do not fit a context of 7"):
+        decoder.read([0], 7)
+
+
+def tiny_decoder(device, **options):
+    arrays = {f"model.{name}.weight": value for name, value in tiny_llama_weights().items()}
+    return llama.Decoder(llama.Checkpoint(TINY_LLAMA, arrays), 12, device, **options)
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float16", 2e-2)])
+def test_a_prompt_is_read_in_batches(device, monkeypatch, precision, tolerance):
+    monkeypatch.setattr(llama, "BATCH", 4)
+    decoder, prompt = tiny_decoder(device, precision=precision, every_logit=True), [*range(9, 20)]
+    decoder.read(prompt, 0)
+    expected = tiny_llama_logits(tiny_llama_weights(), prompt)
+    np.testing.assert_allclose(decoder.logits.numpy(), expected[8:], atol=tolerance)
+
+
+@pytest.mark.backends("cpu")
+def test_sampling_follows_the_temperature(device):
+    decoder = tiny_decoder(device)
+    drawn = [next(decoder.generate([5], temperature=2, seed=seed)) for seed in range(2000)]
+    odds = np.exp(tiny_llama_logits(tiny_llama_weights(), [5])[0] / 2)
+    expected = 2000 * odds / odds.sum()
+    # Chi-square with 49 degrees of freedom passes 90 about once in 3,000 times.
+    assert ((np.bincount(drawn, minlength=50) - expected) ** 2 / expected).sum() < 90
 
 
 def test_batches_spread_over_a_loopback_cluster():

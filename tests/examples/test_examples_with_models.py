@@ -103,7 +103,7 @@ def test_greedy_decoding_matches_transformers(device):
 
     prompt, expected = smollm2_reference()
     folder = snapshot_download(SMOLLM2, allow_patterns=["config.json", "model.safetensors"])
-    decoder = llama.Decoder(Path(folder), len(prompt) + 32, device)
+    decoder = llama.Decoder(llama.read_checkpoint(Path(folder)), len(prompt) + 32, device)
     assert list(islice(decoder.generate(prompt), 32)) == expected
 
 

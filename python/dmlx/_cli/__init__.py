@@ -75,6 +75,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser, *, invents_inputs: boo
     add("--device", help="such as cpu, vulkan or directml:1 (default: the best)")
     add("--threads", type=_count, help="for the cpu device")
     add("--precision", choices=["float32", "float16"], default="float32")
+    add("--weights", choices=["int8", "int4"], help="round the large weights of products")
     if invents_inputs:
         add(
             "--dim",

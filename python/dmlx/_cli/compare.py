@@ -70,7 +70,8 @@ def main(arguments: argparse.Namespace) -> Status:
     differences_after = partial(_differences, model, inputs, arguments.precision)
     tolerance = arguments.tolerance
     if tolerance is None:
-        tolerance = _TOLERANCES[arguments.precision]
+        # Both sides have the same weights, but only one of them may round its activations.
+        tolerance = _TOLERANCES["float16" if arguments.weights else arguments.precision]
 
     def departures(differences: dict[str, float]) -> dict[str, float]:
         return {name: value for name, value in differences.items() if value > tolerance}

@@ -24,7 +24,9 @@ _WARMING_SIZES = 2  # a GPU compiles for the first size, and then for any
 
 def _open(arguments: argparse.Namespace) -> tuple["Model", Arrays]:
     device = Device(arguments.device, threads=arguments.threads)
-    model = from_onnx(arguments.model, device=device, precision=arguments.precision)
+    model = from_onnx(
+        arguments.model, device=device, precision=arguments.precision, weights=arguments.weights
+    )
     return model, read_inputs(arguments.inputs, list(model.inputs))
 
 

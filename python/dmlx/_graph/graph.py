@@ -16,7 +16,8 @@ from .._runtime.arrays import Array, as_array, as_dtype, as_shape
 from .._runtime.device import Device, as_device
 from .._runtime.drawing import Drawable
 from .._runtime.program import Program
-from .._runtime.recipe import Precision, Recipe
+from .._runtime.recipe import Options, Precision, Recipe, WeightFormat
+from .._runtime.stored import StoredArray
 from .array_methods import ArrayMethods
 from .sizes import Names, Size, from_core, to_core
 
@@ -155,6 +156,9 @@ class Graph(Drawable):
 
     def constant(self, array: Any, dtype: DTypeLike | None = None) -> Expression:
         """Adds a copy of an array-like, so later changes to it have no effect."""
+        if isinstance(array, StoredArray):
+            stored = self._shared(array._constant)
+            return stored if dtype is None else self._apply("cast", [stored], dtype=as_dtype(dtype))
         if type(array) is not np.ndarray:
             array = as_array(array, "constant")
         if dtype is not None:
@@ -169,14 +173,18 @@ class Graph(Drawable):
         keep: Mapping[str, Expression] | None = None,
         precision: Precision = "float32",
         tune: bool = False,
+        weights: WeightFormat = None,
     ) -> Program:
         """Compiles one expression, a list or a dict of them. The graph can be added to afterwards.
 
         `keep` names intermediates that a BindingTable holds, but that a call does not return.
         `precision="float16"` lets float32 products and convolutions use half precision.
         `tune` measures kernel variants on a GPU, and remembers the best.
+        `weights="int8"` or `"int4"` rounds the large constant matrices of products to so many bits.
         """
-        return self._compile(outputs, device, keep=keep, precision=precision, tune=tune)
+        return self._compile(
+            outputs, device, keep=keep, precision=precision, tune=tune, weights=weights
+        )
 
     def __str__(self) -> str:
         return str(self._core)
@@ -255,6 +263,7 @@ class Graph(Drawable):
         device: Device | str | None,
         *,
         keep: Mapping[str, Expression] | None = None,
+        optimize: bool = True,
         **options: Any,
     ) -> Program:
         returned, kept = _named(outputs), _named(keep or {})
@@ -263,7 +272,8 @@ class Graph(Drawable):
         if repeated := sorted(returned.keys() & kept.keys()):
             raise ArgumentError(f"{repeated} cannot name both outputs and kept intermediates")
         graph = self._with_outputs(returned | kept)
-        return Program(Recipe(graph, tuple(returned), tuple(kept), **options), as_device(device))
+        recipe = Recipe(graph, tuple(returned), tuple(kept), Options(**options), optimize)
+        return Program(recipe, as_device(device))
 
     def _unsupported(self, outputs: Outputs, device: Device) -> list[str]:
         """The nodes that `compile` would refuse."""

@@ -17,7 +17,7 @@ from .._model import Model, Port, Request, Translation
 from .._ops.building import is_complex, tensor
 from .._runtime.device import Device, Tensor
 from .._runtime.program import Program
-from .._runtime.recipe import Precision, check_precision
+from .._runtime.recipe import Options, Precision, WeightFormat
 from . import boundary
 from .surroundings import Surroundings
 
@@ -53,12 +53,11 @@ class JitFunction(Model):
         self,
         function: Callable[..., Any],
         device: Device | str | None,
-        precision: Precision,
-        tune: bool,
+        options: Options,
         dynamic: bool = False,
     ) -> None:
         functools.update_wrapper(self, function)
-        super().__init__(precision, tune)
+        super().__init__(options)
         self._function = function
         self._device = device
         self._dynamic = dynamic
@@ -126,6 +125,7 @@ def jit(
     device: Device | str | None = None,
     precision: Precision = "float32",
     tune: bool = False,
+    weights: WeightFormat = None,
     dynamic: bool = False,
 ) -> JitFunction: ...
 
@@ -136,6 +136,7 @@ def jit(
     device: Device | str | None = None,
     precision: Precision = "float32",
     tune: bool = False,
+    weights: WeightFormat = None,
     dynamic: bool = False,
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 
@@ -146,6 +147,7 @@ def jit(
     device: Device | str | None = None,
     precision: Precision = "float32",
     tune: bool = False,
+    weights: WeightFormat = None,
     dynamic: bool = False,
 ) -> Any:
     """Traces and compiles a function once for each set of shapes and types that it is called with.
@@ -164,11 +166,9 @@ def jit(
     >>> distance(np.float32([3, 0]), np.float32([0, 4]))
     array(5., dtype=float32)
     """
-    check_precision(precision)
+    options = Options(precision, tune, weights)
     if function is None:
-        return functools.partial(
-            jit, device=device, precision=precision, tune=tune, dynamic=dynamic
-        )
+        return functools.partial(jit, device=device, **vars(options), dynamic=dynamic)
     if not callable(function):
         raise ArgumentError(f"jit takes a function, got {function!r}; a device goes in device=")
-    return JitFunction(function, device, precision, tune, dynamic)
+    return JitFunction(function, device, options, dynamic)

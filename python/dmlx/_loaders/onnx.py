@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._runtime.device import Device
-from .._runtime.recipe import Precision
+from .._runtime.recipe import Precision, WeightFormat
 
 if TYPE_CHECKING:
     from ..onnx import Model
@@ -18,6 +18,7 @@ def from_onnx(
     *,
     precision: Precision = "float32",
     tune: bool = False,
+    weights: WeightFormat = None,
     seed: int | None = None,
 ) -> Model:
     """Loads an ONNX model from a path, bytes, a ModelProto or PyTorch's ONNXProgram.
@@ -27,4 +28,4 @@ def from_onnx(
     """
     from ..onnx import Model
 
-    return Model(model, device=device, precision=precision, tune=tune, seed=seed)
+    return Model(model, device=device, precision=precision, tune=tune, weights=weights, seed=seed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError
 from .._runtime.device import Device
-from .._runtime.recipe import Precision
+from .._runtime.recipe import Options, Precision, WeightFormat
 
 if TYPE_CHECKING:
     from .._torch.exported import Model
@@ -20,6 +20,7 @@ def from_torch(
     dynamic_shapes: Any = None,
     precision: Precision = "float32",
     tune: bool = False,
+    weights: WeightFormat = None,
 ) -> Model:
     """Loads a `torch.nn.Module`, or an `ExportedProgram`, for inference. Call it like the module.
 
@@ -28,8 +29,9 @@ def from_torch(
     """
     from .._torch.exported import ExportedProgram, Model, export  # type: ignore[attr-defined]
 
+    options = Options(precision, tune, weights)
     if not isinstance(model, ExportedProgram):
-        return Model(export(model, example_inputs, dynamic_shapes), model, device, precision, tune)
+        return Model(export(model, example_inputs, dynamic_shapes), model, device, options)
     if example_inputs is not None or dynamic_shapes is not None:
         raise ArgumentError("an ExportedProgram has its own example_inputs and dynamic_shapes")
-    return Model(model, None, device, precision, tune)
+    return Model(model, None, device, options)

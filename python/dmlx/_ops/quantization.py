@@ -128,6 +128,17 @@ def dequantize(
     return cast(levels * factor, target)
 
 
+def unpacked(packed: Expression, bits: int) -> Expression:
+    """The fields of each byte along the last axis, lowest first. Those of int8 have signs.
+
+    The core knows this spelling, and unpacks a constant as it is read.
+    """
+    if bits == 8:
+        return packed
+    fields = (packed[..., None] << np.arange(8 - bits, -1, -bits, dtype=packed.dtype)) >> (8 - bits)
+    return reshaped(fields, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
+
+
 def quantized_linear(
     x: Expression,
     levels: Operand,

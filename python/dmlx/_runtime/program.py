@@ -38,8 +38,9 @@ class Program(Runnable, Drawable):
                 recipe.graph,
                 recipe.returned + recipe.kept,
                 device._core,
-                half=recipe.precision == "float16",
-                tune=recipe.tune,
+                half=recipe.options.precision == "float16",
+                tune=recipe.options.tune,
+                weight_bits=recipe.options.weight_bits,
                 optimize=recipe.optimize,
                 on_progress=report,
             )

@@ -9,11 +9,28 @@ from .. import _core
 from .._errors import ArgumentError
 
 Precision: TypeAlias = Literal["float32", "float16"]
+WeightFormat: TypeAlias = Literal["int8", "int4"] | None
+
+_WEIGHT_BITS: dict[WeightFormat, int] = {None: 0, "int8": 8, "int4": 4}
 
 
-def check_precision(precision: str) -> None:
-    if precision not in get_args(Precision):
-        raise ArgumentError(f"precision must be 'float32' or 'float16', got {precision!r}")
+@dataclass(frozen=True)
+class Options:
+    """The caller's choices, which every front end takes."""
+
+    precision: Precision = "float32"
+    tune: bool = False
+    weights: WeightFormat = None
+
+    def __post_init__(self) -> None:
+        if self.precision not in get_args(Precision):
+            raise ArgumentError(f"precision must be 'float32' or 'float16', got {self.precision!r}")
+        if not isinstance(self.weights, str | None) or self.weights not in _WEIGHT_BITS:
+            raise ArgumentError(f"weights must be 'int8', 'int4' or None, got {self.weights!r}")
+
+    @property
+    def weight_bits(self) -> int:
+        return _WEIGHT_BITS[self.weights]
 
 
 @dataclass(frozen=True)
@@ -21,12 +38,8 @@ class Recipe:
     graph: _core.Graph
     returned: tuple[str, ...]  # the names of the graph's first outputs
     kept: tuple[str, ...]  # and of the others
-    precision: Precision = "float32"
-    tune: bool = False
+    options: Options
     optimize: bool = True
-
-    def __post_init__(self) -> None:
-        check_precision(self.precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = {name: value for name, value in vars(self).items() if name != "graph"}

@@ -13,11 +13,11 @@ from torch.fx import GraphModule
 
 from .._errors import ArgumentError
 from .._runtime.device import as_device
-from .._runtime.recipe import check_precision
+from .._runtime.recipe import Options
 from .decompositions import decompositions, whole_resizing
 from .graph_model import GraphModel
 
-_DEFAULTS: dict[str, Any] = {"device": None, "precision": "float32", "tune": False}
+_DEFAULTS: dict[str, Any] = {"device": None, **vars(Options())}
 
 
 def compile_graph(
@@ -31,11 +31,11 @@ def compile_graph(
     chosen: dict[str, Any] = {**_DEFAULTS, "tune": "autotune" in (mode or ""), **(options or {})}
     if unknown := sorted(chosen.keys() - _DEFAULTS.keys()):
         raise ArgumentError(f"dmlx has no options {unknown}; it has {list(_DEFAULTS)}")
-    check_precision(chosen["precision"])
-    chosen["device"] = as_device(chosen["device"])
+    device = as_device(chosen.pop("device"))
+    settings = Options(**chosen)
 
     def compiled(graph: GraphModule, parameters: Sequence[int]) -> Callable[..., Any]:
-        model = GraphModel(graph, parameters, as_traced=True, **chosen)
+        model = GraphModel(graph, parameters, device, settings, as_traced=True)
 
         def run(arguments: list[Any]) -> list[Any]:
             return model._run_flat(arguments)

@@ -19,7 +19,7 @@ from .._runtime.arrays import as_array, convert
 from .._runtime.device import Device
 from .._runtime.profile import Profile
 from .._runtime.program import Program
-from .._runtime.recipe import Precision
+from .._runtime.recipe import Options
 from .decompositions import for_export
 from .graph_model import GraphModel
 from .tensors import numpy_type, to_array, to_tensor
@@ -52,8 +52,7 @@ class Model(GraphModel):
         program: ExportedProgram,
         owner: torch.nn.Module | None,
         device: Device | str | None,
-        precision: Precision,
-        tune: bool,
+        options: Options,
     ) -> None:
         state = {**program.state_dict, **program.constants}
         self._guards = getattr(program.module(), "_guards_fn", None)
@@ -74,7 +73,7 @@ class Model(GraphModel):
         }
         self._checked: set[tuple[Any, ...]] = set()
         steady = sorted(self._state.keys() - self._updates.values())
-        super().__init__(program.graph_module, steady, device, precision, tune, as_traced=False)
+        super().__init__(program.graph_module, steady, device, options, as_traced=False)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes and gives what the module does. If no input is a torch tensor, it gives arrays."""

@@ -13,7 +13,7 @@ from .._graph import Expression, Graph, Outputs
 from .._model import Model, Port, Request, Translation
 from .._ops.building import permuted
 from .._runtime.device import Device, as_device
-from .._runtime.recipe import Precision
+from .._runtime.recipe import Options
 from .baking import Baked, Baker
 from .results import Results
 from .tensors import inverse, memory_order, numpy_type, to_array, to_tensor
@@ -41,11 +41,10 @@ class GraphModel(Model):
         module: GraphModule,
         parameters: Iterable[int],
         device: Device | str | None,
-        precision: Precision,
-        tune: bool,
+        options: Options,
         as_traced: bool,
     ) -> None:
-        super().__init__(precision, tune)
+        super().__init__(options)
         require_support(module)
         self._module = module
         self._device = as_device(device)

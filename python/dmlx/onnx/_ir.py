@@ -18,15 +18,25 @@ SMALL = 4096
 class Weight:
     """A tensor stored in the model, copied and hashed once for all specialisations."""
 
-    __slots__ = ("constant", "small", "stored_as")
+    __slots__ = ("bits", "constant", "dtype", "shape", "small", "stored_as")
 
-    def __init__(self, values: Array | _core.Constant, stored_as: str | None = None) -> None:
+    def __init__(
+        self,
+        values: Array | _core.Constant,
+        stored_as: str | None = None,
+        unpacked_shape: tuple[int, ...] | None = None,
+    ) -> None:
+        """With `unpacked_shape`, each byte of `values` still holds several narrow integers."""
         self.constant = values if isinstance(values, _core.Constant) else _core.Constant(values)
-        self.small = self.constant.view() if math.prod(values.shape) <= SMALL else None
-        self.stored_as = stored_as  # the narrow ONNX type that `values` were widened from
+        self.dtype = self.constant.dtype
+        self.shape = unpacked_shape or self.constant.shape
+        size = math.prod(self.shape)
+        self.bits = 8 * math.prod(values.shape) // size if unpacked_shape else None
+        self.small = self.constant.view() if size <= SMALL else None
+        self.stored_as = stored_as  # the ONNX type, if it is narrower than `dtype`
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Weight, (self.constant.view(), self.stored_as)
+        return Weight, (self.constant.view(), self.stored_as, self.shape if self.bits else None)
 
 
 @dataclass(slots=True)

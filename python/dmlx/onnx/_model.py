@@ -17,7 +17,7 @@ from .._runtime.calling import Runnable, match_arguments
 from .._runtime.device import Device, Tensor, as_device
 from .._runtime.profile import Profile
 from .._runtime.program import Program
-from .._runtime.recipe import Precision
+from .._runtime.recipe import Options, Precision, WeightFormat
 from ._draws import STATE, Draws
 from ._ir import Source, ValueInfo
 from ._order import running_order
@@ -39,9 +39,11 @@ class Model(_model.Model, Runnable):
         *,
         precision: Precision = "float32",
         tune: bool = False,
+        weights: WeightFormat = None,
         seed: int | None = None,
     ) -> None:
-        self._start(read_model(model), as_device(device), precision, tune, Draws(seed))
+        options = Options(precision, tune, weights)
+        self._start(read_model(model), as_device(device), options, Draws(seed))
 
     @property
     def device(self) -> Device:
@@ -90,10 +92,10 @@ class Model(_model.Model, Runnable):
         )
         return f"<dmlx.onnx.Model ({inputs}) -> ({outputs}) on {self._device.info.id}>"
 
-    def __getstate__(self) -> tuple[Source, Precision, bool, Draws]:
-        return self._source, self._precision, self._tune, self._draws
+    def __getstate__(self) -> tuple[Source, Options, Draws]:
+        return self._source, self._options, self._draws
 
-    def __setstate__(self, state: tuple[Source, Precision, bool, Draws]) -> None:
+    def __setstate__(self, state: tuple[Source, Options, Draws]) -> None:
         self._start(state[0], Device(), *state[1:])
 
     def __copy__(self) -> Model:
@@ -102,10 +104,8 @@ class Model(_model.Model, Runnable):
     def __deepcopy__(self, memo: object) -> Model:
         return self
 
-    def _start(
-        self, source: Source, device: Device, precision: Precision, tune: bool, draws: Draws
-    ) -> None:
-        super().__init__(precision, tune)
+    def _start(self, source: Source, device: Device, options: Options, draws: Draws) -> None:
+        super().__init__(options)
         self._source = source
         self._device = device
         self._draws = draws
@@ -126,14 +126,14 @@ class Model(_model.Model, Runnable):
             body = replace(body, inputs=(*body.inputs, *names), weights=weights)
             inputs = self._source.inputs | {name: defaults[name] for name in names}
             self._overridden[names] = self._like(
-                self._device, self._precision, inputs=inputs, body=body
+                self._device, self._options, inputs=inputs, body=body
             )
         return self._overridden[names]
 
-    def _like(self, device: Device, precision: Precision, **changes: Any) -> Model:
+    def _like(self, device: Device, options: Options, **changes: Any) -> Model:
         other = Model.__new__(Model)
         source = replace(self._source, defaults={}, **changes)
-        other._start(source, device, precision, self._tune, self._draws)
+        other._start(source, device, options, self._draws)
         return other
 
     def _cut_short(self, outputs: Sequence[str], device: Device, precision: Precision) -> Model:
@@ -141,7 +141,8 @@ class Model(_model.Model, Runnable):
         body = self._source.body
         body = replace(body, outputs=tuple(outputs), nodes=running_order(body.nodes, outputs))
         infos = dict.fromkeys(outputs, ValueInfo(None, None))
-        return self._like(device, precision, body=body, outputs=infos)
+        options = replace(self._options, precision=precision)
+        return self._like(device, options, body=body, outputs=infos)
 
     def _run_plain(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
         try:

@@ -1,6 +1,8 @@
 """Reading a model's stored tensors, from the model itself or from files beside it."""
 
 import math
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,26 +14,35 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from .._core import Constant
+from .._core import Constant, InputFile
 from .._errors import ArgumentError
 from .._runtime.arrays import Array
-from ._ir import Weight
+from ._ir import SMALL, Weight
 from ._limits import MAX_TABLE_ELEMENTS, check_limit
 from ._types import DTYPES, dtype_of, type_name, widened_dtype
 from ._wire import read_span
 
 _READING_THREADS = 4
+# From these sizes on, a file's tensors stay in it until a device packs them. A smaller file is read
+# at once, and may then be overwritten.
+_LARGE_EXTERNAL_DATA = 64 << 20
+_LARGE_MODEL = 512 << 20
+_NARROW_INTEGERS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
 
 
 def _as_array(values: Array | Constant) -> Array:
     return values.view() if isinstance(values, Constant) else values
 
 
-def _read_constant(tensor: TensorProto, file: BufferedIOBase, span: range) -> Constant:
-    """Reads straight into the core's memory, as a large weight should never be held twice."""
+def _read_constant(
+    tensor: TensorProto, file: BufferedIOBase, span: range, large: InputFile | None
+) -> Constant:
+    """Reads straight into the core's memory, if at all, as a weight should never be held twice."""
     dtype, shape = DTYPES[tensor.data_type], tuple(tensor.dims)
     if len(span) != math.prod(shape) * dtype.itemsize:
         raise ValueError(f"it has {len(span):,} bytes for {dtype}{shape}")
+    if large and math.prod(shape) > SMALL:
+        return Constant.in_file(large, span.start, dtype, shape)
 
     def fill(values: Array) -> None:
         file.seek(span.start)
@@ -42,7 +53,7 @@ def _read_constant(tensor: TensorProto, file: BufferedIOBase, span: range) -> Co
 
 
 def _decode(
-    tensor: TensorProto, file: BufferedIOBase | None, span: range | None
+    tensor: TensorProto, file: BufferedIOBase | None, span: range | None, large: InputFile | None
 ) -> Array | Constant:
     """The values of `tensor`, whose raw data may have been left at `span` in `file`."""
     code, shape = tensor.data_type, tuple(tensor.dims)
@@ -52,11 +63,30 @@ def _decode(
         if file is None or span is None:
             return numpy_helper.to_array(tensor)
         if code in DTYPES:
-            return _read_constant(tensor, file, span)
+            return _read_constant(tensor, file, span, large)
         packed = TensorProto(dims=shape, data_type=code, raw_data=read_span(file, span))
         return numpy_helper.to_array(packed)
     except ValueError as error:
         raise ArgumentError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def _as_bytes(tensor: TensorProto, place: range | None) -> TensorProto | None:
+    """A large tensor of narrow integers, as one of the bytes that hold them."""
+    name, size = type_name(tensor.data_type), math.prod(tensor.dims)
+    is_raw = place or tensor.HasField("raw_data") or tensor.data_location == TensorProto.EXTERNAL
+    if (
+        name not in _NARROW_INTEGERS
+        or not is_raw
+        or not SMALL < size < 1 << 62
+        or min(tensor.dims) < 0
+    ):
+        return None
+    count, rest = divmod(size * _NARROW_INTEGERS[name], 8)
+    whole = TensorProto()
+    whole.CopyFrom(tensor)
+    whole.dims[:] = [count]
+    whole.data_type = TensorProto.UINT8 if name.startswith("u") else TensorProto.INT8
+    return None if rest else whole
 
 
 @dataclass
@@ -66,12 +96,17 @@ class Storage:
     file: BufferedIOBase | None = None
     path: Path | None = None
     _located: dict[str, Path] = field(default_factory=dict)
+    _large: dict[Path, InputFile] = field(default_factory=dict)
+    _opening: threading.Lock = field(default_factory=threading.Lock)
     _dense_elements: int = 0
 
     def read(self, tensor: TensorProto | SparseTensorProto, place: range | None = None) -> Weight:
         """`place` is that of the tensor's raw data in the model's file, if it was left there."""
         if isinstance(tensor, SparseTensorProto):
             return Weight(self._dense(tensor))
+        if (whole := _as_bytes(tensor, place)) is not None:
+            stored_as = type_name(tensor.data_type)
+            return Weight(self._values(whole, place), stored_as, tuple(tensor.dims))
         widened = widened_dtype(tensor.data_type)
         values = self._values(tensor, place)
         if widened is not None:
@@ -100,8 +135,16 @@ class Storage:
         if tensor.data_location == TensorProto.EXTERNAL:
             path, span = self._external(tensor)
             with path.open("rb") as file:
-                return _decode(tensor, file, span)
-        return _decode(tensor, self.file, place)
+                return _decode(tensor, file, span, self._if_large(path, file, _LARGE_EXTERNAL_DATA))
+        if place is None or self.path is None or self.file is None:
+            return _decode(tensor, self.file, place, None)
+        return _decode(tensor, self.file, place, self._if_large(self.path, self.file, _LARGE_MODEL))
+
+    def _if_large(self, path: Path, file: BufferedIOBase, least: int) -> InputFile | None:
+        with self._opening:
+            if path not in self._large and os.fstat(file.fileno()).st_size >= least:
+                self._large[path] = InputFile(file.fileno(), repr(str(path)))
+            return self._large.get(path)
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         subject = f"sparse tensor {sparse.values.name!r}"

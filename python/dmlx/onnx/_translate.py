@@ -16,6 +16,7 @@ from .._graph.sizes import Size, is_fixed, same
 from .._ops import bitcast, stack
 from .._ops.building import cast, read_sizes, reshaped, tensor
 from .._ops.dtypes import BOOL, INT64, is_float
+from .._ops.quantization import unpacked
 from .._runtime.arrays import Array
 from ._ir import SMALL, Body, Node, Source, Weight
 from ._limits import (
@@ -68,7 +69,7 @@ class Value:
     @property
     def form(self) -> Any:
         """Whichever form it has, for its shape and dtype. None unless it is a tensor."""
-        forms = (self.array, self.expression, self.sizes, self.weight and self.weight.constant)
+        forms = (self.array, self.expression, self.sizes, self.weight)
         return next((form for form in forms if form is not None), None)
 
     @property
@@ -136,8 +137,11 @@ class Translator:
     def expression(self, value: Value) -> Expression:
         """`value` in the graph."""
         if value.expression is None:
-            if value.weight is not None:
-                value.expression = self.graph._shared(value.weight.constant)
+            if (weight := value.weight) is not None:
+                value.expression = self.graph._shared(weight.constant)
+                if weight.bits:
+                    fields = unpacked(value.expression, weight.bits)
+                    value.expression = reshaped(fields, weight.shape)
             elif value.array is not None:
                 value.expression = self.graph.constant(value.array)
             elif value.sizes is not None:

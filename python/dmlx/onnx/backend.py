@@ -68,8 +68,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: Device | str = "CPU", **kwargs: Any) -> BackendRep:
-        """Loads a model. Of the keyword arguments, it reads `precision` and `tune`."""
-        options = {name: kwargs[name] for name in ("precision", "tune") if name in kwargs}
+        """Loads a model. Of the keyword arguments, it reads `precision`, `tune` and `weights`."""
+        options = {
+            name: kwargs[name] for name in ("precision", "tune", "weights") if name in kwargs
+        }
         return BackendRep(Model(model, _open(device), **options))
 
     @classmethod

@@ -48,6 +48,7 @@ class CpuBackend final : public Backend {
     return engine_.multiply_quantized != nullptr ? QuantizedProducts::OfFloatsAndBytes
                                                  : QuantizedProducts::OfFloats;
   }
+  bool merges_products() const override { return true; }
   bool prefers_half_activations() const override { return false; }
 
   Resizing resizing() const override { return Resizing::Free; }

@@ -54,11 +54,11 @@ void Builder::release_source(const View& view, std::function<void(std::byte*)> u
     return;
   }
   released_.insert(view.storage);
-  constant.load_from([size, unpack = std::move(unpack)]() -> ConstBytes {
+  constant.source()->defer_to(computed_bytes([size, unpack = std::move(unpack)]() -> ConstBytes {
     Bytes values = allocate_pages(size);
     unpack(values.get());
     return values;
-  });
+  }));
 }
 
 void Builder::load_constants() {

@@ -117,10 +117,15 @@ class Builder {
   // Of a constant. The values start at the view's first element.
   Fingerprint fingerprint(const View& view) const { return view_fingerprint(plan_, view); }
   ConstBytes values(const View& view) const;
+  const Constant& constant(const View& view) const {
+    return *plan_.storages[view.storage].constant;
+  }
   // A constant as `pack` rearranges it, given the view's first element. `layout` names the
   // arrangement. The program keeps the result alive and shares it with the device's other programs.
   std::shared_ptr<const Weight> packed(const View& view, const Fingerprint& layout,
                                        const std::function<Weight(const std::byte*)>& pack);
+  // The same, for a `make` that reads the constants itself. `key` covers their fingerprints.
+  std::shared_ptr<const Weight> keep(const Fingerprint& key, const std::function<Weight()>& make);
   // Frees a constant's own bytes if `view` shows them all. Should they be needed again, `unpack`
   // writes the view's elements, given the place of its first.
   void release_source(const View& view, std::function<void(std::byte*)> unpack);
@@ -146,8 +151,6 @@ class Builder {
   const Needs& needs() const { return needs_; }  // of the current step
 
  private:
-  std::shared_ptr<const Weight> keep(const Fingerprint& key, const std::function<Weight()>& make);
-
   Engine& engine_;
   const Plan& plan_;
   CompileOptions options_;

@@ -8,20 +8,12 @@ from .... import _ops as ops
 from ...._errors import ShapeError
 from ...._ops.building import axis_index, widened
 from ...._ops.dtypes import is_float
-from ...._ops.quantization import quantized_linear
+from ...._ops.quantization import quantized_linear, unpacked
 from ..._registry import Operand
 from ..._translate import Call
 from .common import biased, defines
 
 _INT8_ACCURACY = 4
-
-
-def _unpacked(packed: Operand, bits: int) -> Operand:
-    """The fields of each byte along the last axis, lowest first."""
-    if bits == 8:
-        return packed
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return ops.flatten(fields & (2**bits - 1), -2)
 
 
 @defines("MatMulNBits")
@@ -50,8 +42,8 @@ def _mat_mul_n_bits(
     elif is_float(zeros.dtype):
         zeros = zeros.reshape((N, blocks))
     else:
-        zeros = _unpacked(zeros.reshape((N, -1)), bits)[:, :blocks]
-    levels = _unpacked(b.reshape((N, -1)), bits)[:, :K]
+        zeros = unpacked(zeros.reshape((N, -1)), bits)[:, :blocks]
+    levels = unpacked(b.reshape((N, -1)), bits)[:, :K]
     if block_of_row is not None:
         scales, zeros = (ops.take(x, block_of_row[:K], 1) for x in (scales, zeros))
         block_size = 1
@@ -79,13 +71,16 @@ def _gather_block_quantized(
     size = table.shape[axis]
     flat = indices.reshape((indices.size,))
     flat = ops.where(flat < 0, flat + size, flat)
-    levels = ops.take(table, flat, axis)
-    levels = _unpacked(levels, bits) if is_packed else levels
+    if stored and stored.bits and axis < table.ndim - 1 and table.shape[-1] * stored.bits % 8 == 0:
+        rows = table._graph._shared(stored.constant).reshape((*table.shape[:-1], -1))
+        levels = unpacked(ops.take(rows, flat, axis), stored.bits)
+    else:
+        levels = unpacked(ops.take(table, flat, axis), bits if is_packed else 8)
     block = block_size or table.shape[blocked]
 
     def spread(parameter: Operand, packed: bool = False) -> Operand:
         parameter = ops.take(parameter, flat // block if axis == blocked else flat, axis)
-        parameter = _unpacked(parameter, bits)[..., : scales.shape[-1]] if packed else parameter
+        parameter = unpacked(parameter, bits)[..., : scales.shape[-1]] if packed else parameter
         if axis == blocked:
             return parameter
         return ops.take(parameter, np.arange(levels.shape[blocked]) // block, blocked)
