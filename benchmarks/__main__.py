@@ -32,7 +32,7 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="N",
         help="prepare N cases at once, then time each",
     )
-    add("--patience", type=float, metavar="SECONDS", help="drop a case that is not ready by then")
+    add("--patience", type=float, metavar="SECONDS", help="the most for a peer's compile")
     add("--device", help="dmlx's device (default: vulkan for the gpu suite, else cpu)")
     add("--torch-device", help="PyTorch's device (default: cpu or cuda, by suite)")
     add("--exporter", choices=cache.EXPORTERS, default=cache.EXPORTERS[0])

@@ -23,7 +23,7 @@ class Settings:
     tune: bool
     profile: bool
     together: int = 1  # cases that are prepared at once, and so held in memory at once
-    patience: float | None = None  # seconds for that
+    patience: float | None = None  # seconds for their peers' compiles; a case is dropped at twice
 
     def wants(self, engine: str) -> bool:
         chosen = self.peers is None or engine in self.peers
@@ -82,7 +82,8 @@ class Result:
     on_device: dict[str, Measurement] = field(default_factory=dict)
 
     def without_copies(self) -> "Result":
-        return replace(self, engines=self.on_device, on_device={})
+        failed = {name: each for name, each in self.engines.items() if each.failure}
+        return replace(self, engines=self.on_device | failed, on_device={})
 
     def seconds(self, engine: str) -> float | None:
         """An engine's median time, if its answer was right."""

@@ -1,5 +1,6 @@
 """Runs a suite in worker processes, so that a crash or a lost device costs only one row."""
 
+import _thread
 import importlib.metadata
 import multiprocessing
 import os
@@ -12,7 +13,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import groupby
 from types import ModuleType
 from typing import Any
@@ -94,6 +95,18 @@ def _measure_peaks(
 _trials: list[Trial] = []  # in a worker: the one that it holds between calls
 
 
+def _precompile(case: Case, settings: Settings, deadline: float | None) -> None:
+    """Interrupts it at the deadline, and keeps the process for the other engines."""
+    alarm = threading.Timer((deadline or 0) - time.monotonic(), _thread.interrupt_main)
+    with suppress(Exception, KeyboardInterrupt):  # the engine that needs it will report that
+        try:
+            if deadline:
+                alarm.start()
+            case.precompile(settings)
+        finally:
+            alarm.cancel()
+
+
 def _start_dmlx(case: Case, settings: Settings) -> None:
     _trials[:] = [Trial(case, settings)]
     _trials[0].start(peers=False)
@@ -115,13 +128,18 @@ def _prepare(
 ) -> list[str | None]:
     """Brings each case to its first answers, all at once. Gives why each one failed, or None."""
     start = time.monotonic()
-    deadline = settings.patience and start + settings.patience
+    soon, deadline = [settings.patience and start + n * settings.patience for n in (1, 2)]
     # PyTorch chooses kernels by timing them in its first call, so the cases take turns at that.
     choosing = threading.Lock()
 
+    def note(case: Case, event: str) -> None:
+        if len(cases) > 1:
+            print(f"{time.monotonic() - start:.0f} s, {case.name}: {event}", file=sys.stderr)
+
     def prepare(case: Case, worker: Worker) -> str | None:
-        if case.precompile:  # if this fails, so will the engine that needs it
-            worker.run(case.precompile, settings, deadline=deadline)
+        if case.precompile:
+            worker.run(_precompile, case, settings, soon, deadline=deadline)
+            note(case, "done compiling")
         if case.model in exports:
             wait([exports[case.model]])
         with choosing if settings.tune else nullcontext():
@@ -129,9 +147,7 @@ def _prepare(
         if not failure:
             with choosing:
                 failure = worker.run(_start_peers, deadline=deadline)[1]
-        if len(cases) > 1:
-            seconds = time.monotonic() - start
-            print(f"{case.name}: {failure or 'ready'} after {seconds:.0f} s", file=sys.stderr)
+        note(case, failure or "ready")
         return failure
 
     with ThreadPoolExecutor(len(cases)) as pool:
@@ -144,7 +160,9 @@ def run(
     """Yields the report each time it grows. Nothing is prepared while anything is timed."""
     os.environ.update(environment(settings))
     models = [item.model for item in cases + probes if item.model]
-    exports = cache.start_exports(models, settings.threads, settings.patience)
+    exports = cache.start_exports(
+        models, settings.threads, settings.patience and 2 * settings.patience
+    )
     workers = [Worker() for _ in range(settings.together)]
     report = Report(workers[-1].run(describe_machine, settings)[0] or {})
 
@@ -163,7 +181,7 @@ def run(
             report.results.append(result)
             yield report
         if not first:
-            report.peaks = workers[0].run(_measure_peaks, suite.peaks, settings)[0] or {}
+            report.peaks = worker.run(_measure_peaks, suite.peaks, settings)[0] or {}
             yield report
 
     with ThreadPoolExecutor(len(workers)) as pool:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from types import ModuleType
 
@@ -34,8 +33,7 @@ def _precompile(function: str, arguments: tuple, settings: Settings) -> None:
     if settings.wants(GRAPH):
         _pytorch().start(settings.torch_device)
     if settings.wants(COMPILED):
-        with suppress(Exception):  # that peer's cell will report it
-            getattr(_pytorch(), function)(settings.torch_device, *arguments)
+        getattr(_pytorch(), function)(settings.torch_device, *arguments)
 
 
 def _model(model: Exported, batch: int, precision: str, settings: Settings) -> Workload:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,6 +16,7 @@ from .case import Runner, Settings
 from .engines import DECODER_CONTEXT, decoding, dmlx_device
 
 WARM_UP_CALLS = 3
+PREPARING_THREADS = 2
 
 torch.set_grad_enabled(False)
 torch.backends.cudnn.benchmark = True
@@ -148,15 +149,30 @@ def _outcome(function: Callable, arguments: tuple) -> Future:
         outcome.set_result(function(*arguments))
     except Exception as error:
         outcome.set_exception(error)
+    except KeyboardInterrupt:
+        outcome.set_exception(TimeoutError("it was not compiled in time"))
     return outcome
 
 
+@contextlib.contextmanager
+def few_threads() -> Iterator[None]:
+    """For preparation. Where many processes each spin on every core, all of them crawl."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, PREPARING_THREADS))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@few_threads()
 def built(name: str) -> nn.Module:
     from .models import build  # transformers takes seconds to import
 
     return build(name)
 
 
+@few_threads()
 def fold_batch_norms(model: nn.Module) -> None:
     """Into the convolutions whose results they read, as one run of the model shows."""
     norms = {norm: name for name, norm in model.named_modules() if type(norm) is nn.BatchNorm2d}

@@ -61,11 +61,12 @@ def _mean(results: list[Result]) -> str:
     if not ratios:
         return ""
     worst = max(ratios, key=ratios.__getitem__)
+    short = [r.name for r in models if r.ratio and not all(map(r.seconds, r.engines))]
     return (
         f"Over {len(ratios)} of {len(models)} models, the ratios' geometric mean is "
         f"{statistics.geometric_mean(ratios.values()):.2f}, and the worst is "
         f"{ratios[worst]:.2f} ({worst})."
-    )
+    ) + (f" A peer failed, and might have been faster, on {', '.join(short)}." if short else "")
 
 
 @dataclass
@@ -99,7 +100,7 @@ class Report:
             parts += [self._table("on device memory, ms", rows), _mean(rows)]
         if self.startups:
             parts.append(self._startups())
-        parts.append("\n".join(self._failures()))
+        parts.append("\n".join(dict.fromkeys(self._failures())))
         return "\n\n".join(filter(None, parts))
 
     def _timings(self) -> str:

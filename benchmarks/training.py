@@ -169,10 +169,14 @@ def _torch(style: str, settings: Settings, task: Task) -> Runner:
 
 def _workload(make: Callable[[], Task], peers: dict[str, str], settings: Settings) -> Workload:
     """The answer is the first step's gradients."""
+    from . import pytorch
+
     task = make()
+    with pytorch.few_threads():
+        expected = _torch_step(task, "cpu")[1]
     runners = {DMLX: partial(_dmlx, settings, task)}
     runners |= {name: partial(_torch, style, settings, task) for name, style in peers.items()}
-    return Workload(runners, _torch_step(task, "cpu")[1], TOLERANCE)
+    return Workload(runners, expected, TOLERANCE)
 
 
 def cases(batch: int, peers: dict[str, str]) -> list[Case]:

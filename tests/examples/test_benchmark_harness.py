@@ -96,6 +96,11 @@ def crash(_):
     os._exit(1)
 
 
+def compile_forever(_):
+    while True:
+        time.sleep(0.01)
+
+
 def no_peaks(_):
     return {}
 
@@ -114,6 +119,13 @@ def test_cases_prepared_together_report_in_turn_and_outlive_a_crash(monkeypatch)
     assert set(counts) == {1, 2, 3}
     ratios = [(bool(r.ratio), bool(r.without_copies().ratio)) for r in report.results]
     assert ratios == [(False, False), (True, True), (True, False)]
+
+
+def test_a_compile_that_is_late_is_interrupted():
+    case = Case("slow", crash, (), precompile=compile_forever)
+    worker = Worker()
+    assert worker.run(driver._precompile, case, SETTINGS, time.monotonic()) == (None, None)
+    worker.stop()
 
 
 def test_a_worker_that_is_late_is_ended():
