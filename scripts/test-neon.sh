@@ -3,8 +3,16 @@
 # On Debian: apt-get install g++-aarch64-linux-gnu qemu-user
 set -eu
 cd "$(dirname "$0")/.."
+root=$PWD
+rm -rf build/neon
 mkdir -p build/neon
-aarch64-linux-gnu-g++ -std=c++20 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror \
-  -static -Isrc -DDMLX_ISA=baseline src/backends/cpu/kernels/*.cpp tests/cpu/check_kernels.cpp \
-  -o build/neon/check_kernels
-qemu-aarch64 build/neon/check_kernels
+cd build/neon
+compile() {
+  aarch64-linux-gnu-g++ -std=c++20 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror \
+    -I"$root/src" -DDMLX_ISA=baseline "$@"
+}
+compile -c "$root"/src/backends/cpu/kernels/*.cpp
+for checks in "$root"/tests/cpu/check_*.cpp; do
+  compile -static ./*.o "$checks" -o checks
+  qemu-aarch64 ./checks
+done

@@ -5,9 +5,10 @@
 
 #include "passes/block_weights.h"
 #include "passes/decompose.h"
+#include "passes/integer_products.h"
+#include "passes/keep_quantized.h"
 #include "passes/packed_weights.h"
 #include "passes/passes.h"
-#include "passes/quantized_products.h"
 #include "passes/recognize.h"
 #include "passes/rewrite.h"
 #include "passes/specialize.h"
@@ -15,13 +16,9 @@
 namespace dmlx {
 namespace {
 
-Graph decompose_for(const Graph& graph, const Backend& backend) {
-  return decompose(graph, [&](const Node& node) { return backend.has_native(node); });
-}
-
 // A backend with no kernel for packed weights computes with the same rounded values.
 Graph pack_weights(Graph graph, const Backend& backend, WeightFormat format) {
-  const bool has_kernel = backend.quantized_products() != QuantizedProducts::None;
+  const bool has_kernel = backend.has_quantized_product();
   if (has_kernel) graph = keep_weights_packed(graph);
   if (format == WeightFormat::Unchanged) return graph;
   graph = quantize_weights(graph, format == WeightFormat::Int4 ? 4 : 8, compute);
@@ -40,13 +37,11 @@ Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs) {
 }
 
 Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options) {
-  const QuantizedProducts quantized = backend.quantized_products();
+  const auto is_native = [&](const Node& node) { return backend.has_native(node); };
   Graph result = widen_weights(remove_empty_tensors(graph),
-                               [&](const Node&) { return quantized != QuantizedProducts::None; });
+                               [&](const Node&) { return backend.has_quantized_product(); });
   if (options.optimize) {
-    result = merge_duplicates(simplify(result));
-    if (quantized == QuantizedProducts::OfFloatsAndBytes) result = join_integer_products(result);
-    if (options.precision == Precision::Float32) result = multiply_quantized_as_floats(result);
+    result = keep_quantized(merge_duplicates(simplify(result)), is_native);
     result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);
     result = merge_duplicates(simplify(result));
     // The next two passes look at the values of constants.
@@ -58,8 +53,12 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     }
     result = fold_constants(result, compute);
   }
+  // Only now is it known which weights are constants, and float16 can no longer touch the sums.
+  if (std::optional<Graph> spelled = spell_out_integer_products(result, is_native)) {
+    result = options.optimize ? fold_constants(simplify(*spelled), compute) : std::move(*spelled);
+  }
   const auto is_packable = [&](const Node& node) { return has_packable_weights(result, node); };
-  return decompose_for(widen_weights(result, is_packable), backend);
+  return decompose(widen_weights(result, is_packable), is_native);
 }
 
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend) {

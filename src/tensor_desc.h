@@ -35,6 +35,7 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::Float16; }
 constexpr bool is_narrow_float(DType d) { return d == DType::Float16 || d == DType::BFloat16; }
 constexpr bool is_signed_integer(DType d) { return d >= DType::Int8 && d <= DType::Int64; }
 constexpr bool is_unsigned_integer(DType d) { return d >= DType::UInt8 && d <= DType::UInt64; }
+constexpr bool is_byte(DType d) { return d == DType::Int8 || d == DType::UInt8; }
 constexpr bool is_integer(DType d) { return is_signed_integer(d) || is_unsigned_integer(d); }
 
 // Calls `visit` with a zero of the C++ type that stores `dtype`: its bits, for a narrow float.

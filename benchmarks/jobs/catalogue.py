@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ EXPORTER = "job"
 FEATURES = 128  # of each step of the recurrent network
 KOKORO_FEATURES = "/decoder/decoder/generator/ups.0/ConvTranspose_output_0"
 LAYERS, KEY_HEADS, HEAD_SIZE = 30, 3, 64  # SmolLM2-135M's
+QUANTIZED_CLASSIFIERS = list(product(("resnet50", "mobilenetv2"), ("QDQ", "QOperator")))
 CACHE = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
 
 
@@ -116,7 +118,7 @@ def _file(name: str) -> Exported:
     return Exported(name, EXPORTER)
 
 
-_photos = partial(_images, 22, 160, 320)
+photos = partial(_images, 22, 160, 320)
 # Where activations are rounded to 8 bits, a last bit can move one to the next level, which later
 # layers magnify. ONNX Runtime then differs from itself by up to 0.15, between optimisation levels.
 _ROUNDED: dict[str, Any] = {"tolerance": 5e-2, "error_of_all": np.median}
@@ -124,7 +126,7 @@ _ROUNDED: dict[str, Any] = {"tolerance": 5e-2, "error_of_all": np.median}
 ON_CPU = [
     Job("sentences", _file("minilm"), _sentences),
     Job("chat", _file("smollm2"), _chat),
-    Job("images", _file("resnet50"), _photos),
+    Job("images", _file("resnet50"), photos),
     Job("detection", _file("detector"), partial(_images, 14, 256, 704, 32), _detections),
     Job("lstm", _file("bilstm"), _sequences),
     Job("sentences-optimized", _file("minilm-optimized"), _sentences),
@@ -133,6 +135,11 @@ ON_CPU = [
     Job("chat-int4", _file("smollm2-genai-int4"), _chat, **_ROUNDED),
     Job("speech-piper", _file("piper"), _piper, tolerance=1e-3),
     Job("speech-kokoro", _file("kokoro"), _kokoro, _vocoder_features),
+    Job("speech-kokoro-int8", _file("kokoro-int8"), _kokoro, _vocoder_features, **_ROUNDED),
+    *[
+        Job(name, _file(name), photos, **_ROUNDED)
+        for name in (f"{model}-{form.lower()}" for model, form in QUANTIZED_CLASSIFIERS)
+    ],
 ]
 
 # These download nothing.
@@ -140,7 +147,7 @@ ON_GPU = [
     Job(f"{name}-{precision}", model, calls, tolerance=tolerance, precision=precision)
     for name, model, calls in [
         ("sentences", Exported("minilm"), _sentences),
-        ("images", _file("resnet50"), _photos),
+        ("images", _file("resnet50"), photos),
     ]
     for precision, tolerance in [("float32", 1e-4), ("float16", 2e-2)]
 ]

@@ -15,7 +15,8 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from .. import models
 from . import networks
-from .catalogue import CACHE, FEATURES, HEAD_SIZE, KEY_HEADS, KOKORO_FEATURES
+from .catalogue import CACHE, FEATURES, HEAD_SIZE, KEY_HEADS, KOKORO_FEATURES, QUANTIZED_CLASSIFIERS
+from .quantize import write_quantized
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
@@ -58,8 +59,8 @@ def _smollm2(path: Path) -> None:
     _export(networks.CachedDecoder(model), sample, inputs, outputs, path)
 
 
-def _resnet50(path: Path) -> None:
-    model = models.build("resnet50")
+def _classifier(name: str, path: Path) -> None:
+    model = models.build(name)
     _export(model, list(model.sample(1).values()), IMAGE_AXES, {"logits": {}}, path)
 
 
@@ -84,8 +85,8 @@ def _optimized_minilm(path: Path) -> None:
     optimize_model(source, "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
 
 
-def _kokoro(path: Path) -> None:
-    model = onnx.load(hf_hub_download(KOKORO, "onnx/model.onnx"))
+def _kokoro(name: str, path: Path) -> None:
+    model = onnx.load(hf_hub_download(KOKORO, name))
     model.graph.output.add(name=KOKORO_FEATURES).type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     onnx.save(model, path)
 
@@ -104,10 +105,14 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "smollm2-genai": partial(_genai_smollm2, "fp32"),
     "smollm2-genai-int4": partial(_genai_smollm2, "int4"),
     "piper": partial(_download, "rhasspy/piper-voices", PIPER_VOICE),
-    "kokoro": _kokoro,
-    "kokoro-quantized": partial(_download, KOKORO, "onnx/model_quantized.onnx"),
+    "kokoro": partial(_kokoro, "onnx/model.onnx"),
+    "kokoro-int8": partial(_kokoro, "onnx/model_quantized.onnx"),
     "smollm2": _smollm2,
-    "resnet50": _resnet50,
+    "resnet50": partial(_classifier, "resnet50"),
+    **{
+        f"{name}-{form.lower()}": partial(write_quantized, partial(_classifier, name), form)
+        for name, form in QUANTIZED_CLASSIFIERS
+    },
     "detector": _detector,
     "bilstm": _bilstm,
 }

@@ -109,8 +109,6 @@ enum class Resizing : uint8_t {
   Never,    // the backend takes only graphs whose sizes are fixed
 };
 
-enum class QuantizedProducts : uint8_t { None, OfFloats, OfFloatsAndBytes };
-
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -122,8 +120,8 @@ class Backend {
   // Why this node cannot run here, if it cannot. Asked about every node after the passes, so that
   // one error can name them all.
   virtual std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const = 0;
-  // Which activations its QuantizedMatMul takes. Without one, the weights are widened.
-  virtual QuantizedProducts quantized_products() const { return QuantizedProducts::None; }
+  // Whether it runs QuantizedMatMul. If not, the weights are widened.
+  virtual bool has_quantized_product() const { return false; }
   // Whether products that share an input should become one. That pays where slices are free.
   virtual bool merges_products() const { return false; }
   // Whether Precision::Float16 should rewrite the graph to hold activations in float16.

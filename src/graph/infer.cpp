@@ -21,6 +21,7 @@ class Inference {
 
   DType dtype() const {
     if (node_.op == Op::QuantizedMatMul) return quantized_product_type();
+    if (is_integer_product(node_.op)) return integer_product_type();
     const DType type = operand(node_.op == Op::Where ? 1 : 0).dtype;
     const TypeSet kind = is_float(type) ? kFloats : is_integer(type) ? kIntegers : kBools;
     check_type((info(node_.op).accepts & kind) != 0, "{} is not supported", type);
@@ -59,6 +60,9 @@ class Inference {
         return scatter();
       case Op::QuantizedMatMul:
         return quantized_product();
+      case Op::IntegerMatMul:
+      case Op::IntegerConv2d:
+        return integer_product();
       default:
         break;
     }
@@ -70,7 +74,7 @@ class Inference {
       case Family::Norm:
         return norm();
       case Family::MatMul:
-        return matmul();
+        return matmul(operand(1).shape);
       case Family::Window:
         return window();
       case Family::Attention:
@@ -252,8 +256,7 @@ class Inference {
     return x();
   }
 
-  Sizes matmul() const {
-    const Sizes& b = operand(1).shape;
+  Sizes matmul(const Sizes& b) const {
     const size_t rank = x().size();
     check(rank >= 2 && b.size() == rank &&
               std::equal(b.begin(), b.end() - 2, x().begin(), allows_equal) &&
@@ -265,15 +268,12 @@ class Inference {
   }
 
   DType quantized_product_type() const {
-    const auto is_byte = [](DType type) { return is_integer(type) && item_size(type) == 1; };
     const DType type = operand(0).dtype;
-    check_type(is_byte(type) || (is_float(type) && type != DType::Float64), "{} is not supported",
-               type);
-    check_type(node_.operands.size() == (is_byte(type) ? 5 : 4) && is_byte(operand(1).dtype) &&
-                   operand(2).dtype == DType::Float32 && operand(3).dtype == DType::Float32 &&
-                   (!is_byte(type) || operand(4).dtype == DType::Int32),
+    check_type(is_float(type) && type != DType::Float64, "{} is not supported", type);
+    check_type(is_byte(operand(1).dtype) && operand(2).dtype == DType::Float32 &&
+                   operand(3).dtype == DType::Float32,
                "needs 8-bit levels, and float32 scales and zero points");
-    return is_byte(type) ? DType::Float32 : type;
+    return type;
   }
 
   Sizes quantized_product() const {
@@ -281,10 +281,33 @@ class Inference {
     check(node_.operands.size() >= 4 && x().size() == 2 && group.size() == 1 && group[0] > 0 &&
               group[0] <= kMaxWindowValue,
           "needs a matrix, levels, scales, zero points and the size of a group");
-    Sizes shape = matmul();
+    Sizes shape = matmul(operand(1).shape);
     const Sizes grid = {(x()[1] + (group[0] - 1)) / group[0], shape[1]};
     check(agree(operand(2).shape, grid) && agree(operand(3).shape, grid),
           "the scales and zero points must have the shape {}, not {} and {}", grid,
+          operand(2).shape, operand(3).shape);
+    return shape;
+  }
+
+  DType integer_product_type() const {
+    for (size_t slot = 0; slot < 2; ++slot) {
+      check_type(is_byte(operand(slot).dtype) && operand(slot + 2).dtype == operand(slot).dtype,
+                 "needs 8-bit integers with zero points of the same type, not {} and {}",
+                 operand(slot).dtype, operand(slot + 2).dtype);
+    }
+    return DType::Int32;
+  }
+
+  Sizes integer_product() const {
+    const bool convolves = node_.op == Op::IntegerConv2d;
+    Sizes b = operand(1).shape;
+    if (b.size() == 2 && x().size() > 2) b.insert(b.begin(), x().begin(), x().end() - 2);
+    Sizes shape = convolves ? window() : matmul(b);
+    check(!convolves || (is_fixed(b) && b[2] * b[3] <= kMostIntegerTaps),
+          "the weights {} must be fixed, with at most {} taps", b, kMostIntegerTaps);
+    const Sizes columns = {convolves ? shape[1] : shape.back()};
+    check(operand(2).shape.empty() && agree(operand(3).shape, columns),
+          "the zero points must have the shapes () and {}, not {} and {}", columns,
           operand(2).shape, operand(3).shape);
     return shape;
   }
@@ -303,7 +326,7 @@ class Inference {
     check(x().size() == 4, "the input must have the shape (N, C, H, W), not {}", x());
     Sizes shape = x();
     Sizes window = to_sizes(attributes_.window);
-    if (node_.op == Op::Conv2d) {
+    if (is_convolution(node_.op)) {
       shape[1] = convolution_channels();
       window.assign(operand(1).shape.begin() + 2, operand(1).shape.end());
     }

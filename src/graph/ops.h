@@ -111,14 +111,18 @@ enum class Op : uint8_t {
   MatMul,  // [batch..., M, K] by [batch..., K, N], with equal batch sizes
   // (a [M, K], 8-bit levels [K, N], float32 scales [G, N], float32 zeros [G, N]): the product with
   // (levels - zeros) * scales, whose rows share a scale and a zero in groups of `window[0]`. With
-  // `rounds`, a backend may first round each group of a row of `a` to 8 bits. An 8-bit `a` has one
-  // group, whole zeros, and its own 0-d int32 zero point as a fifth operand; the sums are then
-  // exact, and the result is float32.
+  // `rounds`, a backend may first round each group of a row of `a` to 8 bits.
   QuantizedMatMul,
+  // (8-bit a [batch..., M, K], 8-bit b [K, N] or [batch..., K, N], a's zero point [], b's [N]): the
+  // int32 product of the operands less their zero points, each of which has its operand's type. No
+  // sum saturates. Requantisation is whatever element-wise operators follow.
+  IntegerMatMul,
 
   // Windows over x [N, C, H, W]. `steps`, `dilations`, `pad_before` and `pad_after` hold (H, W);
   // the output size rounds down.
   Conv2d,         // (x, w [O, C / `groups`, KH, KW]): cross-correlation with zero padding
+  IntegerConv2d,  // the same over IntegerMatMul's operands, with the zero points [] and [O]. The
+                  // weights' shape is fixed, and has at most kMostIntegerTaps taps.
   MaxPool2d,      // over `window`; padding is -infinity, or the lowest integer
   AveragePool2d,  // over `window`; padding is zero and counts in the divisor
 
@@ -181,6 +185,8 @@ enum Trait : uint8_t {
 inline constexpr int kVariadic = -1;
 // Kernels take the groups of a QuantizedMatMul in multiples of this many rows.
 inline constexpr int64_t kQuantizedGranule = 16;
+// Float32 holds every sum of this many products of bytes, less their zero points.
+inline constexpr int64_t kMostIntegerTaps = 256;
 
 struct OpInfo {
   Op op;
@@ -197,6 +203,8 @@ const OpInfo& info(Op op);
 Op op_named(std::string_view name);
 inline Family family(Op op) { return info(op).family; }
 inline bool has_trait(Op op, int any_of) { return (info(op).traits & any_of) != 0; }
+inline bool is_convolution(Op op) { return op == Op::Conv2d || op == Op::IntegerConv2d; }
+inline bool is_integer_product(Op op) { return op == Op::IntegerMatMul || op == Op::IntegerConv2d; }
 inline std::string to_text(Op op) { return std::string(info(op).name); }
 // For the end of a dispatch, which a new primitive must never slip through.
 [[noreturn]] void fail_unknown(Op op, std::string_view where);

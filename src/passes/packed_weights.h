@@ -1,4 +1,4 @@
-// Where QuantizedMatMul comes from, and what replaces it on a backend that lacks it.
+// What replaces QuantizedMatMul on a backend that lacks it.
 #pragma once
 
 #include <functional>
@@ -6,10 +6,6 @@
 #include "graph/graph.h"
 
 namespace dmlx {
-
-// float32(int32 product of 8-bit values and 8-bit weights, less their zero points)  ->  one
-// QuantizedMatMul. Results keep their values.
-Graph join_integer_products(const Graph& graph);
 
 // The transposes of a QuantizedMatMul's weights: levels [N, K], and scales and zeros [N, G].
 struct PackedRows {
@@ -21,7 +17,7 @@ struct PackedRows {
 
 NodeId widened_rows(Graph& graph, const PackedRows& rows);  // float32 [N, K]
 
-// A QuantizedMatMul of floats  ->  a product with the widened weights, unless `keep` says so.
+// A QuantizedMatMul  ->  a product with the widened weights, unless `keep` says so.
 Graph widen_weights(const Graph& graph, const std::function<bool(const Node&)>& keep);
 
 // Whether a kernel can take this QuantizedMatMul's weights, which it packs once.

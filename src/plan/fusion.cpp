@@ -33,6 +33,17 @@ bool takes_epilogue(const Node& node, const PlanOptions& options) {
   return has_trait(node.op, kProduces) && options.takes_epilogue && options.takes_epilogue(node);
 }
 
+// For each node, the last kernel that it is or that it follows element-wise, or -1.
+std::vector<NodeId> find_last_producers(const Graph& graph) {
+  std::vector<NodeId> last(graph.size(), -1);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (has_trait(graph[id].op, kProduces)) last[id] = id;
+    if (family(graph[id].op) != Family::Elementwise) continue;
+    for (const NodeId operand : graph[id].operands) last[id] = std::max(last[id], last[operand]);
+  }
+  return last;
+}
+
 }  // namespace
 
 // From the outputs back, a node joins a group when nothing outside that group reads it.
@@ -40,13 +51,19 @@ Fusion fuse(const Graph& graph, const PlanOptions& options) {
   Fusion fusion{{}, std::vector<bool>(graph.size())};
   std::vector<NodeId> reader(graph.size(), kUnread);
   for (const NodeId id : graph.outputs()) reader[id] = kStored;
+  // A group has one producer. Another's results are best stored once they have become bytes.
+  const std::vector<NodeId> producers = find_last_producers(graph);
+  const auto ends_other_kernel = [&](NodeId id) {
+    return graph[id].op == Op::Cast && is_byte(graph[id].dtype) && producers[id] >= 0 &&
+           producers[id] != producers[reader[id]];
+  };
 
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     FusedGroup* group = reader[id] >= 0 ? &fusion.groups[reader[id]] : nullptr;
     NodeId root = kStored;
     if (family(node.op) == Family::Elementwise) {
-      fusion.absorbed[id] = group != nullptr && try_join(graph, options, *group, id);
+      fusion.absorbed[id] = group != nullptr && !ends_other_kernel(id) && try_join(graph, options, *group, id);
       root = fusion.absorbed[id] ? reader[id] : id;
       if (root == id) try_join(graph, options, fusion.groups[id], id);
     } else if (group != nullptr && !group->producer && takes_epilogue(node, options)) {

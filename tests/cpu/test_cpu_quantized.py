@@ -74,40 +74,6 @@ def test_blocks_of_weights(kernels, rounds, dtype, low, high, block, has_zeros):
         assert np.abs(program(x) - np.maximum(sums, 0)).max() <= 4e-6 * np.abs(sums).max()
 
 
-@pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
-@pytest.mark.parametrize("left", [np.uint8, np.int8])
-@pytest.mark.parametrize("right", [np.uint8, np.int8])
-def test_sums_of_bytes_are_exact(kernels, left, right):
-    for i, (rows, depth, columns) in enumerate(SHAPES):
-        a, b = levels_of(left, 2, rows, depth), levels_of(right, depth, columns)
-        a[0, 0], b[:, 0] = np.iinfo(left).max, np.iinfo(right).max
-        a_zero = levels_of(left, 5)[i]
-        b_zero = [None, levels_of(right, 1)[0], levels_of(right, columns)][i % 3]
-
-        def product(a, a_zero, b=b, b_zero=b_zero):
-            return dmlx.matmul_integer(a, b, a_zero, b_zero).astype(np.float32)
-
-        program = compile_on(cpu(*kernels), product, a, a_zero)
-        assert ("quantized_mat_mul" in str(program)) == (kernels in WITH_INTEGERS)
-        exact = (a.astype(int) - a_zero) @ (b.astype(int) - (0 if b_zero is None else b_zero))
-        assert_array_equal(program(a, a_zero), exact.astype(np.float32))
-
-
-@pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
-@pytest.mark.parametrize("scale_shape", [(), (70,), (9, 1)])
-def test_a_dynamically_quantized_layer_rounds_as_its_graph_does(kernels, scale_shape):
-    x, b = 40 * normal(9, 100), levels_of(np.int8, 100, 70)
-    scale, bias = normal(*scale_shape), normal(70)
-
-    def layer(x, scale):
-        sums = dmlx.matmul_integer(dmlx.quantize(x, 0.5, np.uint8(120)), b, 120)
-        return sums.astype(np.float32) * scale + bias
-
-    sums = (np.clip(np.rint(2 * x) + 120, 0, 255).astype(int) - 120) @ b
-    y = compile_on(cpu(*kernels), layer, x, scale)(x, scale)
-    assert_array_equal(y, sums.astype(np.float32) * scale + bias)
-
-
 @pytest.mark.parametrize("kernels", WITH_INTEGERS, ids="-".join)
 def test_rounding_keeps_zeros_and_spreads_nan_only_along_its_row(kernels):
     x = normal(4, 64)

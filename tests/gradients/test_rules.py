@@ -247,4 +247,5 @@ def test_each_primitive_has_a_rule_or_needs_none():
     give_no_floats |= {"not_equal", "less", "less_equal", "arg_min", "arg_max", "arg_sort"}
     give_no_floats |= {"read_sizes", "suppress"}
     covered = rules.RULES.keys() | rules.FLAT | sources | give_no_floats
-    assert set(_core.primitives()) - covered == {"bitcast", "quantized_mat_mul"}
+    quantized = {"quantized_mat_mul", "integer_mat_mul", "integer_conv2d"}
+    assert set(_core.primitives()) - covered == {"bitcast", *quantized}

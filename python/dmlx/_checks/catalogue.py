@@ -196,6 +196,20 @@ def _layers(samples: _Samples) -> Iterator[Check]:
         (a,),
         lambda a: a @ ((levels - 8.0) * scales.repeat(32, 1)).T,
     )
+    pixels = (samples.floats(1, 40, 6, 7) * 60 + 128).clip(0, 255).astype(np.uint8)
+    taps = (samples.floats(5, 40, 3, 3) * 60).clip(-128, 127).astype(np.int8)
+    yield Check(
+        "matmul of bytes",
+        lambda a: ops.matmul_integer(a, levels.T, 100, 8),
+        ((abs(a) * 50).astype(np.uint8),),
+        lambda a: (a.astype(np.int32) - 100) @ (levels.T.astype(np.int32) - 8),
+    )
+    yield Check(
+        "conv2d of bytes",
+        lambda x: ops.conv_integer(x, taps, 100, padding=1),
+        (pixels,),
+        lambda x: _conv2d(x - 100.0, taps, 1, 1).astype(np.int32),
+    )
     yield Check(
         "attention of float16",
         partial(ops.scaled_dot_product_attention, is_causal=True),

@@ -60,25 +60,35 @@ def _checked_bias(bias: Operand | None, w: Expression) -> Expression | None:
     return require_shape(tensor(bias, w._graph, w.dtype), w.shape[:1], "bias")
 
 
-def _correlate(
-    x: Expression, w: Expression, bias: Expression | None, window: Window, groups: int
+def correlate(
+    x: Expression,
+    w: Expression,
+    bias: Expression | None,
+    window: Window,
+    groups: int,
+    zeros: tuple[Expression, ...] = (),
 ) -> Expression:
-    """The bias directly follows the primitive, where backends add it to the unrounded sums."""
-    output = window.output_shape(x.shape[2:])
+    """The bias directly follows the primitive, where backends add it to the unrounded sums.
+
+    8-bit operands come with their zero points.
+    """
+    output, fill = window.output_shape(x.shape[2:]), zeros[0] if zeros else 0
     if any(bounds(pad)[0] < 0 for pair in window.pads for pad in pair):
-        x, window = pad_or_crop(x, window.pads), window._replace(pads=((0, 0),) * window.rank)
+        x = pad_or_crop(x, window.pads, value=fill)
+        window = window._replace(pads=((0, 0),) * window.rank)
     if window.rank == 2:
-        y = apply("conv2d", x, w, groups=groups, **window.attributes())
+        op = "integer_conv2d" if zeros else "conv2d"
+        y = apply(op, x, w, *zeros, groups=groups, **window.attributes())
         return y if bias is None else y + along(bias, 1, 4)
     if window.rank == 1:
         rows = [reshaped(v, (*v.shape[:2], 1, v.shape[2])) for v in (x, w)]
-        return flatten(_correlate(rows[0], rows[1], bias, window.planar(), groups), 2)
+        return flatten(correlate(rows[0], rows[1], bias, window.planar(), groups, zeros), 2)
     # The taps along the first axis become channels, and its outputs join the batch:
     # [N, C, D, ...] is read as [N * D', C * K, ...].
-    padded = pad_or_crop(x, [window.pads[0], *[(0, 0)] * (window.rank - 1)])
+    padded = pad_or_crop(x, [window.pads[0], *[(0, 0)] * (window.rank - 1)], value=fill)
     planes = swapaxes(take(padded, window.taps(x, 0).T + window.pads[0][0], 2), 1, 2)
     planes = flatten(flatten(planes, 2, 3), 0, 1)
-    y = _correlate(planes, flatten(w, 1, 2), bias, window.axes(slice(1, None)), groups)
+    y = correlate(planes, flatten(w, 1, 2), bias, window.axes(slice(1, None)), groups, zeros)
     return swapaxes(reshaped(y, (x.shape[0], output[0], *y.shape[1:])), 1, 2)
 
 
@@ -88,7 +98,7 @@ def convolve(
     """Cross-correlates x [N, C, ...] with w [O, C / groups, ...]."""
     x, w = promote(x, w)
     check_filters(require_float(x), w, window, groups, transposed=False)
-    return _correlate(x, w, _checked_bias(bias, w), window, groups)
+    return correlate(x, w, _checked_bias(bias, w), window, groups)
 
 
 def interleave_channels(y: Expression, factors: tuple[int, ...]) -> Expression:
@@ -141,7 +151,7 @@ def _by_phases(
     if axis == rank:
         kernels = flip(flatten(w, 0, rank), range(2, rank + 2))
         biases = None if bias is None else repeat(bias, math.prod(w.shape[1 : rank + 1]))
-        y = _correlate(x, kernels, biases, steps._replace(size=kernels.shape[2:]), groups)
+        y = correlate(x, kernels, biases, steps._replace(size=kernels.shape[2:]), groups)
         return reshaped(y, (y.shape[0], *w.shape[: rank + 1], *y.shape[2:]))
     size, stride, dilation = window.size[axis], window.strides[axis], window.dilations[axis]
     place, period = w.ndim - rank + axis, stride // math.gcd(stride, dilation)

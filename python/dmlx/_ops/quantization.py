@@ -9,17 +9,20 @@ from numpy.typing import DTypeLike
 
 from .._errors import DTypeError, ShapeError
 from .._graph import Expression
-from .._graph.sizes import same, shapes_agree, smaller
+from .._graph.sizes import is_fixed, same, same_shape, shapes_agree, smaller
 from .._runtime.arrays import as_dtype
 from .arithmetic import clip, rint
 from .building import (
     Ints,
     Operand,
+    Shape,
     along,
     apply,
     at_least,
     axis_index,
+    broadcasted,
     cast,
+    common_shape,
     common_type,
     graph_of,
     operator,
@@ -32,12 +35,14 @@ from .building import (
     type_of,
     widened,
 )
-from .convolution import check_filters
+from .convolution import check_filters, correlate
 from .dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, is_float, is_integer, working_type
 from .movement import repeat
 from .patches import to_columns
 from .products import matmul
 from .windows import Padding, window_of
+
+_MOST_TAPS = 256  # of the primitive integer_conv2d
 
 
 def _require_integer(x: Expression) -> Expression:
@@ -166,6 +171,20 @@ def _centred(x: Expression, zero_point: Operand | None, axis: int) -> Expression
     return wide - _spread(tensor(zero_point, x._graph, INT32), x, axis)
 
 
+def _zero_points(x: Expression, zero_point: Operand | None, shape: Shape = ()) -> Expression | None:
+    """As the 8-bit primitives take them, or None unless `x` and its zero points suit those."""
+    if not (is_integer(x.dtype) and x.dtype.itemsize == 1):
+        return None
+    zero_point, limits = 0 if zero_point is None else zero_point, np.iinfo(x.dtype)
+    fits = type(zero_point) is int and limits.min <= zero_point <= limits.max
+    zeros = tensor(zero_point, x._graph, x.dtype if fits else None)
+    if zeros.dtype != x.dtype:
+        return None
+    if same(zeros.size, 1):
+        return broadcasted(reshaped(zeros, ()), shape)
+    return zeros if same_shape(zeros.shape, shape) else None
+
+
 @operator
 def matmul_integer(
     a: Operand, b: Operand, a_zero_point: Operand | None = None, b_zero_point: Operand | None = None
@@ -178,8 +197,15 @@ def matmul_integer(
     [[40000]]
     """
     graph = graph_of(a, b)
-    left = _centred(tensor(a, graph), a_zero_point, -2)
-    return matmul(left, _centred(tensor(b, graph), b_zero_point, -1))
+    a, b = tensor(a, graph), tensor(b, graph)
+    a_zero, b_zeros = _zero_points(a, a_zero_point), _zero_points(b, b_zero_point, b.shape[-1:])
+    if a_zero is None or b_zeros is None or a.ndim == 0 or b.ndim < 2:
+        return matmul(_centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1))
+    batch, rows = common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2:-1]
+    left = broadcasted(a, (*batch, *(rows or (1,)), a.shape[-1]))
+    right = b if b.ndim == 2 else broadcasted(b, batch + b.shape[-2:])
+    product = apply("integer_mat_mul", left, right, a_zero, b_zeros)
+    return reshaped(product, batch + rows + b.shape[-1:])
 
 
 @operator
@@ -199,11 +225,15 @@ def conv_integer(
     value, or one for each input or output channel.
     """
     graph = graph_of(x, weight)
-    x = _centred(tensor(x, graph), x_zero_point, 1)
-    w = _centred(tensor(weight, graph), weight_zero_point, 0)
+    x, w = tensor(x, graph), tensor(weight, graph)
     require_rank(w, 3, "weight")
     window = window_of(w.ndim - 2, w.shape[2:], stride, padding, dilation)
     check_filters(x, w, window, groups, transposed=False)
+    x_zero, w_zeros = _zero_points(x, x_zero_point), _zero_points(w, weight_zero_point, w.shape[:1])
+    is_compact = is_fixed(*w.shape) and math.prod(w.shape[2:][-2:]) <= _MOST_TAPS
+    if x_zero is not None and w_zeros is not None and is_compact:
+        return correlate(x, w, None, window, groups, (x_zero, w_zeros))
+    x, w = _centred(x, x_zero_point, 1), _centred(w, weight_zero_point, 0)
     columns, depth = to_columns(x, window), math.prod(w.shape[1:])
     columns = reshaped(columns, (x.shape[0], groups, depth, columns.shape[-1]))
     product = matmul(reshaped(w, (groups, w.shape[0] // groups, depth)), columns)

@@ -29,7 +29,8 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::optional<int> threads)
       : info_(describe_processor()),
-        engine_{choose_kernels(), choose_quantized_kernel(choose_kernels()), core_cache_bytes(),
+        engine_{choose_kernels(), choose_quantized_kernel(choose_kernels()),
+                choose_integer_kernels(choose_kernels()), core_cache_bytes(),
                 ThreadPool(threads ? *threads : usable_cores())} {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -44,10 +45,7 @@ class CpuBackend final : public Backend {
   std::optional<std::string> why_unsupported(const Graph& /*graph*/, NodeId /*id*/) const override {
     return std::nullopt;
   }
-  QuantizedProducts quantized_products() const override {
-    return engine_.multiply_quantized != nullptr ? QuantizedProducts::OfFloatsAndBytes
-                                                 : QuantizedProducts::OfFloats;
-  }
+  bool has_quantized_product() const override { return true; }
   bool merges_products() const override { return true; }
   bool prefers_half_activations() const override { return false; }
 

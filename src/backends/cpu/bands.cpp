@@ -18,7 +18,8 @@ int64_t weight_bytes(const Step& step) {
 }
 
 bool can_be_banded(const Plan& plan, const Step& step, const Engine& engine) {
-  if (!step.op || family(*step.op) != Family::Window || step.output.dtype != DType::Float32) {
+  if (!step.op || family(*step.op) != Family::Window || step.output.dtype != DType::Float32 ||
+      step.op == Op::IntegerConv2d) {
     return false;
   }
   const Window window(step);

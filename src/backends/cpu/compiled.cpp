@@ -13,6 +13,7 @@ constexpr size_t kStepsPerLook = 1024;
 
 TaskPtr make_task(Builder& builder, const Step& step) {
   if (!step.op) return make_elementwise(builder, step);
+  if (is_integer_product(*step.op)) return make_integer_product(builder, step);
   switch (family(*step.op)) {
     case Family::Movement:
       if (step.op == Op::Gather) return make_gather(builder, step);
@@ -38,7 +39,9 @@ TaskPtr make_task(Builder& builder, const Step& step) {
 
 SymbolicPlan plan_for(const Graph& graph) {
   PlanOptions options;
-  options.takes_epilogue = [](const Node& node) { return node.dtype == DType::Float32; };
+  options.takes_epilogue = [](const Node& node) {
+    return node.dtype == DType::Float32 || is_integer_product(node.op);
+  };
   return make_plan(prepare(graph), options);
 }
 

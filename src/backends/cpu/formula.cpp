@@ -206,8 +206,8 @@ Formula::Formula(Builder& builder, const std::vector<Term>& terms, const std::ve
     if (term.kind == Term::Kind::Result) {
       Matrix matrix = output_;
       matrix.place = result;
-      matrix.item_bytes = sizeof(float);
-      compiler.add_read(matrix, DType::Float32);
+      matrix.item_bytes = item_size(term.dtype);
+      compiler.add_read(matrix, term.dtype);
     } else if (term.kind == Term::Kind::Load) {
       compiler.add_read({builder.place(loads[term.load]), loads[term.load]}, term.dtype);
     } else if (term.kind == Term::Kind::Scalar) {

@@ -41,7 +41,7 @@ class Formula {
   // From this width on, a tile of one row saves more in copying than it costs in calls.
   static constexpr int64_t kWideRow = 192;
 
-  // Term::Kind::Result reads the float32 values at `result`, which lie like the output's.
+  // Term::Kind::Result reads the values at `result`, which lie like the output's.
   Formula(Builder& builder, const std::vector<Term>& terms, const std::vector<View>& loads,
           const View& output, Place result = {});
 

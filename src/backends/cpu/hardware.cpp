@@ -8,6 +8,8 @@
 #endif
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -65,8 +67,9 @@ std::vector<InstructionSet> instruction_sets() {
           {"avx512", avx512, avx512::kernels}};
 }
 
-bool has_vnni(const Kernels& kernels) {
+bool has_dot_products(const Kernels& kernels) {
   constexpr unsigned kAvxVnni = 1 << 4;
+  if (kernels.lanes < 8) return false;
   return kernels.lanes == 16 ? has_all(cpu_id(7).ecx, bit_AVX512VNNI)
                              : has_all(cpu_id(7, 1).eax, kAvxVnni);
 }
@@ -103,6 +106,16 @@ int64_t reported_cache_bytes() {
 std::vector<InstructionSet> instruction_sets() {
   return {{"baseline", true, baseline::kernels}, {"neon", true, baseline::kernels}};
 }
+
+bool has_dot_products(const Kernels& /*kernels*/) {
+#ifdef _WIN32
+  constexpr DWORD kArmDotProducts = 43;
+  return IsProcessorFeaturePresent(kArmDotProducts) != 0;
+#else
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
+}
+
 void read_names(DeviceInfo& /*info*/) {}
 int64_t reported_cache_bytes() { return 0; }
 
@@ -184,6 +197,11 @@ int64_t count_cores() { return std::thread::hardware_concurrency(); }
 
 #endif
 
+bool uses_dot_products(const Kernels& kernels) {
+  const char* setting = std::getenv("DMLX_CPU_VNNI");
+  return (setting == nullptr || std::string_view(setting) != "0") && has_dot_products(kernels);
+}
+
 int64_t physical_memory() {
 #ifdef _WIN32
   MEMORYSTATUSEX status = {};
@@ -212,12 +230,11 @@ const Kernels& choose_kernels() {
 }
 
 QuantizedKernel choose_quantized_kernel(const Kernels& kernels) {
-#ifdef __x86_64__
-  const char* setting = std::getenv("DMLX_CPU_VNNI");
-  const bool is_allowed = setting == nullptr || std::string_view(setting) != "0";
-  if (is_allowed && has_vnni(kernels)) return kernels.multiply_quantized_vnni;
-#endif
-  return kernels.multiply_quantized;
+  return uses_dot_products(kernels) ? kernels.multiply_quantized_vnni : kernels.multiply_quantized;
+}
+
+const IntegerKernels& choose_integer_kernels(const Kernels& kernels) {
+  return uses_dot_products(kernels) ? *kernels.integer_with_dots : *kernels.integer;
 }
 
 int usable_cores() { return static_cast<int>(std::max<int64_t>(count_cores(), 1)); }

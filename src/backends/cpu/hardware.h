@@ -8,8 +8,9 @@ namespace dmlx::cpu {
 
 // For the best instruction set that the processor has and DMLX_CPU_ISA allows.
 const Kernels& choose_kernels();
-// With VNNI if the processor has it, and DMLX_CPU_VNNI is not 0.
+// These two use VNNI or NEON's dot products if the processor has them, and DMLX_CPU_VNNI is not 0.
 QuantizedKernel choose_quantized_kernel(const Kernels& kernels);
+const IntegerKernels& choose_integer_kernels(const Kernels& kernels);
 // The physical cores within the process's affinity mask and CPU quota.
 int usable_cores();
 // The bytes of one core's level-2 cache, or a typical figure where the processor does not say.

@@ -23,6 +23,7 @@ namespace dmlx::cpu {
 struct Engine {
   const Kernels& kernels;
   QuantizedKernel multiply_quantized;  // the best that the processor has, or null
+  const IntegerKernels& integer;       // the best too
   int64_t cache_bytes;                 // of one core's second level
   ThreadPool pool;
   WeightStore weights = {};
@@ -176,6 +177,8 @@ using TaskPtr = std::unique_ptr<Task>;
 
 TaskPtr make_elementwise(Builder& builder, const Step& step);
 TaskPtr make_quantized_matmul(Builder& builder, const Step& step);
+TaskPtr make_integer_product(Builder& builder, const Step& step);
+TaskPtr make_integer_depthwise(Builder& builder, const Step& step);  // null unless it suits
 TaskPtr make_gather(Builder& builder, const Step& step);
 TaskPtr make_scatter(Builder& builder, const Step& step);
 TaskPtr make_along_axis(Builder& builder, const Step& step);  // reductions too

@@ -41,6 +41,11 @@ struct Window {
         groups(step.attributes.groups),
         y(axis(step, 0)),
         x(axis(step, 1)) {}
+  // A matrix product, as a 1 x 1 convolution over one line of pixels.
+  Window(int64_t rows, int64_t depth, int64_t columns)
+      : batch(1), channels(depth), filters(columns), groups(1), y{1, 1, 1, 1, 1, 0}, x{rows, rows,
+                                                                                       1,    1,
+                                                                                       1,    0} {}
 
   int64_t pixels() const { return batch * y.output * x.output; }
   int64_t taps() const { return y.taps * x.taps; }
@@ -71,7 +76,7 @@ struct Window {
     const FixedAttributes& given = step.attributes;
     return {step.operands[0].shape[2 + index],
             step.output.shape[2 + index],
-            step.op == Op::Conv2d ? step.operands[1].shape[2 + index] : given.window[index],
+            is_convolution(*step.op) ? step.operands[1].shape[2 + index] : given.window[index],
             given.steps[index],
             given.dilations[index],
             given.pad_before[index]};

@@ -1,27 +1,11 @@
 // The float32 element-wise loops, and the common conversions.
+#include "backends/cpu/kernels/bytes.h"
 #include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/maths.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace dmlx::cpu::DMLX_ISA {
 namespace {
-
-template <class Byte>
-DMLX_INLINE Ints load_bytes(const Byte* from, int64_t lanes) {
-  Byte bytes[16] = {};
-  __builtin_memcpy(bytes, from, lanes);
-  [[maybe_unused]] constexpr bool kSigned = Byte(-1) < 0;
-#ifdef __AVX512F__
-  const auto packed = load<__m128i>(bytes);
-  return bit_cast<Ints>(kSigned ? _mm512_maskz_cvtepi8_epi32(0xffff, packed)
-                                : _mm512_maskz_cvtepu8_epi32(0xffff, packed));
-#elif defined(__AVX2__)
-  const __m128i packed = _mm_cvtsi64_si128(load<int64_t>(bytes));
-  return bit_cast<Ints>(kSigned ? _mm256_cvtepi8_epi32(packed) : _mm256_cvtepu8_epi32(packed));
-#else
-  return Ints{bytes[0], bytes[1], bytes[2], bytes[3]};
-#endif
-}
 
 DMLX_INLINE void store_result(void* out, int64_t index, Vec value, int64_t lanes) {
   store_first(static_cast<float*>(out) + index, value, lanes);

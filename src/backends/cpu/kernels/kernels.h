@@ -164,6 +164,8 @@ struct Sorter {
   SortSplit (*split)(void* keys, int64_t count);  // the first step, for more than 256 keys
 };
 
+struct IntegerKernels;
+
 struct Kernels {
   const char* name;
   int64_t lanes;  // floats in a vector
@@ -196,6 +198,9 @@ struct Kernels {
   RowGroup (*centre_bytes)(const void* x, int64_t count, bool is_signed, int8_t* to);
   QuantizedKernel multiply_quantized;
   QuantizedKernel multiply_quantized_vnni;
+
+  const IntegerKernels* integer;
+  const IntegerKernels* integer_with_dots;  // needs VNNI or NEON's dot products, and may be null
 
   void (*depthwise)(const WindowRow& row);
   void (*max_pool)(const WindowRow& row);

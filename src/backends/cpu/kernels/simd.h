@@ -67,9 +67,11 @@ DMLX_INLINE void store(void* to, V value) {
 }
 
 // Stops the compiler from loading `value` again for each use.
-DMLX_INLINE void keep_in_register([[maybe_unused]] Vec& value) {
+DMLX_INLINE void keep_in_register(Vec& value) {
 #ifdef __x86_64__
   __asm__("" : "+v"(value));
+#else
+  __asm__("" : "+w"(value));
 #endif
 }
 

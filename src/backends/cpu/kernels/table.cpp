@@ -12,6 +12,7 @@ const Kernels& kernels() {
     add_copy(all);
     add_elementwise(all);
     add_axis(all);
+    add_integer(all);
     add_matmul(all);
     add_quantized(all);
     add_sort(all);

@@ -96,7 +96,7 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
 bool has_kernel(const Node& node) {
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
-  if (node.op != Op::Attention) return node.op != Op::Sort;
+  if (node.op != Op::Attention) return node.op != Op::Sort && !is_integer_product(node.op);
   return node.dtype != DType::Float64 && node.shape[3].is_fixed() &&
          node.shape[3] / lanes_for(node.shape[3]) <= kLargestValue;
 }
