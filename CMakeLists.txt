@@ -40,10 +40,7 @@ add_library(dmlx_core STATIC ${core_sources})
 target_include_directories(dmlx_core PUBLIC src)
 target_link_libraries(dmlx_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# Each adds its sources to dmlx_core.
-add_subdirectory(src/backends/cpu)
-add_subdirectory(src/backends/vulkan)
-add_subdirectory(src/backends/directml)
+add_subdirectory(src/backends)
 
 # Most of a source's compile time would go into parsing these.
 set(common_headers

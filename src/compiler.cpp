@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "backends/provider.h"
 #include "passes/block_weights.h"
 #include "passes/decompose.h"
 #include "passes/integer_products.h"
@@ -71,9 +72,7 @@ std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& ba
   return lines;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the bodies nest
-std::vector<std::string> survey(const Graph& graph, const Backend& backend) {
-  std::vector<std::string> lines;
+Graph preview(const Graph& graph, const Backend& backend) {
   Graph flat;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -83,22 +82,29 @@ std::vector<std::string> survey(const Graph& graph, const Backend& backend) {
     }
     flat.add_input(node.label, node.dtype, node.shape);
     for (const NodeId operand : node.operands) flat.add_output(operand);
-    for (const auto& body : node.bodies) {
-      std::ranges::move(survey(*body, backend), std::back_inserter(lines));
-    }
   }
   for (const NodeId id : graph.outputs()) flat.add_output(id);
   SizeValues values;
   for (const Symbol symbol : symbols_of(flat)) values.set(symbol, 2);
   const Assumptions assumptions(values);
-  const Graph prepared = prepare(specialize(flat, Pinning::All), backend, {});
-  std::ranges::move(unsupported_nodes(prepared, backend), std::back_inserter(lines));
+  return prepare(specialize(flat, Pinning::All), backend, {});
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the bodies nest
+std::vector<std::string> survey(const Graph& graph, const Backend& backend) {
+  std::vector<std::string> lines;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const auto& body : graph[id].bodies) {
+      std::ranges::move(survey(*body, backend), std::back_inserter(lines));
+    }
+  }
+  std::ranges::move(unsupported_nodes(preview(graph, backend), backend), std::back_inserter(lines));
   return lines;
 }
 
 ConstBytes compute(const Graph& graph) {
   // Never destroyed, as a daemon thread may still be compiling while the process exits.
-  static Backend* const engine = cpu::open(0, {.threads = 1}).release();
+  static Backend* const engine = host_provider().open(0, {.threads = 1}).release();
   Bytes result = allocate_bytes(graph[graph.outputs()[0]].bytes().fixed());
   std::byte* const outputs[] = {result.get()};
   SizeValues none;

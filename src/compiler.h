@@ -17,7 +17,10 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
 // One line for each node of a prepared graph that the backend cannot run.
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend);
 
-// The same for all the stages of a graph that is not prepared, with 2 for each named size.
+// Prepares any graph, with 2 for each named size and an input for each of the host's nodes.
+Graph preview(const Graph& graph, const Backend& backend);
+
+// The unsupported nodes in the previews of a graph and of its branches and loops.
 std::vector<std::string> survey(const Graph& graph, const Backend& backend);
 
 // Computes the one output of a graph that has no inputs, on the CPU and the calling thread.

@@ -5,31 +5,12 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "backends/host_buffer.h"
+#include "backends/provider.h"
 #include "base/fork.h"
 
 namespace dmlx {
 namespace {
-
-struct Provider {
-  const char* name;
-  Discovery (*discover)();
-  std::unique_ptr<Backend> (*open)(size_t, const DeviceOptions&);
-};
-
-// In the order of preference among devices of one class.
-constexpr Provider kProviders[] = {
-    {"directml", directml::discover, directml::open},
-    {"vulkan", vulkan::discover, vulkan::open},
-    {"cpu", cpu::discover, cpu::open},
-};
-constexpr const Provider* kCpu = &kProviders[2];
-
-// A backend reads these when it opens, so a new value needs a new backend.
-constexpr std::pair<const char*, const char*> kVariables[] = {
-    {"directml", "DMLX_DIRECTML_PATH"}, {"directml", "DMLX_DIRECTML_MAX_BUFFER"},
-    {"vulkan", "DMLX_VULKAN_DISABLE"},  {"cpu", "DMLX_CPU_ISA"},
-    {"cpu", "DMLX_CPU_CACHE_BYTES"},
-};
 
 constexpr std::pair<std::string_view, DeviceType> kTypeNames[] = {
     {"discrete", DeviceType::Discrete}, {"integrated", DeviceType::Integrated},
@@ -46,7 +27,7 @@ bool is_gpu(const DeviceInfo& info) { return info.type < DeviceType::Cpu; }
 // A driver that has listed an adapter has threads and handles, which a fork does not copy.
 Discovery discover(const Provider& provider) {
   static std::atomic<int> driver_generation = -1;
-  if (&provider == kCpu) return provider.discover();
+  if (&provider == &host_provider()) return provider.discover();
   if (driver_generation >= 0 && driver_generation != fork_generation()) {
     return {{}, std::string(kForkMessage)};
   }
@@ -62,13 +43,13 @@ struct Adapter {
 };
 
 Adapter best_adapter() {
-  for (const Provider& provider : kProviders) {
+  for (const Provider& provider : providers()) {
     const std::vector<DeviceInfo> adapters = discover(provider).adapters;
     const auto gpu = std::ranges::find_if(adapters, is_gpu);
     if (gpu != adapters.end())
       return {&provider, static_cast<size_t>(gpu - adapters.begin()), gpu->id};
   }
-  return {kCpu, 0, kCpu->name};
+  return {&host_provider(), 0, std::string(host_provider().name)};
 }
 
 bool selects(std::string_view selector, size_t index, const DeviceInfo& info) {
@@ -76,13 +57,19 @@ bool selects(std::string_view selector, size_t index, const DeviceInfo& info) {
          std::ranges::count(kTypeNames, std::pair(selector, info.type)) > 0;
 }
 
+const Provider& provider_named(std::string_view name, std::string_view spec) {
+  std::string names;
+  for (const Provider& provider : providers()) {
+    if (provider.name == name) return provider;
+    names += text("'{}', ", provider.name);
+  }
+  fail(ErrorKind::Value, "unknown device '{}': use {}or an id from dmlx.devices()", spec, names);
+}
+
 Adapter find_adapter(std::string_view spec) {
   if (spec.empty()) return best_adapter();
   const size_t colon = spec.find(':');
-  const Provider* provider = std::ranges::find(kProviders, spec.substr(0, colon), &Provider::name);
-  require(provider != std::end(kProviders), ErrorKind::Value,
-          "unknown device '{}': use 'cpu', 'vulkan' or 'directml', or an id such as 'vulkan:0'",
-          spec);
+  const Provider* provider = &provider_named(spec.substr(0, colon), spec);
   const Discovery found = discover(*provider);
   require(!found.adapters.empty(), ErrorKind::Device, "no {} device: {}", provider->name,
           found.why_absent);
@@ -97,23 +84,15 @@ Adapter find_adapter(std::string_view spec) {
   fail(ErrorKind::Device, "there is no device '{}'; this machine has {}", spec, choices);
 }
 
-// The options that this provider reads, so that the others never split one adapter in two.
-DeviceOptions options_for(const Provider& provider, DeviceOptions options) {
-  if (&provider == kCpu) return {.threads = options.threads};
-  options.threads.reset();
-  return provider.open == directml::open
-             ? options
-             : DeviceOptions{.debug = options.debug, .disabled = options.disabled};
-}
-
 std::string request_key(std::string_view spec, const DeviceOptions& options) {
   std::string key =
       text("{} {} {} {} {} {}", spec, options.threads.value_or(0), options.debug,
            options.min_feature_level.value_or(""), options.metacommands, options.disabled);
-  for (const auto& [backend, variable] : kVariables) {
-    const char* value = std::getenv(variable);
-    if (value == nullptr || !(spec.empty() || spec.starts_with(backend))) continue;
-    key += text(" {}={}", variable, value);
+  for (const Provider& provider : providers()) {
+    if (!spec.empty() && !spec.starts_with(provider.name)) continue;
+    for (const char* variable : provider.variables) {
+      if (const char* value = std::getenv(variable)) key += text(" {}={}", variable, value);
+    }
   }
   return key;
 }
@@ -122,7 +101,7 @@ std::string request_key(std::string_view spec, const DeviceOptions& options) {
 
 std::vector<DeviceInfo> list_devices() {
   std::vector<DeviceInfo> devices;
-  for (const Provider& provider : kProviders) {
+  for (const Provider& provider : providers()) {
     std::ranges::move(discover(provider).adapters, std::back_inserter(devices));
   }
   std::ranges::stable_sort(devices, {}, [](const DeviceInfo& info) {
@@ -133,7 +112,7 @@ std::vector<DeviceInfo> list_devices() {
 
 std::map<std::string, std::string> absent_backends() {
   std::map<std::string, std::string> reasons;
-  for (const Provider& provider : kProviders) {
+  for (const Provider& provider : providers()) {
     Discovery found = discover(provider);
     if (found.adapters.empty()) reasons.emplace(provider.name, std::move(found.why_absent));
   }
@@ -169,7 +148,7 @@ Device::Device(const std::string& spec, const DeviceOptions& options) {
   state_ = find_open(request);
   if (state_) return;
   const Adapter adapter = find_adapter(spec);
-  const DeviceOptions relevant = options_for(*adapter.provider, options);
+  const DeviceOptions relevant = adapter.provider->relevant(options);
   const std::string key = request_key(adapter.id, relevant);
   state_ = find_open(key);
   if (!state_) {
@@ -197,11 +176,9 @@ Tensor::Tensor(Device device, DType dtype, Shape shape)
 }
 
 Tensor Tensor::over(Device device, DType dtype, Shape shape, ConstBytes memory) {
-  Buffer* buffer = cpu::borrow(memory.get(), element_count(shape) * item_size(dtype)).release();
-  return {std::move(device),
-          dtype,
-          std::move(shape),
-          {buffer, [memory = std::move(memory)](Buffer* owned) { delete owned; }}};
+  const int64_t bytes = element_count(shape) * item_size(dtype);
+  auto buffer = std::make_shared<HostBuffer>(std::const_pointer_cast<std::byte>(std::move(memory)), bytes);
+  return {std::move(device), dtype, std::move(shape), std::move(buffer)};
 }
 
 Tensor Tensor::lent(Device device, DType dtype, Shape shape, const std::byte* values) {

@@ -141,28 +141,6 @@ class Backend {
   virtual bool lost() const { return false; }
 };
 
-struct Discovery {
-  std::vector<DeviceInfo> adapters;  // best first
-  std::string why_absent;            // with no adapter: the cause, and what to install
-};
-
-// Each backend's folder defines its two functions. `index` counts in the discovered adapters.
-namespace cpu {
-Discovery discover();
-std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options);
-std::unique_ptr<Buffer> borrow(const std::byte* memory, int64_t bytes);  // only to be read
-}  // namespace cpu
-
-namespace vulkan {
-Discovery discover();
-std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options);
-}  // namespace vulkan
-
-namespace directml {
-Discovery discover();
-std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options);
-}  // namespace directml
-
 // Where the host application keeps what the backends load at run time.
 struct InstallPaths {
   std::string slang_library;    // empty when slangpy is not installed

@@ -12,7 +12,7 @@ enum class DeviceType : uint8_t { Discrete, Integrated, Cpu, Npu, Software };  /
 
 struct DeviceInfo {
   std::string id;       // "cpu", "vulkan:0", "directml:1"
-  std::string backend;  // "cpu", "vulkan", "directml"
+  std::string backend;  // its Provider's name
   std::string name;
   DeviceType type = DeviceType::Cpu;
   std::optional<std::string> vendor;

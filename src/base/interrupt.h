@@ -20,9 +20,13 @@ class Observer {
   Observer* outer_;
 };
 
-// Cheap enough to call between steps. Call both on the thread that entered the core, at points
+// Cheap enough to call between steps. Call these on the thread that entered the core, at points
 // where any exception leaves the device usable.
 void check_interrupt();
+// For a loop whose turns take less time than that check does.
+inline void check_interrupt_every(size_t turns, size_t turn) {
+  if ((turn + 1) % turns == 0) check_interrupt();
+}
 void report_compile_progress(size_t done, size_t total);  // also checks for an interrupt
 
 }  // namespace dmlx

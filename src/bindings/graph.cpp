@@ -237,6 +237,10 @@ void bind_graph(py::module_& module) {
             return survey(graph, device.backend());
           },
           "device"_a)
+      .def(
+          "preview",
+          [](const Graph& graph, const Device& device) { return preview(graph, device.backend()); },
+          "device"_a)
       .def("__len__", &Graph::size)
       .def("__str__", [](const Graph& graph) { return to_text(graph); });
 

@@ -5,25 +5,21 @@
 
 namespace dmlx {
 
-// The mask is added to the scores, and may be float32 beside 16-bit operands. With Where as the
-// `combine` attribute, an element of at most kHidden takes its score's place instead.
+// The mask is added to the scores, and may be float32 beside 16-bit operands. With
+// `mask_selects`, an element of at most kHidden takes its score's place instead.
 inline constexpr float kHidden = -1e30F;
 
-template <class S>
-bool mask_selects(const AttributesOf<S>& attributes) {
-  return attributes.combine == Op::Where;
-}
-
-// The queries that give zeros where softmax gives NaN. The `position` attribute holds it.
+// The queries that give zeros where softmax gives NaN.
 enum class Zeroed : uint8_t {
   Blind,  // those whose scores are all -infinity
-  None,
-  All,
+  None,   // with `nan_if_blind`
+  All,    // with `zero_if_nan`
 };
 
 template <class S>
 Zeroed zeroed_queries(const AttributesOf<S>& attributes) {
-  return static_cast<Zeroed>(attributes.position);
+  if (attributes.zero_if_nan) return Zeroed::All;
+  return attributes.nan_if_blind ? Zeroed::None : Zeroed::Blind;
 }
 
 }  // namespace dmlx

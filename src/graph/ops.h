@@ -129,7 +129,7 @@ enum class Op : uint8_t {
   // softmax(`scale` * q k^T + mask) v, for q [B, H, L, E], k [B, G, S, E], v [B, G, S, V] and an
   // optional additive mask [B, H, L, S]. Head h reads group h / (H / G). With `causal`, query i
   // sees keys 0 to i. A query whose scores are all -infinity gives zeros. attention.h has the
-  // variants that `combine` and `position` choose.
+  // variants: `mask_selects`, `nan_if_blind` and `zero_if_nan`.
   Attention,
 
   // The host carries these out, between the stages that a device runs. Only a Result may read them.
@@ -225,6 +225,9 @@ struct AttributesOf {
   double epsilon = 0;
   double scale = 1;
   bool causal = false;
+  bool mask_selects = false;
+  bool nan_if_blind = false;
+  bool zero_if_nan = false;
   bool descending = false;
   bool rounds = false;
   std::optional<DType> dtype = {};
@@ -256,6 +259,9 @@ void for_each_attribute(const Visit& visit) {
   visit("epsilon", &Attributes::epsilon);
   visit("scale", &Attributes::scale);
   visit("causal", &Attributes::causal);
+  visit("mask_selects", &Attributes::mask_selects);
+  visit("nan_if_blind", &Attributes::nan_if_blind);
+  visit("zero_if_nan", &Attributes::zero_if_nan);
   visit("descending", &Attributes::descending);
   visit("rounds", &Attributes::rounds);
   visit("dtype", &Attributes::dtype);

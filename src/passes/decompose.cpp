@@ -51,7 +51,7 @@ class Composer {
     NodeId scores = graph_.add(Op::MatMul, {queries, graph_.transpose(operands[1], {0, 1, 3, 2})});
     scores = graph_.reshape(scores, {q[0], q[1], q[2], k[2]});
     scores = binary(Op::Multiply, scores, like(scores, node.attributes.scale));
-    if (operands.size() == 4) scores = masked(scores, operands[3], mask_selects(node.attributes));
+    if (operands.size() == 4) scores = masked(scores, operands[3], node.attributes.mask_selects);
     if (node.attributes.causal) scores = hide_later_keys(scores);
 
     NodeId weights = graph_.add(Op::Softmax, {scores}, {.axes = {3}});

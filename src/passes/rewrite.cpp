@@ -8,7 +8,6 @@
 namespace dmlx {
 namespace {
 
-constexpr NodeId kNodesPerInterruptCheck = 4096;
 
 std::vector<NodeId> rename(std::vector<NodeId> ids, const std::vector<NodeId>& renamed) {
   for (NodeId& id : ids) id = renamed[id];
@@ -24,7 +23,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   std::vector<NodeId> renamed(graph.size());
   Graph target;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if ((id + 1) % kNodesPerInterruptCheck == 0) check_interrupt();
+    check_interrupt_every(4096, id);
     const Node& node = graph[id];
     const Rewrite offer{graph, uses, renamed, target, id};
     target.set_label(node.label);

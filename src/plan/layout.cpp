@@ -13,31 +13,10 @@ std::vector<SymbolicView*> views_of(SymbolicStep& step) {
   return views;
 }
 
-// Whether stepping along `axis` is the same as running off the end of the next one.
-bool continues(const SymbolicView& view, size_t axis) {
-  return view.shape[axis] == 1 || view.shape[axis + 1] == 1 ||
-         view.strides[axis] == view.strides[axis + 1] * view.shape[axis + 1];
-}
-
-void erase_axis(SymbolicView& view, size_t axis) {
+template <class S>
+void erase_axis(ViewOf<S>& view, size_t axis) {
   view.shape.erase(view.shape.begin() + static_cast<ptrdiff_t>(axis));
   view.strides.erase(view.strides.begin() + static_cast<ptrdiff_t>(axis));
-}
-
-// Merges `axis` into the next one in every view, or in none.
-bool try_merge(const std::vector<SymbolicView*>& views, size_t axis) {
-  if (!std::ranges::all_of(views, [&](SymbolicView* view) { return continues(*view, axis); }))
-    return false;
-  for (SymbolicView* view : views) {
-    if (view->shape[axis + 1] == 1) view->strides[axis + 1] = view->strides[axis];
-    view->shape[axis + 1] *= view->shape[axis];
-    erase_axis(*view, axis);
-  }
-  return true;
-}
-
-void merge_leading_axes(const std::vector<SymbolicView*>& views, size_t count) {
-  for (size_t axis = count; axis-- > 1;) try_merge(views, axis - 1);
 }
 
 }  // namespace
@@ -124,6 +103,26 @@ SymbolicView around_axes(SymbolicView view, const Sizes& like, const Order& orde
   return view;
 }
 
+template <class S>
+void merge_axes(const std::vector<ViewOf<S>*>& views, size_t begin, size_t end, Equality<S> equal) {
+  for (size_t next = end; next-- > begin + 1;) {
+    const size_t axis = next - 1;
+    const auto continues = [&](const ViewOf<S>* view) {
+      return equal(view->shape[axis], 1) || equal(view->shape[next], 1) ||
+             equal(view->strides[axis], view->strides[next] * view->shape[next]);
+    };
+    if (!std::ranges::all_of(views, continues)) continue;
+    for (ViewOf<S>* view : views) {
+      if (equal(view->shape[next], 1)) view->strides[next] = view->strides[axis];
+      view->shape[next] *= view->shape[axis];
+      erase_axis(*view, axis);
+    }
+  }
+}
+
+template void merge_axes(const std::vector<View*>&, size_t, size_t, Equality<int64_t>);
+template void merge_axes(const std::vector<SymbolicView*>&, size_t, size_t, Equality<Size>);
+
 void merge_elementwise_axes(SymbolicStep& step) {
   const std::vector<SymbolicView*> views = views_of(step);
   const Order order = order_of(step.output);
@@ -131,17 +130,19 @@ void merge_elementwise_axes(SymbolicStep& step) {
     *view = transposed(std::move(*view), order);
     if (order.empty()) view->shape = view->strides = {1};
   }
-  merge_leading_axes(views, order.size());
+  merge_axes(views, 0, order.size());
 }
 
 void merge_batch_axes(SymbolicStep& step) {
   std::vector<SymbolicView*> views = views_of(step);
-  merge_leading_axes(views, step.output.shape.size() - 2);
+  merge_axes(views, 0, step.output.shape.size() - 2);
   SymbolicView& b = *views.back();
   views.pop_back();
   while (b.shape.size() > 2) {
     const size_t axis = b.shape.size() - 3;
-    if ((b.shape[axis] != 1 && b.strides[axis] != 0) || !try_merge(views, axis)) break;
+    if (b.shape[axis] != 1 && b.strides[axis] != 0) break;
+    merge_axes(views, axis, axis + 2);
+    if (step.output.shape.size() == b.shape.size()) break;
     erase_axis(b, axis);
   }
 }

@@ -32,6 +32,12 @@ bool are_neighbours(const Sizes& shape, const Order& order, const Axes& axes);
 SymbolicView around_axes(SymbolicView view, const Sizes& like, const Order& order,
                          const Axes& axes);
 
+template <class S>
+using Equality = bool (*)(const S&, const S&);
+// Among the axes from `begin` to `end`, joins each to the next where, in every view, a step along it
+// is the same as running off the end of the next. [2, 1, 3] with strides [3, 9, 1] becomes [6].
+template <class S>
+void merge_axes(const std::vector<ViewOf<S>*>& views, size_t begin, size_t end, Equality<S> equal = [](const S& a, const S& b) { return a == b; });
 // Puts an element-wise step's axes in the output's order, and merges those that every view allows.
 void merge_elementwise_axes(SymbolicStep& step);
 // Merges a product's batch axes, and folds them into the rows where the second operand repeats.

@@ -26,7 +26,7 @@ class PlanBuilder {
 
   SymbolicPlan build() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (id % 1024 == 1023) check_interrupt();
+      check_interrupt_every(1024, id);
       if (!fusion_.absorbed[id] && !deferred_[id]) views_[id] = lower(id);
     }
     for (size_t position = 0; position < graph_.outputs().size(); ++position) deliver(position);

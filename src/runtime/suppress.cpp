@@ -81,7 +81,7 @@ std::vector<int64_t> select(const float* boxes, std::span<const float> scores, L
   std::vector<int64_t> indices;
   std::vector<Box> kept;
   for (; !candidates.empty() && std::ssize(kept) < limits.most; candidates.pop_back()) {
-    if (candidates.size() % 256 == 0) check_interrupt();
+    check_interrupt_every(256, candidates.size());
     std::pop_heap(candidates.begin(), candidates.end());
     const Box box(boxes + 4 * candidates.back().index);
     if (std::ranges::none_of(kept, [&](const Box& x) { return box.overlaps(x, limits.overlap); })) {

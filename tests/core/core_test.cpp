@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "base/xxh3.h"
 #include "graph/constant.h"
 #include "memory/planner.h"
 #include "memory/suballocator.h"
@@ -114,6 +115,34 @@ void test_narrow_floats(DType dtype, uint16_t one) {
   }
 }
 
+// What libxxhash 0.8.1 gives for the first bytes of one sequence. The lengths reach every branch.
+void test_hash() {
+  constexpr std::pair<size_t, std::string_view> kVectors[] = {
+      {0, "99aa06d3014798d86001c324468d497f"},
+      {1, "a6cd5e9392000f6ac44bdff4074eecdb"},
+      {6, "082afe0b8162d12a3e7039bdda43cfc6"},
+      {12, "6e3efd8fc7802b18061a192713f69ad9"},
+      {24, "0ce966e4678d37611e7044d28b1b901d"},
+      {48, "a002ac4e5478227ef942219aed80f67b"},
+      {81, "4952f58181ab00425e8bafb9f95fb803"},
+      {222, "337e09641b948717f1aebd597cec6b3a"},
+      {403, "1b6de21e332dd73dcdeb804d65c6dea4"},
+      {512, "18d2d110dcc9bca1617e49599013cb6b"},
+      {2048, "f736557fd47073a5dd59e2c3a5f038e0"},
+      {2240, "ccb134fbfa7ce49d6e73a90539cf2948"},
+      {2367, "e89c0f6ff369b427cb37aeb9e5d361ed"},
+  };
+  std::vector<std::byte> bytes(2367);
+  uint64_t state = 2654435761;
+  for (std::byte& byte : bytes) {
+    byte = static_cast<std::byte>(state >> 56);
+    state *= 11400714785074694797U;
+  }
+  for (const auto& [size, hash] : kVectors) {
+    expect(xxh3_128(std::span(bytes).first(size)).hex() == hash, "the hash is XXH3-128");
+  }
+}
+
 }  // namespace
 }  // namespace dmlx
 
@@ -124,6 +153,7 @@ int main() {
     dmlx::test_suballocator(random);
     for (int turn = 0; turn < 2000; ++turn) dmlx::test_reshape(random);
   }
+  dmlx::test_hash();
   dmlx::test_narrow_floats(dmlx::DType::Float16, 0x3c00);
   dmlx::test_narrow_floats(dmlx::DType::BFloat16, 0x3f80);
 }

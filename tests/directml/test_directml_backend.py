@@ -1,4 +1,4 @@
-"""Adapters, memory, stages and device removal, through the stand-in."""
+"""Adapters, memory, partitions and device removal, through the stand-in."""
 
 import gc
 import re
@@ -120,7 +120,7 @@ def test_long_work_is_cut_into_submissions():
     program = compile_layers(dmlx.Device("directml:warp"), weights, rows=800)
     before = standin.counters().submissions
     check_layers(program, weights)
-    assert standin.counters().submissions - before == len(re.findall("stage ", str(program))) == 2
+    assert standin.counters().submissions - before == len(re.findall("partition ", str(program))) == 2
 
     first = program.bind(x=random(800, 400))
     second = program.bind(x=first["y"])
@@ -182,7 +182,7 @@ def test_many_programs_hold_two_copies_of_a_weight(device):
 
 def test_weights_larger_than_any_buffer_work(small_device):
     weights = square_weights(12, 100)
-    weights += weights[:2]  # used by two stages
+    weights += weights[:2]  # used by two partitions
     program = compile_layers(small_device, weights)
     assert program.memory.weights > small_device.info.max_allocation
     check_layers(program, weights)
@@ -206,11 +206,11 @@ def test_a_weight_too_large_for_persistent_memory_is_left_unowned(small_device):
 def test_a_graph_that_needs_too_much_temporary_memory_is_split(small_device):
     weights = square_weights(4, 8)
     program = compile_layers(small_device, weights, rows=6000)
-    assert "stage 1" in str(program)
+    assert "partition 1" in str(program)
     check_layers(program, weights)
 
 
-def test_results_pass_between_stages_and_out(small_device):
+def test_results_pass_between_partitions_and_out(small_device):
     weights = square_weights(3, 128)
     graph = dmlx.Graph()
     first = graph.input("x", (2, 128), np.float32) @ weights[0]

@@ -31,7 +31,6 @@ _COMMON_CHECKS = (
     "attention in float32",
 )
 _CHECKS = {
-    "directml": _COMMON_CHECKS,
     "vulkan": (
         *_COMMON_CHECKS,
         "attention of float16",
@@ -130,7 +129,8 @@ def _key(device: Device) -> str:
 
 def _examine(device: Device) -> Verdict:
     backend = device.info.backend
-    checks = [check for check in all_checks() if check.name in _CHECKS[backend]]
+    names, optional = _CHECKS.get(backend, _COMMON_CHECKS), _CAPABILITIES.get(backend, ())
+    checks = [check for check in all_checks() if check.name in names]
 
     def faults_without(capabilities: Sequence[str]) -> str:
         try:
@@ -141,11 +141,11 @@ def _examine(device: Device) -> Verdict:
     faults = faults_without(())
     if not faults:
         return Verdict()
-    disabled = list(_CAPABILITIES[backend])
+    disabled = list(optional)
     # An error here is raised and not remembered: it may pass, or lie in the installation.
     if basic_faults := _wrong_answers(checks, device._without(",".join(disabled))):
         return Verdict(basic_faults)
-    for capability in _CAPABILITIES[backend]:
+    for capability in optional:
         others = [name for name in disabled if name != capability]
         if not faults_without(others):
             disabled = others

@@ -275,6 +275,10 @@ class Graph(Drawable):
         recipe = Recipe(graph, tuple(returned), tuple(kept), Options(**options), optimize)
         return Program(recipe, as_device(device))
 
+    def _preview(self, outputs: Outputs, device: Device | str) -> str:
+        """What the passes make of the graph, for those who work on them."""
+        return str(self._with_outputs(_named(outputs)).preview(as_device(device)._core))
+
     def _unsupported(self, outputs: Outputs, device: Device) -> list[str]:
         """The nodes that `compile` would refuse."""
         return self._with_outputs(_named(outputs)).unsupported(device._core)

@@ -44,7 +44,7 @@ class Attention final : public Task {
         values_(step.output.shape[3]),
         scale_(static_cast<float>(step.attributes.scale)),
         causal_(step.attributes.causal),
-        selects_(mask_selects(step.attributes)),
+        selects_(step.attributes.mask_selects),
         zeroed_(zeroed_queries(step.attributes)) {
     if (step.operands.size() > 3) mask_.emplace(builder, step.operands[3]);
     const int64_t parts = std::max(ceil_div(queries_, kMostQueries),

@@ -1,29 +1,12 @@
 // The CPU engine as the run time sees it.
-#include <cstring>
-
 #include "backends/cpu/executable.h"
 #include "backends/cpu/hardware.h"
+#include "backends/host_buffer.h"
+#include "backends/provider.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
-
-class HostBuffer final : public Buffer {
- public:
-  HostBuffer(Bytes data, int64_t bytes) : data_(std::move(data)), bytes_(bytes) {}
-
-  void write(const std::byte* source) override {
-    if (bytes_ > 0) std::memmove(data_.get(), source, bytes_);
-  }
-  void read(std::byte* destination) override {
-    if (bytes_ > 0) std::memmove(destination, data_.get(), bytes_);
-  }
-  std::byte* host_memory() override { return data_.get(); }
-
- private:
-  Bytes data_;
-  int64_t bytes_;
-};
 
 class CpuBackend final : public Backend {
  public:
@@ -73,16 +56,20 @@ class CpuBackend final : public Backend {
   Engine engine_;
 };
 
-}  // namespace
-
-std::unique_ptr<Buffer> borrow(const std::byte* memory, int64_t bytes) {
-  return std::make_unique<HostBuffer>(Bytes(Bytes(), const_cast<std::byte*>(memory)), bytes);
-}
-
 Discovery discover() { return {{describe_processor()}, {}}; }
 
 std::unique_ptr<Backend> open(size_t /*index*/, const DeviceOptions& options) {
   return std::make_unique<CpuBackend>(options.threads);
+}
+
+DeviceOptions relevant(const DeviceOptions& options) { return {.threads = options.threads}; }
+
+}  // namespace
+
+const Provider& provider() {
+  static constexpr const char* kVariables[] = {"DMLX_CPU_ISA", "DMLX_CPU_VNNI", "DMLX_CPU_CACHE_BYTES"};
+  static constexpr Provider kProvider = {"cpu", discover, open, relevant, kVariables};
+  return kProvider;
 }
 
 }  // namespace dmlx::cpu

@@ -3,13 +3,12 @@
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
 #include "backends/cpu/hardware.h"
-#include "backends/cpu/prepare.h"
+#include "backends/cpu/computed_types.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
 
-constexpr size_t kStepsPerLook = 1024;
 
 TaskPtr make_task(Builder& builder, const Step& step) {
   if (!step.op) return make_elementwise(builder, step);
@@ -42,7 +41,7 @@ SymbolicPlan plan_for(const Graph& graph) {
   options.takes_epilogue = [](const Node& node) {
     return node.dtype == DType::Float32 || is_integer_product(node.op);
   };
-  return make_plan(prepare(graph), options);
+  return make_plan(with_computed_types(graph), options);
 }
 
 }  // namespace
@@ -114,7 +113,7 @@ std::unique_ptr<Executable> CpuCompiled::resize(SizeValues& values) {
   all.ranges = chain_steps(plan_, engine_);
   all.tasks.reserve(all.ranges.size());
   for (const StepRange& range : all.ranges) {
-    if (range.first % kStepsPerLook == kStepsPerLook - 1) check_interrupt();
+    check_interrupt_every(1024, range.first);
     const int64_t packed = builder_.weight_bytes();
     auto [task, needs] = build(range);
     all.tasks.push_back(std::move(task));

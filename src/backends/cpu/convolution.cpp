@@ -40,7 +40,7 @@ class ImplicitGemm final : public LineTask {
   }
 
   void run(const Frame& frame) const override {
-    panels_.prepare(frame);
+    panels_.repack(frame);
     blocks_.run(frame, [&](int64_t group, const Tile& tile, std::byte* scratch) {
       run_block(frame, group, tile, scratch);
     });

@@ -71,8 +71,7 @@ void CpuExecutable::run_task(size_t index, const Frame& frame) const {
     return;
   }
   // A long task looks for itself, and the shortest take less time than a look at the clock.
-  constexpr size_t kTasksPerLook = 16;
-  if ((index + 1) % kTasksPerLook == 0) check_interrupt();
+  check_interrupt_every(16, index);
   if (const auto& task = tasks_.tasks[index]) task->run(frame);
 }
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/formula.h"
 
-#include "backends/cpu/prepare.h"
+#include "backends/cpu/computed_types.h"
 #include "backends/cpu/scalar/scalar.h"
 
 namespace dmlx::cpu {

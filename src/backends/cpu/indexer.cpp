@@ -1,19 +1,17 @@
 #include "backends/cpu/indexer.h"
 
+#include "plan/layout.h"
+
 namespace dmlx::cpu {
 
 Indexer::Indexer(const Shape& shape, const Strides& strides, size_t axes) {
-  for (size_t axis = axes; axis-- > 0;) {
-    if (shape[axis] == 1) continue;
-    Axis& last = outer_.empty() ? inner_ : outer_.back();
-    if (last.size == 1) {
-      last = {shape[axis], strides[axis]};
-    } else if (strides[axis] == last.size * last.stride) {
-      last.size *= shape[axis];
-    } else {
-      outer_.push_back({shape[axis], strides[axis]});
-    }
-  }
+  View view{.storage = 0, .dtype = DType::UInt8, .shape = shape, .strides = strides};
+  view.shape.resize(axes);
+  merge_axes<int64_t>({&view}, 0, axes);
+  if (element_count(view.shape) == 1) return;
+  const size_t last = view.shape.size() - 1;
+  inner_ = {view.shape[last], view.strides[last]};
+  for (size_t axis = last; axis-- > 0;) outer_.push_back({view.shape[axis], view.strides[axis]});
 }
 
 int64_t Indexer::offset(int64_t index) const {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "backends/cpu/prepare.h"
+#include "backends/cpu/computed_types.h"
 #include "backends/cpu/scalar/scalar.h"
 #include "backends/cpu/task.h"
 

@@ -30,7 +30,7 @@ class MatMul final : public Task {
   }
 
   void run(const Frame& frame) const override {
-    if (panels_) panels_->prepare(frame);
+    if (panels_) panels_->repack(frame);
     blocks_.run(frame, [&](int64_t batch, Tile tile, std::byte* scratch) {
       Product block = {};
       block.rows = tile.rows;

@@ -196,7 +196,7 @@ Panels::Panels(Builder& builder, const View& source, std::string_view arrangemen
   });
 }
 
-void Panels::prepare(const Frame& frame) const {
+void Panels::repack(const Frame& frame) const {
   if (is_constant()) return;
   pack_floats(frame, *kernels_, layout_, matrices_, frame.at<float>(source_), frame.at(workspace_));
 }

@@ -61,13 +61,13 @@ struct Matrices {
 class Panels {
  public:
   // A constant is packed now, under the name `arrangement`, and kept in 16 bits where that loses
-  // nothing or the program asks for half precision. Any other view is packed by `prepare`.
+  // nothing or the program asks for half precision. Any other view is packed by `repack`.
   Panels(Builder& builder, const View& source, std::string_view arrangement, const GemmShape& shape,
          Matrices matrices);
 
   const PanelLayout& layout() const { return layout_; }
   bool is_constant() const { return constant_ != nullptr; }
-  void prepare(const Frame& frame) const;
+  void repack(const Frame& frame) const;
   const std::byte* data(const Frame& frame) const {
     return is_constant() ? constant_ : frame.at(workspace_);
   }

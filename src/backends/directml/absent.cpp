@@ -1,14 +1,17 @@
 // Stands where the backend would be in a build that leaves it out.
-#include "backends/backend.h"
+#include "backends/provider.h"
 
 namespace dmlx::directml {
 
-Discovery discover() {
-  return {{}, "this build of dmlx has no DirectML backend: " DMLX_WHY_NO_DIRECTML};
-}
-
-std::unique_ptr<Backend> open(size_t /*index*/, const DeviceOptions& /*options*/) {
-  throw Error(ErrorKind::Device, discover().why_absent);
+const Provider& provider() {
+  static constexpr Provider kProvider = {
+      .name = "directml",
+      .discover = [] {
+        return Discovery{{}, "this build of dmlx has no DirectML backend: " DMLX_WHY_NO_DIRECTML};
+      },
+      .open = nullptr,  // there is no adapter to open
+      .relevant = nullptr};
+  return kProvider;
 }
 
 }  // namespace dmlx::directml

@@ -1,7 +1,7 @@
 // Microsoft's headers, and the few tools that calling COM interfaces takes.
 #pragma once
 
-// Rule numbers in this folder refer to docs/directml-rules.md.
+// Rule numbers in this folder refer to docs/internals/directml-rules.md.
 #define DML_TARGET_VERSION 0x6400  // rule 11
 
 #ifdef _WIN32

@@ -1,12 +1,11 @@
 // The DirectML backend as the run time sees it.
-#include "backends/backend.h"
-
 #include <algorithm>
 
 #include "backends/directml/buffer.h"
 #include "backends/directml/executable.h"
 #include "backends/directml/lowering/half_epilogues.h"
 #include "backends/directml/lowering/lower.h"
+#include "backends/provider.h"
 
 namespace dmlx::directml {
 namespace {
@@ -105,8 +104,6 @@ class DirectMLBackend final : public Backend {
   bool metacommands_;
 };
 
-}  // namespace
-
 // Only a device can tell its feature level, so each GPU is opened for a moment. An NPU is not: it
 // is used only on request, and some of their drivers are faulty (rule 95).
 Discovery discover() {
@@ -158,6 +155,16 @@ std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
           "{} ({}) has feature level {}, and min_feature_level asks for {}", device_id(index),
           adapter->info.name, level_name(level), level_name(minimum));
   return backend;
+}
+
+DeviceOptions relevant(const DeviceOptions& options) { return {.debug = options.debug, .min_feature_level = options.min_feature_level, .metacommands = options.metacommands, .disabled = options.disabled}; }
+
+}  // namespace
+
+const Provider& provider() {
+  static constexpr const char* kVariables[] = {"DMLX_DIRECTML_PATH", "DMLX_DIRECTML_MAX_BUFFER"};
+  static constexpr Provider kProvider = {"directml", discover, open, relevant, kVariables};
+  return kProvider;
 }
 
 }  // namespace dmlx::directml

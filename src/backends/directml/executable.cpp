@@ -59,13 +59,13 @@ class CompiledGraph final : public Executable {
       : gpu_(gpu) {
     Network network(gpu.context.capabilities(), precision == Precision::Float16);
     lower(graph, network);
-    stages_ = build_stages(gpu, graph, network, flags);
-    steps_ = describe_steps(graph, network, stages_);
-    listing_ = list_operators(gpu.context, network, stages_);
+    partitions_ = build_partitions(gpu, graph, network, flags);
+    steps_ = describe_steps(graph, network, partitions_);
+    listing_ = list_operators(gpu.context, network, partitions_);
     output_sources_ = network.outputs();
     input_sources_.resize(graph.inputs().size());
     allocate_working_memory(network);
-    prepare_host_run(graph);
+    record_host_run(graph);
   }
 
   void run(HostInputs inputs, HostOutputs outputs) override {
@@ -98,19 +98,19 @@ class CompiledGraph final : public Executable {
       written.push_back(detour ? gpu_.scratch.allocate(memory.bytes()) : memory);
       if (detour) commands.after.push_back({written.back(), memory});
     }
-    commands.dispatches = bind_stages(read, written);
+    commands.dispatches = bind_partitions(read, written);
     return std::make_unique<Recording>(gpu_.context, std::move(commands), std::move(buffers));
   }
 
-  // DirectML shows nothing inside a graph, so a step is a stage, timed from the host.
+  // DirectML shows nothing inside a graph, so a step is a partition, timed from the host.
   std::vector<StepProfile> profile(HostInputs inputs, HostOutputs outputs) override {
     const auto lock = gpu_.context.lock();
     run(inputs, outputs);
     std::vector<StepProfile> steps = steps_;
     for (size_t i = 0; i < steps.size(); ++i) {
-      Recording stage(gpu_.context, {{}, {host_run_->commands().dispatches[i]}, {}}, {});
+      Recording partition(gpu_.context, {{}, {host_run_->commands().dispatches[i]}, {}}, {});
       const auto start = std::chrono::steady_clock::now();
-      stage.replay();
+      partition.replay();
       steps[i].seconds =
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
@@ -120,13 +120,13 @@ class CompiledGraph final : public Executable {
   MemoryUse memory() const override {
     MemoryUse use = {.weights = 0, .arena = temporary_.bytes(), .staging = staging_bytes_};
     std::set<SourceId> counted;
-    for (const Stage& stage : stages_) {
-      use.weights += stage.persistent.bytes();
-      for (const auto& [source, weight] : stage.shared) {
+    for (const Partition& partition : partitions_) {
+      use.weights += partition.persistent.bytes();
+      for (const auto& [source, weight] : partition.shared) {
         if (counted.insert(source).second) use.weights += weight->bytes();
       }
     }
-    for (const auto& [source, result] : between_stages_) use.arena += result.bytes();
+    for (const auto& [source, result] : between_partitions_) use.arena += result.bytes();
     return use;
   }
 
@@ -138,36 +138,36 @@ class CompiledGraph final : public Executable {
 
   void allocate_working_memory(const Network& network) {
     int64_t temporary_bytes = 0;
-    for (const Stage& stage : stages_) {
-      temporary_bytes = std::max(temporary_bytes, stage.temporary_bytes);
-      for (const SourceId id : stage.subgraph.inputs) {
+    for (const Partition& partition : partitions_) {
+      temporary_bytes = std::max(temporary_bytes, partition.temporary_bytes);
+      for (const SourceId id : partition.subgraph.inputs) {
         const Source& source = network.source(id);
         if (source.kind == Source::Kind::Input) input_sources_[source.index] = id;
       }
-      for (const SourceId id : stage.subgraph.outputs) {
+      for (const SourceId id : partition.subgraph.outputs) {
         if (!network.is_output(id))
-          between_stages_[id] = gpu_.tensors.allocate(network.source(id).bytes);
+          between_partitions_[id] = gpu_.tensors.allocate(network.source(id).bytes);
       }
     }
     temporary_ = gpu_.scratch.allocate(temporary_bytes);
   }
 
   // Allocates an argument's device memory, and the memory through which the host reaches it.
-  std::pair<Allocation, Allocation> stage_argument(int64_t bytes, Heap& staging) {
+  std::pair<Allocation, Allocation> place_argument(int64_t bytes, Heap& staging) {
     const Allocation device = gpu_.tensors.allocate(round_up(bytes, 4));
     const bool direct = gpu_.context.capabilities().mappable_tensors;
     staging_bytes_ += device.bytes() + (direct ? 0 : bytes);
     return {device, direct ? device.part(0, bytes) : staging.allocate(bytes)};
   }
 
-  void prepare_host_run(const Graph& graph) {
+  void record_host_run(const Graph& graph) {
     const auto lock = gpu_.context.lock();
     const bool copies = !gpu_.context.capabilities().mappable_tensors;
     Commands commands;
     std::vector<Allocation> read;
     for (size_t i = 0; i < input_sources_.size(); ++i) {
       const int64_t bytes = input_sources_[i] ? graph[graph.inputs()[i]].bytes().fixed() : 0;
-      const auto [device, host] = stage_argument(bytes, gpu_.uploads);
+      const auto [device, host] = place_argument(bytes, gpu_.uploads);
       read.push_back(device);
       host_inputs_.push_back(host);
       if (copies && bytes > 0) commands.before.push_back({host, device});
@@ -175,19 +175,19 @@ class CompiledGraph final : public Executable {
     std::vector<Allocation> written;
     for (const NodeId output : graph.outputs()) {
       const int64_t bytes = graph[output].bytes().fixed();
-      const auto [device, host] = stage_argument(bytes, gpu_.readbacks);
+      const auto [device, host] = place_argument(bytes, gpu_.readbacks);
       written.push_back(device);
       host_outputs_.push_back(host);
       if (copies && bytes > 0) commands.after.push_back({device.part(0, bytes), host});
     }
-    commands.dispatches = bind_stages(read, written);
+    commands.dispatches = bind_partitions(read, written);
     host_run_ = std::make_unique<Recording>(gpu_.context, std::move(commands),
                                             std::vector<DeviceBuffer*>());
   }
 
-  std::vector<DispatchPtr> bind_stages(const std::vector<Allocation>& inputs,
+  std::vector<DispatchPtr> bind_partitions(const std::vector<Allocation>& inputs,
                                        const std::vector<Allocation>& outputs) {
-    std::map<SourceId, Allocation> places = between_stages_;
+    std::map<SourceId, Allocation> places = between_partitions_;
     const auto place = [&](const Sources& sources, const std::vector<Allocation>& memory) {
       for (size_t i = 0; i < sources.size(); ++i) {
         if (const std::optional<SourceId> source = sources[i]) places[*source] = memory[i];
@@ -197,29 +197,29 @@ class CompiledGraph final : public Executable {
     place(output_sources_, outputs);
 
     std::vector<DispatchPtr> dispatches;
-    for (const Stage& stage : stages_) {
-      Arguments arguments = {{}, {}, temporary_.part(0, stage.temporary_bytes), stage.persistent};
-      for (const SourceId id : stage.subgraph.inputs) {
-        const bool shared = stage.shared.contains(id);
-        arguments.inputs.push_back(stage.owned.contains(id) ? Allocation()  // rule 38
-                                   : shared                 ? *stage.shared.at(id)
+    for (const Partition& partition : partitions_) {
+      Arguments arguments = {{}, {}, temporary_.part(0, partition.temporary_bytes), partition.persistent};
+      for (const SourceId id : partition.subgraph.inputs) {
+        const bool shared = partition.shared.contains(id);
+        arguments.inputs.push_back(partition.owned.contains(id) ? Allocation()  // rule 38
+                                   : shared                 ? *partition.shared.at(id)
                                                             : places.at(id));
       }
-      for (const SourceId id : stage.subgraph.outputs) arguments.outputs.push_back(places.at(id));
+      for (const SourceId id : partition.subgraph.outputs) arguments.outputs.push_back(places.at(id));
       dispatches.push_back(
-          bind_graph(gpu_.context, stage.compiled, std::move(arguments), stage.cost));
+          bind_graph(gpu_.context, partition.compiled, std::move(arguments), partition.cost));
     }
     return dispatches;
   }
 
   Gpu& gpu_;
-  std::vector<Stage> stages_;
+  std::vector<Partition> partitions_;
   std::vector<StepProfile> steps_;
   std::string listing_;
   Sources input_sources_;
   Sources output_sources_;
-  std::map<SourceId, Allocation> between_stages_;
-  Allocation temporary_;  // the stages take turns with it
+  std::map<SourceId, Allocation> between_partitions_;
+  Allocation temporary_;  // the partitions take turns with it
 
   std::vector<Allocation> host_inputs_;
   std::vector<Allocation> host_outputs_;

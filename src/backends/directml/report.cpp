@@ -35,22 +35,22 @@ StepProfile describe_step(const Graph& graph, const Network& network, const Subg
 }  // namespace
 
 std::vector<StepProfile> describe_steps(const Graph& graph, const Network& network,
-                                        const std::vector<Stage>& stages) {
+                                        const std::vector<Partition>& partitions) {
   std::vector<StepProfile> steps;
-  steps.reserve(stages.size());
-  for (const Stage& stage : stages) steps.push_back(describe_step(graph, network, stage.subgraph));
+  steps.reserve(partitions.size());
+  for (const Partition& partition : partitions) steps.push_back(describe_step(graph, network, partition.subgraph));
   return steps;
 }
 
 std::string list_operators(const Context& context, const Network& network,
-                           const std::vector<Stage>& stages) {
+                           const std::vector<Partition>& partitions) {
   std::string listing = text("DirectML feature level {}, from {}\n",
                              level_name(context.capabilities().level), context.library_path());
-  for (size_t s = 0; s < stages.size(); ++s) {
-    const Stage& stage = stages[s];
-    listing += text("stage {}: {} owned and {} shared weights\n", s, stage.owned.size(),
-                    stage.shared.size());
-    for (size_t i = stage.subgraph.begin; i < stage.subgraph.end; ++i) {
+  for (size_t s = 0; s < partitions.size(); ++s) {
+    const Partition& partition = partitions[s];
+    listing += text("partition {}: {} owned and {} shared weights\n", s, partition.owned.size(),
+                    partition.shared.size());
+    for (size_t i = partition.subgraph.begin; i < partition.subgraph.end; ++i) {
       listing += operator_line(network.operators()[i]);
     }
   }

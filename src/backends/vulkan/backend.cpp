@@ -1,6 +1,5 @@
 // The Vulkan backend as the run time sees it.
-#include "backends/backend.h"
-
+#include "backends/provider.h"
 #include "backends/vulkan/host_run.h"
 #include "backends/vulkan/tuner.h"
 #include "passes/rewrite.h"
@@ -186,8 +185,6 @@ class VulkanBackend final : public Backend {
   Device device_;
 };
 
-}  // namespace
-
 Discovery discover() {
   Discovery found;
   try {
@@ -202,6 +199,16 @@ Discovery discover() {
 
 std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
   return std::make_unique<VulkanBackend>(index, options);
+}
+
+DeviceOptions relevant(const DeviceOptions& options) { return {.debug = options.debug, .disabled = options.disabled}; }
+
+}  // namespace
+
+const Provider& provider() {
+  static constexpr const char* kVariables[] = {"DMLX_VULKAN_DISABLE"};
+  static constexpr Provider kProvider = {"vulkan", discover, open, relevant, kVariables};
+  return kProvider;
 }
 
 }  // namespace dmlx::vulkan

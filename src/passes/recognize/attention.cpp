@@ -196,9 +196,10 @@ Match spelled_attention(const Rewrite& r) {
   if (const Match mask = merged_mask(r, scores->masks, shape)) operands.push_back(*mask);
   const Node& node = r.node();
   const auto is_select = [](const Mask& mask) { return mask.condition.has_value(); };
-  Attributes attributes{.scale = scale};
-  if (std::ranges::any_of(scores->masks, is_select)) attributes.combine = Op::Where;
-  attributes.position = static_cast<int64_t>(weights->zero_if_nan ? Zeroed::All : Zeroed::None);
+  const Attributes attributes{.scale = scale,
+                              .mask_selects = std::ranges::any_of(scores->masks, is_select),
+                              .nan_if_blind = !weights->zero_if_nan,
+                              .zero_if_nan = weights->zero_if_nan};
   const NodeId result = g.reshape(g.add(Op::Attention, operands, attributes), node.shape);
   if (!weights->zeroed_rows) return result;
   const NodeId zeroed = g.broadcast(r.renamed[*weights->zeroed_rows], node.shape);

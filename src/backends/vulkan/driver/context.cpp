@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "backends/vulkan/driver/quirks.h"
-#include "base/driver_exit.h"
+#include "backends/vulkan/driver/driver_exit.h"
 #include "base/error.h"
 
 namespace dmlx::vulkan {

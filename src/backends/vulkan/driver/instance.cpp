@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "base/driver_exit.h"
+#include "backends/vulkan/driver/driver_exit.h"
 #include "base/error.h"
 #include "base/shared_library.h"
 

@@ -51,7 +51,7 @@ Allocation Memory::allocate(MemoryKind kind, int64_t bytes) {
   return (heap_for(kind) == MemoryKind::Host ? host_ : readback_).allocate(bytes);
 }
 
-void Memory::stage(MemoryKind kind, int64_t bytes, const Transfer& transfer) {
+void Memory::through_staging(MemoryKind kind, int64_t bytes, const Transfer& transfer) {
   const std::scoped_lock lock(staging_mutex_);
   Allocation& staging = staging_[heap_for(kind)];
   if (!staging) staging = allocate(kind, kStagingBytes);
@@ -69,7 +69,7 @@ void Memory::copy_on_device(const Location& destination, const Location& source,
 void Memory::write(const Location& destination, const std::byte* source, int64_t bytes) {
   context_.require_alive();
   if (destination.host) return copy_on_host(destination.host, source, bytes);
-  stage(MemoryKind::Host, bytes, [&](const Location& staging, int64_t start, int64_t size) {
+  through_staging(MemoryKind::Host, bytes, [&](const Location& staging, int64_t start, int64_t size) {
     copy_on_host(staging.host, source + start, size);
     copy_on_device(destination + start, staging, size);
   });
@@ -87,7 +87,7 @@ void Memory::read(std::byte* destination, const Location& source, int64_t bytes)
                    "vkInvalidateMappedMemoryRanges");
   }
   if (source.host) return copy_on_host(destination, source.host, bytes);
-  stage(MemoryKind::Readback, bytes, [&](const Location& staging, int64_t start, int64_t size) {
+  through_staging(MemoryKind::Readback, bytes, [&](const Location& staging, int64_t start, int64_t size) {
     copy_on_device(staging, source + start, size);
     read(destination + start, staging, size);
   });

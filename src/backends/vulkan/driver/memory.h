@@ -32,7 +32,7 @@ class Memory {
 
   MemoryKind heap_for(MemoryKind kind) const;
   // Passes `bytes` through a staging buffer, a piece at a time.
-  void stage(MemoryKind kind, int64_t bytes, const Transfer& transfer);
+  void through_staging(MemoryKind kind, int64_t bytes, const Transfer& transfer);
   void copy_on_device(const Location& destination, const Location& source, int64_t bytes);
 
   Context& context_;

@@ -81,7 +81,7 @@ void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& head
               {"VALUES_ALIGNED", is_aligned(v, 4)},
               {"CAUSAL", step.attributes.causal},
               {"MASKED", is_masked},
-              {"SELECTS", mask_selects(step.attributes)},
+              {"SELECTS", step.attributes.mask_selects},
               {"NAN_IF_BLIND", zeroed_queries(step.attributes) == Zeroed::None},
               {"ZERO_IF_NAN", zeroed_queries(step.attributes) == Zeroed::All},
               {"MASK_ALIGNED", is_masked && is_aligned(step.operands[3], 4)}});

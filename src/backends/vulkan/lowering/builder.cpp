@@ -39,7 +39,7 @@ void copy_rows(std::byte* destination, const std::byte* source, const std::vecto
   }
 }
 
-ConstBytes pack_rows(const Constant& constant, const View& view, size_t split, int64_t pitch) {
+ConstBytes pitched_rows(const Constant& constant, const View& view, size_t split, int64_t pitch) {
   const auto rows = offsets_over(view, 0, split);
   const auto columns = offsets_over(view, split, view.shape.size());
   const int64_t item = item_size(view.dtype);
@@ -158,7 +158,7 @@ SymbolicView Builder::as_rows(const SymbolicView& view, size_t axes, int64_t mul
   const int64_t pitch = round_up(length, multiple);
   const int64_t bytes = shape[0].fixed() * pitch * item_size(view.dtype);
   const Fingerprint key = view_fingerprint(*whole, part).with(length).with(pitch);
-  auto load = [whole, part, split, pitch] { return pack_rows(*whole, part, split, pitch); };
+  auto load = [whole, part, split, pitch] { return pitched_rows(*whole, part, split, pitch); };
   SymbolicView rows =
       add_storage({.kind = StorageKind::Constant,
                    .bytes = bytes,

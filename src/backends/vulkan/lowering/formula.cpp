@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backends/vulkan/lowering/builder.h"
+#include "plan/layout.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -12,29 +13,16 @@ namespace {
 // Lower ranks are padded to it, so that they share their SPIR-V.
 constexpr size_t kLeastRank = 3;
 
-// Drops the axes of size 1, and joins neighbours that every view steps through evenly.
-void merge_axes(std::vector<SymbolicView>& views) {
-  const Sizes shape = views.back().shape;
-  Sizes merged;
-  Axes kept;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (identical(shape[axis], 1)) continue;
-    const auto continues = [&](const SymbolicView& view) {
-      return identical(view.strides[kept.back()], view.strides[axis] * shape[axis]);
-    };
-    if (!kept.empty() && std::ranges::all_of(views, continues)) {
-      merged.back() *= shape[axis];
-      kept.back() = axis;
-    } else {
-      merged.push_back(shape[axis]);
-      kept.push_back(axis);
-    }
-  }
+// Leaves one axis at least, and no guard: sizes that happen to agree must not cost a compile.
+void merge_all_axes(std::vector<SymbolicView>& views) {
+  std::vector<SymbolicView*> all;
+  all.reserve(views.size());
+  for (SymbolicView& view : views) all.push_back(&view);
+  merge_axes(all, 0, views.back().shape.size(), identical);
   for (SymbolicView& view : views) {
-    Sizes strides;
-    for (const int64_t axis : kept) strides.push_back(view.strides[axis]);
-    view.strides = kept.empty() ? Sizes{0} : strides;
-    view.shape = kept.empty() ? Sizes{1} : merged;
+    if (!identical(element_count(view.shape), 1)) continue;
+    view.shape = {1};
+    view.strides = {0};
   }
 }
 
@@ -181,7 +169,7 @@ SymbolicView leading_axes(SymbolicView view, size_t count) {
 }
 
 void add_offset_function(Shader& shader, std::string_view name, std::vector<SymbolicView> views) {
-  merge_axes(views);
+  merge_all_axes(views);
   const Sizes& shape = views[0].shape;
   const size_t rank = std::max(shape.size(), kLeastRank);
   std::string code = text("int[{}] {}(int position) {\n  var i0 = position;\n", views.size(), name);
@@ -210,7 +198,7 @@ void add_formula(Shader& shader, const SymbolicStep& step, int64_t lanes, Positi
                  const Capabilities& capabilities) {
   std::vector<SymbolicView> views = step.loads;
   views.push_back(step.output);
-  if (positions == Positions::Elements) merge_axes(views);
+  if (positions == Positions::Elements) merge_all_axes(views);
   std::vector<SymbolicView> located = views;
   for (SymbolicView& view : located)
     view = leading_axes(view, positions == Positions::Rows ? 1 : 0);

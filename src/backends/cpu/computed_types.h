@@ -1,4 +1,4 @@
-// Narrows down the cases that the kernels meet.
+// Narrows down the element types that the kernels meet.
 #pragma once
 
 #include "graph/graph.h"
@@ -9,6 +9,6 @@ constexpr DType computed_as(DType dtype) { return is_narrow_float(dtype) ? DType
 
 // Afterwards, outside element-wise operators, nothing computes on float16 or bfloat16 (but for
 // Scatter's `combine`), and every bool is 0 or 1.
-Graph prepare(const Graph& graph);
+Graph with_computed_types(const Graph& graph);
 
 }  // namespace dmlx::cpu

@@ -1,5 +1,5 @@
 // Compiles and initializes a network. Most become one DirectML graph; a large one is cut into
-// stages, so that none needs a buffer of 4 GiB (rule 71) or outlasts the watchdog (rule 69), and
+// partitions, so that none needs a buffer of 4 GiB (rule 71) or outlasts the watchdog (rule 69), and
 // compiling can be interrupted.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace dmlx::directml {
 
-struct Stage {
+struct Partition {
   Subgraph subgraph;
   std::set<SourceId> owned = {};  // the weights that live in `persistent`
   std::vector<std::shared_ptr<std::monostate>> claims = {};     // in Gpu::owned_weights
@@ -22,7 +22,7 @@ struct Stage {
   double cost = 0;
 };
 
-std::vector<Stage> build_stages(Gpu& gpu, const Graph& graph, const Network& network,
+std::vector<Partition> build_partitions(Gpu& gpu, const Graph& graph, const Network& network,
                                 DML_EXECUTION_FLAGS flags);
 
 }  // namespace dmlx::directml

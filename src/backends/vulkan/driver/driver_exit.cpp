@@ -1,4 +1,4 @@
-#include "base/driver_exit.h"
+#include "backends/vulkan/driver/driver_exit.h"
 
 #include <cstdint>
 #include <cstdio>

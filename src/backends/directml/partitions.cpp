@@ -1,4 +1,4 @@
-#include "backends/directml/stages.h"
+#include "backends/directml/partitions.h"
 
 #include <algorithm>
 
@@ -23,29 +23,29 @@ double cost_of(const Operator& op) {
   return static_cast<double>(op.flops) + kCostPerByte * static_cast<double>(moved);
 }
 
-class StageBuilder {
+class PartitionBuilder {
  public:
-  StageBuilder(Gpu& gpu, const Graph& graph, const Network& network, DML_EXECUTION_FLAGS flags)
+  PartitionBuilder(Gpu& gpu, const Graph& graph, const Network& network, DML_EXECUTION_FLAGS flags)
       : gpu_(gpu),
         graph_(graph),
         network_(network),
         flags_(flags),
         limit_(gpu.context.capabilities().max_buffer_bytes) {}
 
-  std::vector<Stage> build() && {
+  std::vector<Partition> build() && {
     const size_t count = network_.operators().size();
     for (size_t begin = 0; begin < count;) {
-      const size_t end = stage_end(begin);
-      add_stages(begin, end);
+      const size_t end = partition_end(begin);
+      add_partitions(begin, end);
       begin = end;
       report_compile_progress(end, count);
     }
-    return std::move(stages_);
+    return std::move(partitions_);
   }
 
  private:
-  // A stage's weights exist twice while it is initialized, and DirectML may pad its copy.
-  size_t stage_end(size_t begin) const {
+  // A partition's weights exist twice while it is initialized, and DirectML may pad its copy.
+  size_t partition_end(size_t begin) const {
     const size_t most = std::min(network_.operators().size(), begin + kMostOperators);
     std::set<SourceId> seen;
     const double budget = gpu_.context.capabilities().submission_budget;
@@ -63,75 +63,75 @@ class StageBuilder {
     return most;
   }
 
-  void add_stages(size_t begin, size_t end) {
+  void add_partitions(size_t begin, size_t end) {
     check_interrupt();
-    if (try_add_stage(begin, end, /*own_weights=*/true)) return;
+    if (try_add_partition(begin, end, /*own_weights=*/true)) return;
     if (end - begin > 1) {
       const size_t middle = begin + (end - begin) / 2;
-      add_stages(begin, middle);
-      add_stages(middle, end);
-    } else if (!try_add_stage(begin, end, /*own_weights=*/false)) {
+      add_partitions(begin, middle);
+      add_partitions(middle, end);
+    } else if (!try_add_partition(begin, end, /*own_weights=*/false)) {
       fail(ErrorKind::OutOfMemory,
            "directml: {} needs more working memory than a buffer's {} bytes",
            describe(graph_[network_.operators()[begin].nodes[0]]), limit_);
     }
   }
 
-  bool try_add_stage(size_t begin, size_t end, bool own_weights) {
-    Stage stage = {Subgraph(network_, begin, end)};
-    if (own_weights) claim_weights(stage);
-    stage.compiled =
-        compile_subgraph(gpu_.context, graph_, network_, stage.subgraph, stage.owned, flags_);
-    const DML_BINDING_PROPERTIES needs = binding_properties(stage.compiled);
+  bool try_add_partition(size_t begin, size_t end, bool own_weights) {
+    Partition partition = {Subgraph(network_, begin, end)};
+    if (own_weights) claim_weights(partition);
+    partition.compiled =
+        compile_subgraph(gpu_.context, graph_, network_, partition.subgraph, partition.owned, flags_);
+    const DML_BINDING_PROPERTIES needs = binding_properties(partition.compiled);
     if (std::cmp_greater(std::max(needs.PersistentResourceSize, needs.TemporaryResourceSize),
                          limit_)) {
       return false;
     }
-    const Ref<IDMLOperatorInitializer> initializer = create_initializer(stage);
+    const Ref<IDMLOperatorInitializer> initializer = create_initializer(partition);
     const UINT64 setup_bytes = binding_properties(initializer).TemporaryResourceSize;
     if (std::cmp_greater(setup_bytes, limit_)) return false;
 
-    for (size_t i = begin; i < end; ++i) stage.cost += cost_of(network_.operators()[i]);
-    stage.temporary_bytes = static_cast<int64_t>(needs.TemporaryResourceSize);
-    stage.persistent = gpu_.scratch.allocate(static_cast<int64_t>(needs.PersistentResourceSize));
+    for (size_t i = begin; i < end; ++i) partition.cost += cost_of(network_.operators()[i]);
+    partition.temporary_bytes = static_cast<int64_t>(needs.TemporaryResourceSize);
+    partition.persistent = gpu_.scratch.allocate(static_cast<int64_t>(needs.PersistentResourceSize));
     const DispatchPtr setup =
         bind_initializer(gpu_.context, initializer,
-                         {upload_weights(stage),
-                          {stage.persistent},
+                         {upload_weights(partition),
+                          {partition.persistent},
                           gpu_.scratch.allocate(static_cast<int64_t>(setup_bytes)),
                           {}});
     gpu_.submit([&](CommandList& list) { list.dispatch(setup); });
-    stages_.push_back(std::move(stage));
+    partitions_.push_back(std::move(partition));
     return true;
   }
 
   // An owned weight is laid out to suit the driver, but cannot be shared. So the first graph to use
   // a weight owns it, and all the others share one plain copy.
-  void claim_weights(Stage& stage) {
-    for (const SourceId id : stage.subgraph.inputs) {
+  void claim_weights(Partition& partition) {
+    for (const SourceId id : partition.subgraph.inputs) {
       const Source& source = network_.source(id);
       if (!source.weight) continue;
       if (source.bytes > kSmallWeight) {
         auto mine = std::make_shared<std::monostate>();
         if (gpu_.owned_weights.get(source.weight->fingerprint(), [&] { return mine; }) != mine)
           continue;
-        stage.claims.push_back(std::move(mine));
+        partition.claims.push_back(std::move(mine));
       }
-      stage.owned.insert(id);
+      partition.owned.insert(id);
     }
   }
 
   // Returns the initializer's inputs: the owned weights, each in its graph input's place (rule 36).
-  std::vector<Allocation> upload_weights(Stage& stage) {
-    const std::vector<SourceId>& inputs = stage.subgraph.inputs;
+  std::vector<Allocation> upload_weights(Partition& partition) {
+    const std::vector<SourceId>& inputs = partition.subgraph.inputs;
     std::vector<Allocation> owned(inputs.size());
     std::vector<std::byte> bundle;
     std::vector<std::pair<size_t, int64_t>> bundled;  // the input, and its offset in `bundle`
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Source& source = network_.source(inputs[i]);
       if (!source.weight) continue;
-      if (!stage.owned.contains(inputs[i])) {
-        stage.shared[inputs[i]] = gpu_.shared_weights.get(source.weight->fingerprint(), [&] {
+      if (!partition.owned.contains(inputs[i])) {
+        partition.shared[inputs[i]] = gpu_.shared_weights.get(source.weight->fingerprint(), [&] {
           return std::make_shared<Allocation>(upload(source));
         });
       } else if (source.bytes > kSmallWeight) {
@@ -158,9 +158,9 @@ class StageBuilder {
     return allocation;
   }
 
-  Ref<IDMLOperatorInitializer> create_initializer(const Stage& stage) {
+  Ref<IDMLOperatorInitializer> create_initializer(const Partition& partition) {
     const auto lock = gpu_.context.lock();
-    IDMLCompiledOperator* compiled = stage.compiled.get();
+    IDMLCompiledOperator* compiled = partition.compiled.get();
     return gpu_.context.create<IDMLOperatorInitializer>(
         "IDMLDevice::CreateOperatorInitializer", [&](REFIID id, void** out) {
           return gpu_.context.directml()->CreateOperatorInitializer(1, &compiled, id, out);
@@ -178,14 +178,14 @@ class StageBuilder {
   const Network& network_;
   DML_EXECUTION_FLAGS flags_;
   int64_t limit_;
-  std::vector<Stage> stages_;
+  std::vector<Partition> partitions_;
 };
 
 }  // namespace
 
-std::vector<Stage> build_stages(Gpu& gpu, const Graph& graph, const Network& network,
+std::vector<Partition> build_partitions(Gpu& gpu, const Graph& graph, const Network& network,
                                 DML_EXECUTION_FLAGS flags) {
-  return StageBuilder(gpu, graph, network, flags).build();
+  return PartitionBuilder(gpu, graph, network, flags).build();
 }
 
 }  // namespace dmlx::directml

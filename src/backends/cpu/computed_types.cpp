@@ -1,4 +1,4 @@
-#include "backends/cpu/prepare.h"
+#include "backends/cpu/computed_types.h"
 
 #include <algorithm>
 
@@ -90,7 +90,7 @@ std::optional<NodeId> adapt_operands(const Rewrite& offer) {
 
 }  // namespace
 
-Graph prepare(const Graph& graph) {
+Graph with_computed_types(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (needs_change(graph, graph[id])) return rewrite(graph, adapt_operands);
   }
