@@ -1,4 +1,4 @@
-"""The vector functions keep the error bounds of docs/internals/cpu.md on every instruction set."""
+"""The vector functions keep the error bounds of docs/cpu.md on every instruction set."""
 
 import math
 

@@ -120,7 +120,9 @@ def test_long_work_is_cut_into_submissions():
     program = compile_layers(dmlx.Device("directml:warp"), weights, rows=800)
     before = standin.counters().submissions
     check_layers(program, weights)
-    assert standin.counters().submissions - before == len(re.findall("partition ", str(program))) == 2
+    assert (
+        standin.counters().submissions - before == len(re.findall("partition ", str(program))) == 2
+    )
 
     first = program.bind(x=random(800, 400))
     second = program.bind(x=first["y"])

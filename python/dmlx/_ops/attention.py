@@ -131,7 +131,9 @@ def attend(
         operands[0] = cast(
             widened(operands[0]) / sqrt(tensor(depth, dtype=working_type(q.dtype))), q.dtype
         )
-    result = apply("attention", *operands, scale=factor, causal=bool(is_causal), mask_selects=selects)
+    result = apply(
+        "attention", *operands, scale=factor, causal=bool(is_causal), mask_selects=selects
+    )
     return reshaped(result, (*batch, *result.shape[1:])[-rank:])
 
 
