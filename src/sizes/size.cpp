@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -45,8 +46,10 @@ Bounds times(Bounds a, Bounds b) {
   return {low, high};
 }
 
+// Names come first, in the order that they were given, so that formulas print as one would expect.
 bool factor_precedes(const FactorPtr& a, const FactorPtr& b) {
-  return a->fingerprint < b->fingerprint;
+  return std::tie(a->kind, a->symbol, a->fingerprint) <
+         std::tie(b->kind, b->symbol, b->fingerprint);
 }
 
 // By degree and then by factors, an order that multiplying keeps and long division needs.

@@ -96,7 +96,7 @@ using FactorPtr = std::shared_ptr<const Factor>;
 
 struct Monomial {
   int64_t coefficient;
-  std::vector<FactorPtr> factors;  // by fingerprint
+  std::vector<FactorPtr> factors;  // in a fixed order
 };
 
 struct Polynomial {
