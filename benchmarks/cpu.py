@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from . import engines, formulas, training
+from . import engines, formulas, language, training
 from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
 PEERS = ("onnxruntime", "openvino", "numpy", "numexpr", "torch", "torch-compile", "dmlx-onnx")
+PEERS += tuple(language.PEERS)
 MODELS = [("resnet50", 1), ("resnet50", 8), ("mobilenetv2", 1), ("minilm", 1), ("vit", 1)]
 MODELS += [(name, 1) for name in ("efficientnet", "regnet", "convnext", "hifigan")]
 PRODUCTS = [  # M, K, N
@@ -131,16 +132,6 @@ def _small_call(settings: Settings) -> Workload:
     return Workload(runners, formulas.three_nodes(np, x, y))
 
 
-def _decoding(model: Exported, settings: Settings) -> Workload:
-    def torch() -> Runner:
-        from . import pytorch
-
-        return pytorch.decoder(settings, model)
-
-    runners = {DMLX: partial(engines.dmlx_decoder, settings, model), "torch": torch}
-    return Workload(runners, model.output(1)[0, -1])
-
-
 def cases(settings: Settings) -> list[Case]:
     found = []
     for name, batch in MODELS:
@@ -150,8 +141,7 @@ def cases(settings: Settings) -> list[Case]:
     for name in ("resnet50", "minilm", "vit"):
         model, rivals = Exported(name, settings.exporter), ("torch", "torch-compile")
         found.append(Case(f"pytorch-{name}", partial(_from_pytorch, model), rivals, model))
-    smollm2 = Exported("smollm2", "checkpoint")
-    found.append(Case("smollm2-token", partial(_decoding, smollm2), ("torch",), smollm2))
+    found += language.cases()
     for m, k, n in PRODUCTS:
         found.append(Case(f"matmul-{m}x{k}x{n}", partial(_product, m, k, n), ("numpy", "torch")))
     found.append(Case("chain-16m", _chain, ("numpy", "numexpr")))

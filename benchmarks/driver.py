@@ -26,6 +26,7 @@ from .startup import Probe, Startup
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 LIBRARIES = ("numpy", "numexpr", "onnxruntime", "openvino", "torch", "transformers")
+LIBRARIES += ("llama_cpp_python",)
 PEAK_CALLS = 4
 # The peers report their use over the network unless told not to; OpenVINO refrains in CI.
 NO_TELEMETRY = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1"}

@@ -230,20 +230,6 @@ def compiled_model(device: str, name: str, precision: str, batch: int) -> Callab
     return _compile_ahead(tuned, [x.to(device) for x in without_mask(tuned.model.sample(batch))])
 
 
-def decoder(settings: Settings, exported: Exported) -> Runner:
-    """As `transformers` runs it."""
-    model, last = built(exported.name).model, None
-
-    def step(token: int, position: int) -> int:
-        nonlocal last
-        last = model(
-            torch.tensor([[token]]), past_key_values=last.past_key_values if position else None
-        )
-        return last.logits[0, -1].argmax().item()
-
-    return decoding(step, lambda: last.logits[0, -1].numpy(), exported)
-
-
 @functools.lru_cache(maxsize=1)
 def _decoder_step(device: str, name: str) -> llama.Step:
     return llama.Step(built(name).model.to(device, torch.float16), DECODER_CONTEXT)

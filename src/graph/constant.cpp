@@ -57,18 +57,24 @@ class ComputedBytes final : public ByteSource {
 
 class HeldBytes final : public ByteSource {
  public:
-  explicit HeldBytes(ConstBytes data) : data_(std::move(data)) {}
+  HeldBytes(ConstBytes data, int64_t size) : data_(std::move(data)), size_(size) {}
 
   ConstBytes read(int64_t offset, int64_t size) override {
     std::unique_lock lock(mutex_);
     if (!other_) return {data_, data_.get() + offset};
     const std::shared_ptr<ByteSource> other = other_;
     lock.unlock();
-    return other->read(offset, size);
+    if (size == size_) return other->read(offset, size);
+    // Another thread was packing these bytes in parts when they went, and will want the rest too.
+    const ConstBytes all = other->read(0, size_);
+    lock.lock();
+    data_ = all;
+    other_.reset();
+    return {all, all.get() + offset};
   }
   bool reads_parts() const override {
     const std::scoped_lock lock(mutex_);
-    return !other_ || other_->reads_parts();
+    return !other_;
   }
   void defer_to(const std::shared_ptr<ByteSource>& other) override {
     const std::scoped_lock lock(mutex_);
@@ -79,6 +85,7 @@ class HeldBytes final : public ByteSource {
  private:
   mutable std::mutex mutex_;
   ConstBytes data_;
+  int64_t size_;
   std::shared_ptr<ByteSource> other_;
 };
 
@@ -114,13 +121,13 @@ std::shared_ptr<ByteSource> computed_bytes(std::function<ConstBytes()> compute) 
 }
 
 std::shared_ptr<ByteSource> Constant::in_parts() const {
-  return source_->reads_parts() ? source_ : std::make_shared<HeldBytes>(load());
+  return source_->reads_parts() ? source_ : std::make_shared<HeldBytes>(load(), size_);
 }
 
 ConstantPtr Constant::adopt(ConstBytes data, int64_t size) {
   const Fingerprint fingerprint = Fingerprint{}.with_bytes({data.get(), static_cast<size_t>(size)});
   return std::make_shared<Constant>(size, fingerprint,
-                                    std::make_shared<HeldBytes>(std::move(data)));
+                                    std::make_shared<HeldBytes>(std::move(data), size));
 }
 
 ConstantPtr Constant::copy_of(const void* data, int64_t size) {

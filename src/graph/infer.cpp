@@ -99,6 +99,12 @@ class Inference {
     if (!condition) fail(ErrorKind::DType, "{}: {}", node_.op, text(pattern, values...));
   }
 
+  // A float32 mask goes with 16-bit queries, and a 16-bit cache with float32 ones.
+  static bool may_differ_in_attention(size_t slot, DType type, DType queries) {
+    return slot == 3 ? type == DType::Float32 && is_narrow_float(queries)
+                     : is_narrow_float(type) && queries == DType::Float32;
+  }
+
   void check_operand_type(size_t slot, DType common) const {
     const DType type = operand(slot).dtype;
     if (node_.op == Op::Where && slot == 0) {
@@ -106,8 +112,7 @@ class Inference {
     } else if ((node_.op == Op::Gather || node_.op == Op::Scatter) && slot == 1) {
       check_type(type == DType::Int32 || type == DType::Int64,
                  "indices must be int32 or int64, not {}", type);
-    } else if (node_.op != Op::Attention || slot != 3 || type != DType::Float32 ||
-               !is_narrow_float(common)) {
+    } else if (node_.op != Op::Attention || !may_differ_in_attention(slot, type, common)) {
       check_type(type == common, "the operands' types {} and {} differ", common, type);
     }
   }

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import dmlx
 from dmlx.onnx import _tensors
+from fresh_process import run_python
 from onnx_import.onnx_text import normal
 
 pytestmark = pytest.mark.backends("cpu")
@@ -92,6 +93,27 @@ def test_four_bit_tensors_stay_packed(tmp_path, monkeypatch, code, gathers):
     assert_allclose(model(x), expected, atol=1e-3)
     assert model.specialize(x).memory.weights < 0.65 * levels.size
     assert_array_equal(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_loading_takes_little_more_memory_than_the_file(tmp_path):
+    generator, nodes, weights = np.random.default_rng(0), [], []
+    for i, (a, b, columns) in enumerate([("x", "h", 4096), ("h", "y", 28672)]):
+        levels = np.frombuffer(generator.bytes(columns * 2048), np.uint8).reshape(columns, 128, 16)
+        weights += map(numpy_helper.from_array, [levels, normal(columns, 128)], [f"q{i}", f"s{i}"])
+        sizes = {"K": 4096, "N": columns, "block_size": 32, "domain": "com.microsoft"}
+        nodes.append(helper.make_node("MatMulNBits", [a, f"q{i}", f"s{i}"], [b], **sizes))
+    path = save(tmp_path / "m.onnx", nodes, weights, normal(1, 4096))
+    code = f"""
+    import dmlx.onnx
+    def peak():
+        with open("/proc/self/status") as status:
+            return 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
+    before = peak()
+    dmlx.from_onnx({str(path)!r}, dmlx.Device("cpu", threads=2))(np.ones((1, 4096), np.float32))
+    print(peak() - before)
+    """
+    assert int(run_python(code)) < 1.3 * (tmp_path / "data").stat().st_size
 
 
 def test_safetensors_become_constants_and_arrays(tmp_path):

@@ -3,21 +3,21 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "graph/streamed_constants.h"
+#include "passes/passes.h"
 #include "passes/rewrite.h"
 
 namespace dmlx::cpu {
 namespace {
 
 ConstantPtr widened(const ConstantPtr& constant, DType dtype) {
-  const int64_t count = constant->size() / 2;
-  const auto load = [=]() -> ConstBytes {
-    Bytes wide = allocate_bytes(4 * count);
-    const Loop convert = baseline::kernels().cast_loop(dtype, DType::Float32);
-    convert(wide.get(), constant->load().get(), nullptr, nullptr, count);
+  const Loop convert = baseline::kernels().cast_loop(dtype, DType::Float32);
+  const Fingerprint name = Fingerprint().with("widened").with(to_text(dtype));
+  return converted(constant, 2, 4, name, [=](const ConstantPtr& part) -> ConstBytes {
+    const Bytes wide = allocate_bytes(2 * part->size());
+    convert(wide.get(), part->load().get(), nullptr, nullptr, part->size() / 2);
     return wide;
-  };
-  const Fingerprint recipe = constant->fingerprint().with("widened").with(to_text(dtype));
-  return std::make_shared<Constant>(4 * count, recipe, load);
+  });
 }
 
 // The cast goes beneath any views, so that a weight stays a constant and a broadcast stays small.
@@ -39,6 +39,21 @@ NodeId widen(Graph& graph, NodeId id) {
   return id;
 }
 
+// Attention reads 16-bit keys and values as they are, so that a cache is never converted whole.
+bool is_cache(const Node& node, size_t slot) {
+  return node.op == Op::Attention && (slot == 1 || slot == 2);
+}
+
+bool is_widened(const Graph& graph, const Node& node) {
+  return node.op == Op::Cast && node.dtype == DType::Float32 &&
+         is_narrow_float(graph[node.operands[0]].dtype);
+}
+
+bool widens_cache(const Graph& graph, const Node& node) {
+  return node.op == Op::Attention &&
+         (is_widened(graph, graph[node.operands[1]]) || is_widened(graph, graph[node.operands[2]]));
+}
+
 bool needs_widening(const Graph& graph, const Node& node) {
   return has_trait(node.op, kComputes) && is_narrow_float(graph[node.operands[0]].dtype);
 }
@@ -52,7 +67,8 @@ bool is_foreign_bool(const Graph& graph, NodeId id) {
 bool needs_change(const Graph& graph, const Node& node) {
   const auto foreign = [&](NodeId id) { return is_foreign_bool(graph, id); };
   return has_trait(node.op, kComputes | kIndexed) &&
-         (needs_widening(graph, node) || std::ranges::any_of(node.operands, foreign));
+         (needs_widening(graph, node) || widens_cache(graph, node) ||
+          std::ranges::any_of(node.operands, foreign));
 }
 
 bool is_narrow_product(const Node& node) {
@@ -78,8 +94,11 @@ std::optional<NodeId> adapt_operands(const Rewrite& offer) {
     const NodeId picked = graph.add_like(node, operands);
     return graph.add(Op::NotEqual, {picked, graph.full(0, DType::Bool, node.shape)});
   }
-  for (NodeId& id : operands) {
-    if (is_narrow_float(graph[id].dtype)) {
+  for (size_t slot = 0; slot < operands.size(); ++slot) {
+    NodeId& id = operands[slot];
+    if (is_cache(node, slot)) {
+      if (is_widened(graph, graph[id])) id = graph[id].operands[0];
+    } else if (is_narrow_float(graph[id].dtype)) {
       id = widen(graph, id);
     } else if (is_foreign_bool(graph, id)) {
       id = graph.add(Op::NotEqual, {id, graph.full(0, DType::Bool, graph[id].shape)});
@@ -92,7 +111,7 @@ std::optional<NodeId> adapt_operands(const Rewrite& offer) {
 
 Graph with_computed_types(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (needs_change(graph, graph[id])) return rewrite(graph, adapt_operands);
+    if (needs_change(graph, graph[id])) return merge_duplicates(rewrite(graph, adapt_operands));
   }
   return graph;
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/cpu/weight_reader.h"
+
 namespace dmlx::cpu {
 namespace {
 
@@ -68,6 +70,52 @@ void pack_floats(const Frame& frame, const Kernels& kernels, const PanelLayout& 
   });
 }
 
+// Packs the panels of a constant. One matrix that lies by columns is read a panel at a time.
+class ConstantPanels {
+ public:
+  ConstantPanels(const Builder& builder, const View& view, const Matrices& source,
+                 const PanelLayout& layout)
+      : kernels_(builder.kernels()), source_(source) {
+    const bool is_plain = layout.matrices == 1 && source.run_rows == layout.depth &&
+                          view.shape.end()[-2] == layout.depth &&
+                          view.shape.back() == layout.columns &&
+                          view.strides.end()[-2] == source.strides.row &&
+                          view.strides.back() == source.strides.column;
+    if (is_plain) {
+      reader_.emplace(builder, view);
+    } else {
+      tensor_ = builder.values(view);
+    }
+  }
+
+  void pack(const PanelLayout& layout, int64_t matrix, int64_t column, float* panel) const {
+    if (!reader_) {
+      return source_.pack(kernels_, layout, matrix, column,
+                          reinterpret_cast<const float*>(tensor_.get()), panel);
+    }
+    const Columns part = reader_->columns(column, layout.filled(column));
+    pack_rows(kernels_, panel, layout.width(column),
+              reinterpret_cast<const float*>(part.first.get()), part.strides, layout.depth,
+              layout.filled(column));
+  }
+
+  // As `for_each_panel`, for a `visit` that may throw.
+  template <class Visit>
+  static void for_each(const Frame& frame, const PanelLayout& layout, const Visit& visit) {
+    const int64_t across = ceil_div(layout.columns, layout.panel);
+    for_each_part(frame, layout.matrices * across, layout.depth * layout.panel,
+                  [&](int64_t index, std::byte* scratch) {
+                    visit(index / across, index % across * layout.panel, scratch);
+                  });
+  }
+
+ private:
+  const Kernels& kernels_;
+  const Matrices& source_;
+  std::optional<WeightReader> reader_;
+  ConstBytes tensor_;
+};
+
 void unpack_all(const Kernels& kernels, const PanelLayout& layout, const Matrices& source,
                 const std::byte* packed, float* tensor) {
   const Loop widen = kernels.cast_loop(layout.dtype, DType::Float32);
@@ -112,7 +160,7 @@ struct Narrowing {
 
 // The first panel rules out most narrowings before any memory is spent on them.
 std::optional<Weight> pack_halves(const Builder& builder, PanelLayout layout,
-                                  const Matrices& source, const float* tensor) {
+                                  const ConstantPanels& source) {
   if (layout.columns < layout.panel || layout.depth * layout.columns < kLargeWeight) return {};
   const Kernels& kernels = builder.kernels();
   const int64_t count = layout.depth * layout.panel;
@@ -120,17 +168,17 @@ std::optional<Weight> pack_halves(const Builder& builder, PanelLayout layout,
   const Frame frame = builder.packing_frame(scratch.get(), 4 * count);
   auto* first = reinterpret_cast<float*>(scratch.get());
   const bool may_round = builder.options().precision == Precision::Float16;
-  source.pack(kernels, layout, 0, 0, tensor, first);
+  source.pack(layout, 0, 0, first);
   for (const Narrowing narrowing :
        {Narrowing{DType::BFloat16, false}, {DType::Float16, may_round}}) {
     if (!narrowing.apply(kernels, nullptr, first, count)) continue;
     layout.dtype = narrowing.dtype;
     const Bytes packed = allocate_pages(layout.bytes());
     std::atomic<bool> survives = true;
-    for_each_panel(frame, layout, [&](int64_t matrix, int64_t column, std::byte* own) {
+    ConstantPanels::for_each(frame, layout, [&](int64_t matrix, int64_t column, std::byte* own) {
       if (!survives) return;
       auto* panel = reinterpret_cast<float*>(own);
-      source.pack(kernels, layout, matrix, column, tensor, panel);
+      source.pack(layout, matrix, column, panel);
       if (!narrowing.apply(kernels, packed.get() + layout.offset(matrix, column), panel, count)) {
         survives = false;
       }
@@ -178,12 +226,16 @@ Panels::Panels(Builder& builder, const View& source, std::string_view arrangemen
   const auto precision = static_cast<int64_t>(builder.options().precision);
   const Fingerprint name =
       Fingerprint().with(arrangement).with(shape.batches).with(shape.depth).with(precision);
-  const auto weight = builder.packed(source, name, [&](const std::byte* bytes) {
-    const auto* tensor = reinterpret_cast<const float*>(bytes);
-    if (const auto halves = pack_halves(builder, layout_, matrices_, tensor)) return *halves;
+  const auto weight = builder.keep(builder.fingerprint(source).with(name), [&] {
+    const ConstantPanels panels(builder, source, matrices_, layout_);
+    if (const auto halves = pack_halves(builder, layout_, panels)) return *halves;
     const Bytes packed = allocate_pages(layout_.bytes());
-    pack_floats(builder.packing_frame(nullptr, 0), *kernels_, layout_, matrices_, tensor,
-                packed.get());
+    ConstantPanels::for_each(
+        builder.packing_frame(nullptr, 0), layout_,
+        [&](int64_t matrix, int64_t column, std::byte*) {
+          panels.pack(layout_, matrix, column,
+                      reinterpret_cast<float*>(packed.get() + layout_.offset(matrix, column)));
+        });
     return Weight{packed, layout_.bytes()};
   });
   constant_ = weight->data.get();

@@ -1,6 +1,4 @@
 // Products with quantised weights, which stay packed.
-#include <cstring>
-
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/quantized_weights.h"
@@ -10,12 +8,12 @@ namespace {
 
 class PackedProduct : public Task {
  protected:
-  PackedProduct(Builder& builder, const Step& step, FetchCosts costs, bool scales)
+  PackedProduct(Builder& builder, const Step& step, FetchCosts costs)
       : kernels_(builder.kernels()),
         shape_(shape_of_product(step)),
         a_(builder.place(step.operands[0])),
         weights_(builder, step),
-        epilogue_(builder, step, true, scales),
+        epilogue_(builder, step, true),
         blocks_(builder, shape_, costs) {}
 
   // Calls `multiply(panel, results, finish, scratch)` for each block's part of each panel.
@@ -44,7 +42,7 @@ class PackedProduct : public Task {
 class WideningProduct final : public PackedProduct {
  public:
   WideningProduct(Builder& builder, const Step& step)
-      : PackedProduct(builder, step, {0.75, 1, true}, false),
+      : PackedProduct(builder, step, {0.75, 1, true}),
         piece_(blocks_.most_rows() <= 2 * kTileRows ? 4096 / kernels_.panel : 384),
         wide_scratch_(builder.scratch(4 * piece_ * kernels_.panel)) {}
 
@@ -81,43 +79,34 @@ class WideningProduct final : public PackedProduct {
   int64_t wide_scratch_;
 };
 
-// The activations become signed bytes first: exactly if they are integers, else by rounding.
-class IntegerProduct final : public PackedProduct {
+// Each group of a row of the activations is first rounded to signed bytes.
+class RoundingProduct final : public PackedProduct {
  public:
-  IntegerProduct(Builder& builder, const Step& step)
-      : PackedProduct(builder, step, {0.25, 0.25, true}, true),
+  RoundingProduct(Builder& builder, const Step& step)
+      : PackedProduct(builder, step, {0.25, 0.25, true}),
         multiply_(builder.engine().multiply_quantized),
-        dtype_(step.operands[0].dtype),
         stride_(weights_.groups() * weights_.group()),
         bytes_(builder.workspace(shape_.rows * stride_)),
-        groups_(builder.workspace(shape_.rows * weights_.groups() * int64_t{sizeof(RowGroup)})) {
-    if (is_integer(dtype_)) a_zero_ = builder.place(step.operands[4]);
-  }
+        groups_(builder.workspace(shape_.rows * weights_.groups() * int64_t{sizeof(RowGroup)})) {}
 
   std::string_view method() const override { return "8-bit"; }
 
   void run(const Frame& frame) const override {
-    frame.parallel_ranges(shape_.rows, stride_ * item_size(dtype_) / 4,
-                          [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-                            for (int64_t row = begin; row < end; ++row) convert_row(frame, row);
-                          });
-    static constexpr float kOne = 1;
-    const std::optional<Matrix>& scaling = epilogue_.factors();
-    const float* factors = scaling ? frame.at<float>(scaling->place) : &kOne;
-    const int64_t factor_stride = scaling ? scaling->column_stride : 0;
-    const int32_t a_zero =
-        a_zero_ ? *frame.at<int32_t>(*a_zero_) - (dtype_ == DType::UInt8 ? 128 : 0) : 0;
+    auto* bytes = frame.at<int8_t>(bytes_);
+    auto* groups = frame.at<RowGroup>(groups_);
+    frame.parallel_ranges(shape_.rows, stride_, [&](int64_t begin, int64_t end, std::byte*) {
+      for (int64_t row = begin; row < end; ++row) {
+        kernels_.round_row(frame.at<float>(a_) + row * shape_.depth, shape_.depth, weights_.group(),
+                           bytes + row * stride_, groups + row * weights_.groups());
+      }
+    });
     for_each_panel(frame, [&](const Tile& tile, float* c, const Finish& finish, std::byte*) {
       multiply_({.rows = tile.rows,
                  .columns = tile.columns,
                  .groups = weights_.groups(),
-                 .a = frame.at<int8_t>(bytes_) + tile.row * stride_,
-                 .a_groups = frame.at<RowGroup>(groups_) + tile.row * weights_.groups(),
-                 .a_zero = a_zero,
+                 .a = bytes + tile.row * stride_,
+                 .a_groups = groups + tile.row * weights_.groups(),
                  .b = weights_.panel(tile.column),
-                 .column_sums = weights_.column_sums(tile.column),
-                 .factors = factors + tile.column * factor_stride,
-                 .factor_stride = factor_stride,
                  .c = c,
                  .c_stride = shape_.columns,
                  .finish = finish});
@@ -125,35 +114,17 @@ class IntegerProduct final : public PackedProduct {
   }
 
  private:
-  void convert_row(const Frame& frame, int64_t row) const {
-    int8_t* to = frame.at<int8_t>(bytes_) + row * stride_;
-    RowGroup* group = frame.at<RowGroup>(groups_) + row * weights_.groups();
-    const int64_t depth = shape_.depth;
-    if (is_integer(dtype_)) {
-      *group = kernels_.centre_bytes(frame.at(a_) + row * depth, depth, dtype_ == DType::Int8, to);
-    } else {
-      for (int64_t start = 0; start < depth; start += weights_.group()) {
-        *group++ = kernels_.round_group(frame.at<float>(a_) + row * depth + start,
-                                        std::min(weights_.group(), depth - start), to + start);
-      }
-    }
-    std::memset(to + depth, 0, stride_ - depth);
-  }
-
   QuantizedKernel multiply_;
-  DType dtype_;
   int64_t stride_;
   Place bytes_;
   Place groups_;
-  std::optional<Place> a_zero_;
 };
 
 }  // namespace
 
 TaskPtr make_quantized_matmul(Builder& builder, const Step& step) {
-  const bool rounds = step.attributes.rounds && builder.engine().multiply_quantized != nullptr;
-  if (rounds || is_integer(step.operands[0].dtype)) {
-    return std::make_unique<IntegerProduct>(builder, step);
+  if (step.attributes.rounds && builder.engine().multiply_quantized != nullptr) {
+    return std::make_unique<RoundingProduct>(builder, step);
   }
   return std::make_unique<WideningProduct>(builder, step);
 }

@@ -1,132 +1,172 @@
 #include "backends/cpu/quantized_weights.h"
 
+#include <atomic>
 #include <cstring>
+
+#include "backends/cpu/weight_reader.h"
 
 namespace dmlx::cpu {
 namespace {
 
-template <class T>
-struct Table {
-  const T* first;
-  Strides2 strides;
+using Layout = QuantizedWeights::Layout;
+static_assert(sizeof(Layout) <= kHostAlignment);
 
-  Table(const std::byte* data, const View& view)
-      : first(reinterpret_cast<const T*>(data)), strides{view.strides[0], view.strides[1]} {}
-
-  T at(int64_t row, int64_t column) const {
-    return first[row * strides.row + column * strides.column];
+// Packs in the smallest layout that the weights fit, a panel at a time. It tries each in turn, and
+// nearly always learns from the first panel that one will not do.
+class Packer {
+ public:
+  Packer(Builder& builder, const Step& step)
+      : builder_(builder),
+        kernels_(builder.kernels()),
+        levels_(builder, step.operands[1]),
+        scales_(builder, step.operands[2]),
+        zeros_(builder, step.operands[3]),
+        depth_(step.operands[1].shape[0]),
+        columns_(step.operands[1].shape[1]),
+        is_signed_(step.operands[1].dtype == DType::Int8) {
+    layout_ = {kernels_.panel,
+               round_up(std::min(step.attributes.window[0], depth_), kQuantizedGranule),
+               step.operands[2].shape[0],
+               true,
+               DType::BFloat16,
+               true,
+               0};
   }
 
-  template <class Test>
-  bool all_of(const View& view, const Test& test) const {
-    const bool by_rows = std::abs(strides.column) <= std::abs(strides.row);
-    for (int64_t i = 0; i < view.shape[by_rows ? 0 : 1]; ++i) {
-      for (int64_t j = 0; j < view.shape[by_rows ? 1 : 0]; ++j) {
-        if (!test(by_rows ? at(i, j) : at(j, i))) return false;
+  Weight pack() {
+    first_zero_ = zeros_.columns(0, 1).at<float>(0, 0);
+    while (true) {
+      layout_.zero = first_zero_ + static_cast<float>(rise());
+      const int64_t bytes = layout_.offset(round_up(columns_, layout_.panel));
+      const Bytes packed = allocate_pages(bytes);
+      std::atomic<int> misfits = 0;
+      for_each_part(builder_.packing_frame(nullptr, 0), ceil_div(columns_, layout_.panel),
+                    depth_ * layout_.panel, [&](int64_t index, std::byte* /*scratch*/) {
+                      const int64_t column = index * layout_.panel;
+                      if (misfits == 0)
+                        misfits |= pack_panel(column, packed.get() + layout_.offset(column));
+                    });
+      if (misfits == 0) {
+        std::memcpy(packed.get(), &layout_, sizeof layout_);
+        return {packed, bytes};
+      }
+      if ((misfits & kLevels) != 0) layout_.has_nibbles = false;
+      if ((misfits & kZeros) != 0) layout_.shares_zero = false;
+      if ((misfits & kScales) != 0) {
+        layout_.scale_type =
+            layout_.scale_type == DType::BFloat16 ? DType::Float16 : DType::Float32;
       }
     }
-    return true;
   }
+
+ private:
+  enum Misfit : uint8_t { kLevels = 1, kScales = 2, kZeros = 4 };
+
+  // The kernels take unsigned levels, so signed ones are raised, and their zero points with them.
+  uint32_t rise() const { return !is_signed_ ? 0 : layout_.has_nibbles ? 8 : 128; }
+
+  int pack_panel(int64_t first, std::byte* to) const {
+    const int64_t count = std::min(layout_.panel, columns_ - first);
+    if (count < layout_.panel) std::memset(to, 0, layout_.groups * layout_.group_bytes());
+    const int levels = pack_levels(levels_.columns(first, count), count, to);
+    return levels |
+           pack_grids(scales_.columns(first, count), zeros_.columns(first, count), count, to);
+  }
+
+  int pack_grids(const Columns& scales, const Columns& zeros, int64_t count, std::byte* to) const {
+    const Loop narrow = kernels_.cast_loop(DType::Float32, layout_.scale_type);
+    const Loop widen = kernels_.cast_loop(layout_.scale_type, DType::Float32);
+    std::vector<float> line(count);
+    std::vector<float> back(count);
+    int misfits = 0;
+    for (int64_t group = 0; group < layout_.groups; ++group, to += layout_.group_bytes()) {
+      for (int64_t column = 0; column < count; ++column) {
+        line[column] = scales.at<float>(group, column);
+        const float zero = zeros.at<float>(group, column);
+        if (!layout_.shares_zero) {
+          reinterpret_cast<float*>(to + layout_.scale_bytes())[column] =
+              zero + static_cast<float>(rise());
+        } else if (zero != first_zero_) {
+          misfits |= kZeros;
+        }
+      }
+      if (layout_.scale_type == DType::Float32) {
+        std::memcpy(to, line.data(), 4 * count);
+        continue;
+      }
+      narrow(to, line.data(), nullptr, nullptr, count);
+      widen(back.data(), to, nullptr, nullptr, count);
+      if (back != line) misfits |= kScales;
+    }
+    return misfits;
+  }
+
+  int pack_levels(const Columns& levels, int64_t count, std::byte* to) const {
+    const Layout layout = layout_;
+    const uint32_t rises = rise() * 0x01010101;
+    // Adds to each byte, with no carry into the next.
+    const auto raised = [=](const uint8_t* from) {
+      uint32_t word = 0;
+      std::memcpy(&word, from, sizeof word);
+      return ((word & 0x7f7f7f7f) + (rises & 0x7f7f7f7f)) ^ ((word ^ rises) & 0x80808080);
+    };
+    const int64_t padded = layout.groups * layout.group;
+    const int64_t rows_in_line = layout.has_nibbles ? 8 : 4;
+    const bool is_whole = levels.strides.row == 1 && padded == depth_;
+    std::vector<uint8_t> copy(is_whole ? 0 : padded * count);
+    if (!is_whole) {
+      kernels_.copy(copy.data(), {1, padded}, levels.first.get(), levels.strides, depth_, count, 1);
+    }
+    const auto* from =
+        is_whole ? reinterpret_cast<const uint8_t*>(levels.first.get()) : copy.data();
+    const int64_t stride = is_whole ? levels.strides.column : padded;
+    uint32_t seen = 0;
+    for (int64_t group = 0; group < layout.groups; ++group, to += layout.group_bytes()) {
+      for (int64_t column = 0; column < count; ++column) {
+        auto* word = reinterpret_cast<uint32_t*>(to + layout.header_bytes()) + column;
+        const uint8_t* next = from + column * stride + group * layout.group;
+        for (int64_t row = 0; row < layout.group; row += rows_in_line, word += layout.panel) {
+          const uint32_t low = raised(next + row);
+          const uint32_t high = layout.has_nibbles ? raised(next + row + 4) : 0;
+          seen |= low | high;
+          *word = low | high << 4;
+        }
+      }
+    }
+    return layout.has_nibbles && (seen & 0xf0f0f0f0) != 0 ? kLevels : 0;
+  }
+
+  Builder& builder_;
+  const Kernels& kernels_;
+  WeightReader levels_;
+  WeightReader scales_;
+  WeightReader zeros_;
+  int64_t depth_;
+  int64_t columns_;
+  bool is_signed_;
+  Layout layout_ = {};
+  float first_zero_ = 0;
 };
 
 }  // namespace
 
-QuantizedWeights::QuantizedWeights(Builder& builder, const Step& step)
-    : panel_(builder.kernels().panel),
-      group_(round_up(std::min(step.attributes.window[0], step.operands[1].shape[0]),
-                      kQuantizedGranule)),
-      groups_(step.operands[2].shape[0]),
-      has_sums_(is_integer(step.operands[0].dtype)) {
-  const Fingerprint name = Fingerprint()
-                               .with("quantized")
-                               .with(group_)
-                               .with(int64_t{has_sums_})
-                               .with(builder.fingerprint(step.operands[2]))
-                               .with(builder.fingerprint(step.operands[3]));
-  const auto make = [&](const std::byte* levels) { return pack(builder, step, levels); };
-  data_ = builder.packed(step.operands[1], name, make)->data.get();
-  std::memcpy(&format_, data_, sizeof format_);
-}
-
-int64_t QuantizedWeights::group_bytes() const {
-  return line_bytes() * ((format_.shares_zero ? 1 : 2) + group_ / (format_.has_nibbles ? 8 : 4));
-}
-
-// The format and a line of the shared zero point come first.
-int64_t QuantizedWeights::offset(int64_t column) const {
-  const int64_t panel_bytes = groups_ * group_bytes() + (has_sums_ ? line_bytes() : 0);
-  return kHostAlignment + line_bytes() + column / panel_ * panel_bytes;
+QuantizedWeights::QuantizedWeights(Builder& builder, const Step& step) {
+  Fingerprint name = Fingerprint().with("quantized").with(step.attributes.window[0]);
+  for (const View& view : std::span(step.operands).subspan(1)) {
+    name = name.with(builder.fingerprint(view));
+  }
+  data_ = builder.keep(name, [&] { return Packer(builder, step).pack(); })->data.get();
+  std::memcpy(&layout_, data_, sizeof layout_);
 }
 
 QuantizedPanel QuantizedWeights::panel(int64_t column) const {
-  const auto* zeros = reinterpret_cast<const float*>(data_ + kHostAlignment);
-  return {data_ + offset(column), group_, group_bytes(), format_.has_nibbles,
-          format_.shares_zero ? zeros : nullptr};
-}
-
-const int32_t* QuantizedWeights::column_sums(int64_t column) const {
-  if (!has_sums_) return nullptr;
-  return reinterpret_cast<const int32_t*>(data_ + offset(column) + groups_ * group_bytes());
-}
-
-Weight QuantizedWeights::pack(Builder& builder, const Step& step, const std::byte* level_bytes) {
-  const View& view = step.operands[1];
-  const ConstBytes scale_bytes = builder.values(step.operands[2]);
-  const ConstBytes zero_bytes = builder.values(step.operands[3]);
-  const Table<uint8_t> levels(level_bytes, view);
-  const Table<float> scales(scale_bytes.get(), step.operands[2]);
-  const Table<float> zeros(zero_bytes.get(), step.operands[3]);
-  const int64_t depth = view.shape[0];
-  const int64_t columns = view.shape[1];
-
-  // The kernels take unsigned levels, so signed ones are raised, and their zero points with them.
-  const bool is_signed = view.dtype == DType::Int8;
-  const auto fits_nibble = [&](uint8_t x) {
-    return static_cast<uint8_t>(x + (is_signed ? 8 : 0)) < 16;
-  };
-  format_.has_nibbles = !has_sums_ && levels.all_of(view, fits_nibble);
-  format_.shares_zero =
-      zeros.all_of(step.operands[3], [&](float x) { return x == zeros.at(0, 0); });
-  const int rise = !is_signed ? 0 : format_.has_nibbles ? 8 : 128;
-  const auto zero_at = [&](int64_t group, int64_t column) {
-    return zeros.at(group, column) + static_cast<float>(rise);
-  };
-
-  const int64_t bytes = offset(round_up(columns, panel_));
-  const Bytes packed = allocate_pages(bytes);
-  std::memset(packed.get(), 0, bytes);
-  std::memcpy(packed.get(), &format_, sizeof format_);
-  std::fill_n(reinterpret_cast<float*>(packed.get() + kHostAlignment), panel_, zero_at(0, 0));
-
-  const int line_shift = format_.has_nibbles ? 3 : 2;
-  const auto pack_column = [&](std::byte* word, int64_t column) {
-    uint32_t sum = 0;
-    for (int64_t group = 0; group < groups_; ++group, word += group_bytes()) {
-      auto* header = reinterpret_cast<float*>(word);
-      header[0] = scales.at(group, column);
-      if (!format_.shares_zero) header[panel_] = zero_at(group, column);
-      auto* lines = reinterpret_cast<uint8_t*>(header + (format_.shares_zero ? 1 : 2) * panel_);
-      const int64_t rows = std::min(group_, depth - group * group_);
-      for (int64_t row = 0; row < rows; ++row) {
-        const auto level = static_cast<uint8_t>(levels.at(group * group_ + row, column) + rise);
-        const int shift = format_.has_nibbles ? static_cast<int>(row & 4) : 0;
-        lines[(row >> line_shift) * line_bytes() + (row & 3)] |= level << shift;
-        sum += level;
-      }
-    }
-    if (!has_sums_) return;
-    sum -= static_cast<uint32_t>(depth * static_cast<int64_t>(zero_at(0, column)));
-    std::memcpy(word, &sum, sizeof sum);
-  };
-  builder.packing_frame(nullptr, 0)
-      .parallel_ranges(
-          ceil_div(columns, panel_), depth * panel_, [&](int64_t begin, int64_t end, std::byte*) {
-            for (int64_t column = begin * panel_; column < std::min(columns, end * panel_);
-                 ++column) {
-              pack_column(packed.get() + offset(column) + 4 * (column % panel_), column);
-            }
-          });
-  return {packed, bytes};
+  return {data_ + layout_.offset(column),
+          layout_.group,
+          layout_.group_bytes(),
+          layout_.has_nibbles,
+          layout_.scale_type,
+          layout_.shares_zero,
+          layout_.zero};
 }
 
 }  // namespace dmlx::cpu

@@ -10,30 +10,31 @@ class QuantizedWeights {
   // `step` is a QuantizedMatMul, whose levels, scales and zero points are constants.
   QuantizedWeights(Builder& builder, const Step& step);
 
-  int64_t group() const { return group_; }  // a multiple of kQuantizedGranule
-  int64_t groups() const { return groups_; }
-  // These two take a panel's first column.
-  QuantizedPanel panel(int64_t column) const;
-  // Of each column's levels less its zero point. Only a product of integers has them.
-  const int32_t* column_sums(int64_t column) const;
+  int64_t group() const { return layout_.group; }  // a multiple of kQuantizedGranule
+  int64_t groups() const { return layout_.groups; }
+  QuantizedPanel panel(int64_t column) const;  // takes the panel's first column
 
- private:
   // Found while packing, and kept at the start of the packed bytes.
-  struct Format {
+  struct Layout {
+    int64_t panel;
+    int64_t group;
+    int64_t groups;
     bool has_nibbles;
+    DType scale_type;
     bool shares_zero;
+    float zero;
+
+    int64_t line_bytes() const { return 4 * panel; }
+    int64_t scale_bytes() const { return panel * (scale_type == DType::Float32 ? 4 : 2); }
+    int64_t header_bytes() const { return scale_bytes() + (shares_zero ? 0 : line_bytes()); }
+    int64_t group_bytes() const { return header_bytes() + panel * group / (has_nibbles ? 2 : 1); }
+    int64_t offset(int64_t column) const {
+      return kHostAlignment + column / panel * groups * group_bytes();
+    }
   };
 
-  int64_t line_bytes() const { return 4 * panel_; }
-  int64_t group_bytes() const;
-  int64_t offset(int64_t column) const;
-  Weight pack(Builder& builder, const Step& step, const std::byte* level_bytes);
-
-  int64_t panel_;
-  int64_t group_;
-  int64_t groups_;
-  bool has_sums_;
-  Format format_ = {};
+ private:
+  Layout layout_ = {};
   const std::byte* data_ = nullptr;
 };
 

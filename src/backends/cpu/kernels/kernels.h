@@ -53,22 +53,24 @@ struct Product {
   int64_t upcoming_bytes;
 };
 
-// A panel of quantised weights, as a sequence of groups of `group` rows. Each has a line of scales,
-// one of zero points unless they are shared, and the lines of its levels. A line has four bytes for
-// each of `Kernels::panel` columns. Those of levels hold four rows, or with nibbles eight: the
+// A panel of quantised weights, as a sequence of groups of `group` rows. Each has a scale for each
+// of `Kernels::panel` columns, float32 zero points unless all share one, and the lines of its
+// levels. A line has four bytes for each column, which hold four rows, or with nibbles eight: the
 // first four in the low halves of the bytes.
 struct QuantizedPanel {
   const void* data;
   int64_t group;
   int64_t group_bytes;
   bool has_nibbles;
-  const float* shared_zeros;  // or null
+  DType scale_type;
+  bool shares_zero;
+  float zero;
 };
 
 // Of one group of a row of signed bytes.
 struct RowGroup {
   float scale;
-  int32_t sum;
+  float sum;
 };
 
 // c = a b for one panel, where each row of `a` is `groups` whole groups of signed bytes.
@@ -78,13 +80,7 @@ struct QuantizedProduct {
   int64_t groups;
   const int8_t* a;
   const RowGroup* a_groups;
-  int32_t a_zero;
   QuantizedPanel b;
-  // With these, there is one group of whole bytes, `a_zero` counts, and the sums are exact.
-  const int32_t* column_sums;
-  // Applied before `finish`: one factor for each column, or with a stride of 0 one for all.
-  const float* factors;
-  int64_t factor_stride;
   float* c;
   int64_t c_stride;
   Finish finish;
@@ -101,6 +97,20 @@ struct ThinProduct {
   int64_t b_stride;
   int64_t columns;
   int64_t depth;
+  float* c;
+  int64_t c_stride;
+};
+
+// A few rows by the keys or the values of a cache: `keys` rows of `width` elements.
+struct CacheProduct {
+  const float* a;
+  int64_t a_stride;
+  int64_t rows;
+  const void* cache;
+  DType type;
+  int64_t cache_stride;
+  int64_t keys;
+  int64_t width;
   float* c;
   int64_t c_stride;
 };
@@ -186,6 +196,10 @@ struct Kernels {
   // Returns the factor by which the weights of earlier pieces shrink. The mask may be null.
   float (*weigh_scores)(float* scores, int64_t count, float scale, const float* mask,
                         RunningSoftmax& state);
+  // Zeros the scores that a selecting mask replaces.
+  void (*clear_hidden)(float* scores, const float* mask, int64_t count);
+  void (*score_keys)(const CacheProduct& product);  // c = a cache', written in whole fours
+  void (*mix_values)(const CacheProduct& product);  // c = a cache
 
   void (*multiply)(const Product& product);
   void (*dot_columns)(const ThinProduct& product);   // b's columns are packed, `b_stride` apart
@@ -193,9 +207,9 @@ struct Kernels {
 
   // Writes rows of `panel` floats. Both `first` and `count` are multiples of 8.
   void (*widen_panel)(const QuantizedPanel& panel, int64_t first, int64_t count, float* to);
-  // These four are null where there are no integer kernels. The first writes whole vectors.
-  RowGroup (*round_group)(const float* x, int64_t count, int8_t* to);
-  RowGroup (*centre_bytes)(const void* x, int64_t count, bool is_signed, int8_t* to);
+  // These three are null where there are no integer kernels. The first rounds a row of `count`
+  // floats to whole groups of bytes.
+  void (*round_row)(const float* x, int64_t count, int64_t group, int8_t* to, RowGroup* groups);
   QuantizedKernel multiply_quantized;
   QuantizedKernel multiply_quantized_vnni;
 

@@ -1,5 +1,6 @@
 // Products with quantised weights: widening them for the float kernel, and sums of 8-bit products.
 #include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace dmlx::cpu::DMLX_ISA {
@@ -12,21 +13,37 @@ DMLX_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 
 // One group of a panel, as `QuantizedPanel` describes it.
 struct Group {
-  const float* scales;
-  const float* zeros;
+  const char* header;
+  const float* zeros;  // or null
   const char* levels;
 
-  DMLX_INLINE Group(const QuantizedPanel& panel, int64_t index) {
-    const char* first = static_cast<const char*>(panel.data) + index * panel.group_bytes;
-    const bool has_zeros = panel.shared_zeros == nullptr;
-    scales = reinterpret_cast<const float*>(first);
-    zeros = has_zeros ? scales + kPanelVectors * kLanes : panel.shared_zeros;
-    levels = first + (has_zeros ? 2 : 1) * kLineBytes;
+  DMLX_INLINE Group(const QuantizedPanel& panel, int64_t index)
+      : header(static_cast<const char*>(panel.data) + index * panel.group_bytes) {
+    const char* rest = header + (panel.scale_type == DType::Float32 ? kLineBytes : kLineBytes / 2);
+    zeros = panel.shares_zero ? nullptr : reinterpret_cast<const float*>(rest);
+    levels = panel.shares_zero ? rest : rest + kLineBytes;
+  }
+
+  DMLX_INLINE void read_scales(DType type, Vec (&scales)[kPanelVectors]) const {
+    const auto widen = [&](auto format) DMLX_LAMBDA {
+      DMLX_UNROLL
+      for (int j = 0; j < kPanelVectors; ++j) {
+        scales[j] = format.widen(load<Shorts>(header + j * kVectorBytes / 2));
+      }
+    };
+    if (type == DType::BFloat16) return widen(BFloat16());
+    if (type == DType::Float16) return widen(Float16());
+    DMLX_UNROLL
+    for (int j = 0; j < kPanelVectors; ++j) scales[j] = load(header + j * kVectorBytes);
   }
 };
 
 template <bool kNibbles>
-void widen_rows(const Group& group, int64_t first, int64_t count, float* to) {
+void widen_rows(const QuantizedPanel& panel, int64_t index, int64_t first, int64_t count,
+                float* to) {
+  const Group group(panel, index);
+  Vec scales[kPanelVectors];
+  group.read_scales(panel.scale_type, scales);
   constexpr int kRowsInLine = kNibbles ? 8 : 4;
   const char* line = group.levels + first / kRowsInLine * kLineBytes;
   for (int64_t row = 0; row < count; row += kRowsInLine, line += kLineBytes) {
@@ -34,13 +51,12 @@ void widen_rows(const Group& group, int64_t first, int64_t count, float* to) {
     for (int j = 0; j < kPanelVectors; ++j) {
       __builtin_prefetch(line + 16 * kLineBytes + j * kVectorBytes);
       const Bits word = load<Bits>(line + j * kVectorBytes);
-      const Vec zero = load(group.zeros + j * kLanes);
-      const Vec scale = load(group.scales + j * kLanes);
+      const Vec zero = group.zeros ? load(group.zeros + j * kLanes) : splat(panel.zero);
       DMLX_UNROLL
       for (int k = 0; k < kRowsInLine; ++k) {
         const Bits level = word >> (8 * (k % 4) + 4 * (k / 4)) & (kNibbles ? 0x0f : 0xff);
         store(to + ((row + k) * kPanelVectors + j) * kLanes,
-              (to_floats(bit_cast<Ints>(level)) - zero) * scale);
+              (to_floats(bit_cast<Ints>(level)) - zero) * scales[j]);
       }
     }
   }
@@ -51,7 +67,7 @@ void widen_panel(const QuantizedPanel& panel, int64_t first, int64_t count, floa
   int64_t index = first / panel.group;
   for (int64_t start = first % panel.group; count > 0; start = 0, ++index) {
     const int64_t rows = least(count, panel.group - start);
-    widen(Group(panel, index), start, rows, to);
+    widen(panel, index, start, rows, to);
     to += rows * kPanelVectors * kLanes;
     count -= rows;
   }
@@ -99,6 +115,7 @@ DMLX_INLINE void add_products(Bits& sum, Bits levels, Bits a) {
 struct Ahead {
   const char* next;
   int64_t pace;
+  int64_t header_pace;
 };
 
 template <int kRows, bool kNibbles, bool kVnni>
@@ -144,50 +161,38 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
   const int64_t a_stride = p.groups * p.b.group;
   const RowGroup* of_rows = p.a_groups + row * p.groups;
   // These live in memory, as the integer sums take the registers.
-  Vec totals[kRows][kPanelVectors];
+  Vec totals[kRows][kPanelVectors] = {};
   for (int64_t index = 0; index < p.groups; ++index) {
     const Group group(p.b, index);
     Tile<kRows, kNibbles, kVnni> tile;
     tile.accumulate(p.a + row * a_stride + index * p.b.group, a_stride, group.levels, p.b.group,
                     ahead);
-    ahead.next += p.b.shared_zeros == nullptr ? 2 * ahead.pace : ahead.pace;
-    if (!kNibbles && p.column_sums != nullptr) {
+    ahead.next += ahead.header_pace;
+    Vec scales[kPanelVectors];
+    group.read_scales(p.b.scale_type, scales);
+    const auto add_group = [&](const auto& zero_at) DMLX_LAMBDA {
       DMLX_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) {
-        const auto zero =
-            bit_cast<Bits>(__builtin_convertvector(load(group.zeros + j * kLanes), Ints));
-        const Bits shift = load<Bits>(p.column_sums + j * kLanes) * static_cast<uint32_t>(p.a_zero);
+      for (int i = 0; i < kRows; ++i) {
+        const RowGroup own = of_rows[i * p.groups + index];
         DMLX_UNROLL
-        for (int i = 0; i < kRows; ++i) {
-          const Bits sum = tile.sums[i][j] - zero * static_cast<uint32_t>(of_rows[i].sum) - shift;
-          totals[i][j] = to_floats(bit_cast<Ints>(sum)) * load(group.scales + j * kLanes);
+        for (int j = 0; j < kPanelVectors; ++j) {
+          const Vec sum = to_floats(bit_cast<Ints>(tile.sums[i][j])) - zero_at(j) * own.sum;
+          totals[i][j] += sum * (scales[j] * own.scale);
         }
       }
-      break;
-    }
-    DMLX_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const RowGroup own = of_rows[i * p.groups + index];
-      const Vec a_sum = splat(static_cast<float>(own.sum));
-      DMLX_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) {
-        const Vec sum =
-            to_floats(bit_cast<Ints>(tile.sums[i][j])) - load(group.zeros + j * kLanes) * a_sum;
-        const Vec before = index > 0 ? totals[i][j] : Vec{};
-        totals[i][j] = before + sum * (load(group.scales + j * kLanes) * own.scale);
-      }
+    };
+    if (group.zeros == nullptr) {
+      add_group([&](int) DMLX_LAMBDA { return p.b.zero; });
+    } else {
+      add_group([&](int j) DMLX_LAMBDA { return load(group.zeros + j * kLanes); });
     }
   }
   shared = ahead;
   const Finish finish = p.finish;
   for_each_vector(p.columns, [&](int64_t j, int64_t lanes) DMLX_LAMBDA {
     const Vec bias = bias_of(finish, j, lanes);
-    const Vec factor = p.factor_stride == 0 ? splat(*p.factors) : load_first(p.factors + j, lanes);
     for (int i = 0; i < kRows; ++i) {
-      // Kept apart from the bias, the product rounds as the graph has it.
-      Vec scaled = totals[i][j / kLanes] * factor;
-      keep_in_register(scaled);
-      const Vec value = finished(scaled + bias, finish, row + i, j, lanes);
+      const Vec value = finished(totals[i][j / kLanes] + bias, finish, row + i, j, lanes);
       store_first(p.c + (row + i) * p.c_stride + j, value, lanes);
     }
   });
@@ -207,7 +212,8 @@ void multiply_quantized(const QuantizedProduct& p) {
   int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   // One tile runs a little behind its fetches. Several share the fetching of the next panel.
   const auto* first = static_cast<const char*>(p.b.data);
-  Ahead ahead = {first + (tiles == 1 ? 2048 : p.groups * p.b.group_bytes), kLineBytes / tiles};
+  Ahead ahead = {first + (tiles == 1 ? 2048 : p.groups * p.b.group_bytes), kLineBytes / tiles,
+                 (Group(p.b, 0).levels - first) / tiles};
   for (int64_t row = 0; tiles > 0; --tiles) {
     const int64_t height = (p.rows - row + tiles - 1) / tiles;
     by_rows[height - 1](p, row, ahead);
@@ -215,50 +221,45 @@ void multiply_quantized(const QuantizedProduct& p) {
   }
 }
 
-DMLX_INLINE int32_t sum_of_lanes(Ints x) {
-  int32_t sum = 0;
-  DMLX_UNROLL
-  for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
-  return sum;
+// Sizes order as their bits do, with NaN the largest.
+DMLX_INLINE Vec larger_size(Vec a, Vec b) {
+  const auto x = bit_cast<Ints>(a);
+  const auto y = bit_cast<Ints>(b);
+  return bit_cast<Vec>(x > y ? x : y);
 }
 
-RowGroup round_group(const float* x, int64_t count, int8_t* to) {
+DMLX_INLINE RowGroup round_group(const float* x, int64_t count, int8_t* to) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
   // Below this the reciprocal would overflow, so the group counts as zeros.
   constexpr float kLeastPeak = 1e-36F;
   Vec peaks = {};
   for_each_vector(count, [&](int64_t i, int64_t lanes) DMLX_LAMBDA {
-    peaks = maximum(peaks, bit_cast<Vec>(bit_cast<Bits>(load_first(x + i, lanes)) & 0x7fffffff));
+    peaks =
+        larger_size(peaks, bit_cast<Vec>(bit_cast<Bits>(load_first(x + i, lanes)) & 0x7fffffff));
   });
-  const float peak = across_lanes<maximum>(peaks)[0];
+  const float peak = across_lanes<larger_size>(peaks)[0];
   const float factor = peak > kLeastPeak ? 127 / peak : 0;
-  Ints sums = {};
+  Vec sums = {};
   for_each_vector(count, [&](int64_t i, int64_t lanes) DMLX_LAMBDA {
     // The sum's last bits are the nearest integer, and those of a NaN do no harm.
-    const Ints bits = bit_cast<Ints>(load_first(x + i, lanes) * factor + 0x1.8p23F);
-    const Ints rounded = bit_cast<Ints>(bit_cast<Bits>(bits) << 24) >> 24;
-    store(to + i, __builtin_convertvector(rounded, Bytes));
-    sums += rounded;
+    const Vec shifted = load_first(x + i, lanes) * factor + 0x1.8p23F;
+    store(to + i, __builtin_convertvector(bit_cast<Ints>(shifted), Bytes));
+    sums += shifted - 0x1.8p23F;
   });
-  return {peak / 127, sum_of_lanes(sums)};
+  return {peak / 127, across_lanes<add>(sums)[0]};
 }
 
-RowGroup centre_bytes(const void* x, int64_t count, bool is_signed, int8_t* to) {
-  const uint32_t flip = is_signed ? 0 : 0x80808080;
-  const auto* from = static_cast<const int8_t*>(x);
-  Bits sums = {};
-  int64_t i = 0;
-  for (; i + kVectorBytes <= count; i += kVectorBytes) {
-    const Bits bytes = load<Bits>(from + i) ^ flip;
-    store(to + i, bytes);
-    add_products<true, false>(sums, Bits{} + 0x01010101, bytes);
+void round_row(const float* x, int64_t count, int64_t group, int8_t* to, RowGroup* groups) {
+  constexpr int64_t kUsual = 32;
+  int64_t start = 0;
+  // With the length known there is no branch in a group, and several are under way at once.
+  for (; group == kUsual && start + kUsual <= count; start += kUsual) {
+    *groups++ = round_group(x + start, kUsual, to + start);
   }
-  int32_t sum = sum_of_lanes(bit_cast<Ints>(sums));
-  for (; i < count; ++i) {
-    to[i] = static_cast<int8_t>(from[i] ^ static_cast<int8_t>(flip));
-    sum += to[i];
+  for (; start < count; start += group) {
+    *groups++ = round_group(x + start, least(group, count - start), to + start);
   }
-  return {1, sum};
+  if (start > count) __builtin_memset(to + count, 0, start - count);
 }
 
 #endif
@@ -268,8 +269,7 @@ RowGroup centre_bytes(const void* x, int64_t count, bool is_signed, int8_t* to) 
 void add_quantized(Kernels& table) {
   table.widen_panel = widen_panel;
 #ifdef __AVX2__
-  table.round_group = round_group;
-  table.centre_bytes = centre_bytes;
+  table.round_row = round_row;
   table.multiply_quantized = multiply_quantized<false>;
   table.multiply_quantized_vnni = multiply_quantized<true>;
 #endif
