@@ -22,6 +22,14 @@ std::optional<NodeId> beneath(Graph& graph, const Node& view, NodeId id) {
     return graph.broadcast(graph.transpose(inner, inverse_permutation(view.attributes.axes)),
                            shape);
   }
+  // A product of flattened rows takes a bias for its columns, or a residual that lies as it does.
+  if (shape.size() == 2 && !node.shape.empty() && node.shape.back() == shape[1]) {
+    const Sizes& own = graph[inner].shape;
+    if (own.back() == shape[1] && element_count(own) == shape[1]) {
+      return graph.broadcast(graph.reshape(inner, {1, shape[1]}), shape);
+    }
+    if (family(node.op) != Family::View) return graph.reshape(id, shape);
+  }
   const std::optional<Sizes> sizes =
       element_count(graph[inner].shape) == 1
           ? Sizes(shape.size(), 1)

@@ -10,6 +10,7 @@ from cpu_support import (
     open_cpu,
     run_on,
     softmax,
+    step_names,
 )
 
 import dmlx
@@ -148,6 +149,28 @@ def test_attention(isa, masking, queries, keys, depth, values):
 
     scores = q.astype(float) @ k.repeat(2, 1).mT / np.sqrt(depth) + mask
     assert_close(run_on(isa, attend, q, k, v, mask, mask.T), softmax(scores) @ v.repeat(2, 1), 3e-6)
+
+
+@pytest.mark.parametrize("cache_type", [np.float32, np.float16, "bfloat16"])
+@pytest.mark.parametrize(("queries", "depth", "values"), [(1, 64, 64), (2, 21, 83), (30, 21, 83)])
+def test_attention_reads_a_cache_in_its_type_and_only_its_visible_keys(
+    isa, cache_type, queries, depth, values
+):
+    q = normal(2, 10, queries, depth)
+    k, v = (normal(2, 2, 900, size).astype(cache_type) for size in (depth, values))
+    places = np.arange(900)
+    last = np.array([700, 40])[:, None, None, None] + np.arange(queries)[:, None]
+    visible = (places <= last) & (places > last - 600)
+    scores = q @ k.astype(float).repeat(5, 1).mT / np.sqrt(depth) + np.where(visible, 0, -np.inf)
+    expected = softmax(scores) @ v.astype(float).repeat(5, 1)
+    k[:, :, 730:] = v[:, :, 730:] = np.nan
+
+    def attend(*arrays):
+        return dmlx.scaled_dot_product_attention(*arrays, enable_gqa=True)
+
+    program = compile_on(open_cpu(isa), attend, q, k, v, visible)
+    assert_close(program(q, k, v, visible), expected, 3e-6)
+    assert not [name for name in step_names(program, q, k, v, visible) if "cast" in name]
 
 
 @pytest.mark.parametrize("queries", [1, 9])

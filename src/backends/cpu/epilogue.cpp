@@ -9,7 +9,7 @@
 
 namespace dmlx::cpu {
 
-Epilogue::Epilogue(Builder& builder, const Step& step, bool kernel_finishes, bool kernel_scales) {
+Epilogue::Epilogue(Builder& builder, const Step& step, bool kernel_finishes) {
   View output = step.output;
   std::vector<View> loads = step.loads;
   if (family(*step.op) == Family::Window) {
@@ -19,29 +19,15 @@ Epilogue::Epilogue(Builder& builder, const Step& step, bool kernel_finishes, boo
   results_ = output.dtype == DType::Float32 ? builder.place(output)
                                             : builder.workspace(4 * element_count(output.shape));
   if (step.formula.empty()) return;
-  int32_t done = kernel_scales ? absorb_factors(builder, step.formula, loads) : 0;
-  if (kernel_finishes) done = absorb_leading_terms(builder, step.formula, loads, done);
+  const int32_t done = kernel_finishes ? absorb_leading_terms(builder, step.formula, loads) : 0;
   const std::vector<Term> rest = terms_after(step.formula, done);
   if (rest.size() > 1) rest_.emplace(builder, rest, loads, output, results_);
 }
 
-// The first term is the Result. Gives the last term that the factors cover.
-int32_t Epilogue::absorb_factors(Builder& builder, const std::vector<Term>& terms,
-                                 const std::vector<View>& loads) {
-  const Term* reader = only_reader(terms, 0);
-  if (reader == nullptr || reader->op != Op::Multiply) return 0;
-  const Term& other = terms[reader->arguments[reader->arguments[0] == 0 ? 1 : 0]];
-  if (other.kind != Term::Kind::Load) return 0;
-  const Matrix matrix(builder.place(loads[other.load]), loads[other.load]);
-  const bool is_one_row = matrix.rows.is_even() && matrix.rows.stride() == 0;
-  if (!is_one_row || (matrix.column_stride != 0 && matrix.column_stride != 1)) return 0;
-  factors_ = matrix;
-  return static_cast<int32_t>(reader - terms.data());
-}
-
-// Gives the last term that the Finish covers, when the kernel's result is the term `done`.
+// The first term is the Result. Gives the last term that the Finish covers.
 int32_t Epilogue::absorb_leading_terms(Builder& builder, const std::vector<Term>& terms,
-                                       const std::vector<View>& loads, int32_t done) {
+                                       const std::vector<View>& loads) {
+  int32_t done = 0;
   while (const Term* reader = only_reader(terms, done)) {
     if (info(reader->op).arity != 2) break;
     const int32_t other = reader->arguments[reader->arguments[0] == done ? 1 : 0];

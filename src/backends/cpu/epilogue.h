@@ -9,16 +9,13 @@ namespace dmlx::cpu {
 // The results form a matrix whose columns are the channels of a window, or else the last axis.
 class Epilogue {
  public:
-  // `kernel_finishes` says whether the kernel takes a Finish, and `kernel_scales` whether it also
-  // multiplies by `factors` first.
-  Epilogue(Builder& builder, const Step& step, bool kernel_finishes, bool kernel_scales = false);
+  // `kernel_finishes` says whether the kernel takes a Finish.
+  Epilogue(Builder& builder, const Step& step, bool kernel_finishes);
 
   // Where the kernel stores the packed float32 results.
   float* results(const Frame& frame) const { return frame.at<float>(results_); }
   // For results from this row and column on.
   Finish finish(const Frame& frame, int64_t row, int64_t column) const;
-  // One for each column, or one for all. There are none if the formula starts otherwise.
-  const std::optional<Matrix>& factors() const { return factors_; }
   // Call it once the kernel has stored the block.
   void complete(const Frame& frame, const Tile& block, std::byte* scratch) const {
     if (rest_) rest_->run(frame, block, scratch);
@@ -40,12 +37,9 @@ class Epilogue {
   };
 
   int32_t absorb_leading_terms(Builder& builder, const std::vector<Term>& terms,
-                               const std::vector<View>& loads, int32_t done);
-  int32_t absorb_factors(Builder& builder, const std::vector<Term>& terms,
-                         const std::vector<View>& loads);
+                               const std::vector<View>& loads);
 
   Place results_;
-  std::optional<Matrix> factors_;
   Leading leading_;
   std::optional<Formula> rest_;
 };
