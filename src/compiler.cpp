@@ -42,7 +42,7 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
   Graph result = widen_weights(remove_empty_tensors(graph),
                                [&](const Node&) { return backend.has_quantized_product(); });
   if (options.optimize) {
-    result = keep_quantized(merge_duplicates(simplify(result)), is_native);
+    result = keep_quantized(merge_duplicates(simplify(result)), is_native, compute);
     result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);
     result = merge_duplicates(simplify(result));
     // The next two passes look at the values of constants.

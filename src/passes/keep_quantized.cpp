@@ -12,8 +12,9 @@ namespace {
 
 using Match = std::optional<NodeId>;
 
-// No sum of this many products of bytes overflows.
+// No sum of this many products of bytes overflows, even with such a bias.
 constexpr int64_t kDeepestProduct = 1 << 15;
+constexpr float kLargestBias = 0x1p23F;
 
 double lowest_level(DType dtype) { return dtype == DType::Int8 ? -128 : 0; }
 
@@ -135,8 +136,9 @@ bool always_meets_input(const Attributes& pool) {
 
 class Keeper {
  public:
-  Keeper(const Graph& graph, const std::function<bool(const Node&)>& is_native)
-      : constant_(find_constant_nodes(graph)), is_native_(is_native) {}
+  Keeper(const Graph& graph, const std::function<bool(const Node&)>& is_native,
+         const Evaluator& evaluate)
+      : constant_(find_constant_nodes(graph)), is_native_(is_native), evaluate_(evaluate) {}
 
   Match operator()(const Rewrite& r) {
     const Node& node = r.node();
@@ -144,6 +146,7 @@ class Keeper {
     if (node.dtype != DType::Float32 || node.operands.empty()) return {};
     if (node.op == Op::MatMul || node.op == Op::Conv2d) return product(r);
     if (node.op == Op::MaxPool2d) return pooled(r);
+    if (node.op == Op::Add) return biased(r);
     if (node.op == Op::Divide) return divided(r);
     if (const std::optional<Dequantized> value = dequantized(r)) known_.emplace(r.id, *value);
     return {};
@@ -190,7 +193,8 @@ class Keeper {
     Graph& graph = r.target;
     const bool convolves = node.op == Op::Conv2d;
     NodeId weights = node.operands[1];
-    if (!convolves && r.source[weights].op == Op::Broadcast) weights = r.source[weights].operands[0];
+    if (!convolves && r.source[weights].op == Op::Broadcast)
+      weights = r.source[weights].operands[0];
     const std::optional<Dequantized> x = find(node.operands[0]);
     const std::optional<Dequantized> w = find(weights);
     const Sizes& shape = r.source[weights].shape;
@@ -214,10 +218,10 @@ class Keeper {
       if (!vector) return graph.full(absent, dtype, to);
       return to.empty() ? graph.reshape(*vector, {}) : graph.broadcast(*vector, to);
     };
-    const NodeId sums =
-        graph.add_like(integers, {x->levels, graph.reshape(w->levels, convolves ? shape : Sizes{depth, columns}),
-                                  spread(x->zeros, 0, graph[x->levels].dtype, {}),
-                                  spread(w->zeros, 0, graph[w->levels].dtype, {columns})});
+    const NodeId sums = graph.add_like(
+        integers, {x->levels, graph.reshape(w->levels, convolves ? shape : Sizes{depth, columns}),
+                   spread(x->zeros, 0, graph[x->levels].dtype, {}),
+                   spread(w->zeros, 0, graph[w->levels].dtype, {columns})});
     NodeId factors = graph.add(Op::Multiply, {spread(x->scales, 1, DType::Float32, {columns}),
                                               spread(w->scales, 1, DType::Float32, {columns})});
     if (convolves) factors = graph.reshape(factors, {1, columns, 1, 1});
@@ -226,14 +230,47 @@ class Keeper {
                      {graph.cast(sums, DType::Float32), graph.broadcast(factors, node.shape)});
   }
 
+  // Quantisers give a bias the product's own scale, so that it can join the sums.
+  Match biased(const Rewrite& r) {
+    const NodeId product = r.node().operands[0];
+    if (!products_.contains(product) || r.uses[product] != 1) return {};
+    Graph& graph = r.target;
+    const std::vector<NodeId>& parts = graph[r.operand(0)].operands;
+    const auto distinct = [&](NodeId id) {
+      return graph[id].op == Op::Broadcast ? graph[id].operands[0] : id;
+    };
+    const NodeId bias = distinct(r.operand(1));
+    const NodeId factors = distinct(parts[1]);
+    const Sizes shape = graph[factors].shape;
+    if (graph[bias].shape != shape) return {};
+    const Graph recipe = subgraph(graph, {graph.add(Op::Divide, {bias, factors})});
+    if (!recipe.inputs().empty() || !symbols_of(recipe).empty()) return {};
+    const ConstBytes bytes = evaluate_(recipe);
+    std::vector<int32_t> steps;
+    for (const float step :
+         std::span(reinterpret_cast<const float*>(bytes.get()), element_count(shape).fixed())) {
+      const bool is_whole = std::abs(step - std::rint(step)) <= std::abs(step) * 0x1p-21F;
+      if (!is_whole || std::abs(step) > kLargestBias) return {};
+      steps.push_back(static_cast<int32_t>(std::rint(step)));
+    }
+    const NodeId whole = graph.add_constant(Constant::copy_of(steps.data(), 4 * std::ssize(steps)),
+                                            DType::Int32, shape);
+    const NodeId sums =
+        graph.add(Op::Add, {graph[parts[0]].operands[0], graph.broadcast(whole, r.node().shape)});
+    const NodeId result = graph.add(Op::Multiply, {graph.cast(sums, DType::Float32), parts[1]});
+    biased_.insert(r.id);
+    return result;
+  }
+
   // `simplify` later moves the two divisions beneath their broadcasts.
   Match divided(const Rewrite& r) const {
     const NodeId dividend = r.node().operands[0];
     const Node& sum = r.source[dividend];
-    const bool has_bias = sum.op == Op::Add && r.source[sum.operands[1]].op == Op::Broadcast;
+    const bool has_bias = !biased_.contains(dividend) && sum.op == Op::Add &&
+                          r.source[sum.operands[1]].op == Op::Broadcast;
     const NodeId scaled = has_bias ? sum.operands[0] : dividend;
-    if (!products_.contains(scaled) || r.uses[scaled] != 1 || r.uses[dividend] != 1 ||
-        !is_moderate(uniform_value(r.target, r.operand(1)))) {
+    if (!(products_.contains(scaled) || biased_.contains(scaled)) || r.uses[scaled] != 1 ||
+        r.uses[dividend] != 1 || !is_moderate(uniform_value(r.target, r.operand(1)))) {
       return {};
     }
     Graph& graph = r.target;
@@ -275,18 +312,21 @@ class Keeper {
 
   std::vector<bool> constant_;
   std::function<bool(const Node&)> is_native_;
-  // These two are keyed by the source's nodes, and the first holds the target's.
+  Evaluator evaluate_;
+  // These are keyed by the source's nodes, and the first holds the target's.
   std::map<NodeId, Dequantized> known_;
   std::set<NodeId> products_;
+  std::set<NodeId> biased_;  // products that have taken in their bias
 };
 
 }  // namespace
 
-Graph keep_quantized(const Graph& graph, const std::function<bool(const Node&)>& is_native) {
+Graph keep_quantized(const Graph& graph, const std::function<bool(const Node&)>& is_native,
+                     const Evaluator& evaluate) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.op == Op::Cast && is_byte(graph[node.operands[0]].dtype)) {
-      return rewrite(graph, Keeper(graph, is_native));
+      return rewrite(graph, Keeper(graph, is_native, evaluate));
     }
   }
   return graph;

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "graph/graph.h"
+#include "passes/passes.h"
 
 namespace dmlx {
 
@@ -11,12 +11,14 @@ namespace dmlx {
 //
 //   dq(x) by dq(constant w)  ->  float32(integer product of x and w) * (the scales' product),
 //                                if `is_native` accepts that product or convolution
-//   (that + bias) / scale    ->  the same with the factor and the bias divided
+//   that + bias              ->  the same with an int32 bias, if the bias is a whole number of
+//   steps (that + bias) / scale    ->  the same with the factor and the bias divided
 //   max_pool(dq(x))          ->  dq(max_pool(x))
 //   q(dq(x))                 ->  x, if the two agree; also with views or a gather between them
 //   q(concat(dq(x), ...))    ->  concat(q(dq(x)), ...)
 //
-// The first two change the rounding, as the sums become exact. The others keep the values.
-Graph keep_quantized(const Graph& graph, const std::function<bool(const Node&)>& is_native);
+// The first three change the rounding, as the sums become exact. The others keep the values.
+Graph keep_quantized(const Graph& graph, const std::function<bool(const Node&)>& is_native,
+                     const Evaluator& evaluate);
 
 }  // namespace dmlx

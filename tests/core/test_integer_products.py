@@ -114,6 +114,18 @@ def test_a_dequantized_convolution_runs_on_bytes(device, dtype):
         assert [name.partition("+")[0] for name in steps] == ["copy", "integer_conv2d", "copy"]
 
 
+def test_a_bias_on_the_grid_of_the_sums_joins_them():
+    x, w, bias = levels(U8, 50, 12), levels(I8, 12, 40), 999 * levels(I8, 40).astype(np.int32)
+    scales = np.linspace(0.01, 0.02, 40, dtype="f")
+    steps = np.float32(0.1) * scales
+
+    def layer(x):
+        y = dmlx.dequantize(x, 0.1, U8(7)) @ dmlx.dequantize(x._graph.constant(w), scales)
+        return y + dmlx.dequantize(x._graph.constant(bias), steps, axis=0)
+
+    assert_array_equal(run(layer, x)[0], ((x.astype(int) - 7) @ w + bias).astype("f") * steps)
+
+
 @pytest.mark.parametrize(
     ("axis", "zero", "uses_bytes"), [(0, I8(3), True), (1, I8(3), False), (0, 0.5, False)]
 )

@@ -107,8 +107,17 @@ void check_product(const IntegerKernels& kernels, int64_t rows, int64_t depth, i
   kernels.prepare_rows(prepared.data(), stride, {copied.data(), stride, rows, depth}, flips,
                        row_sums.data());
   check_results("product", expected, columns, [&](const Requantization& finish) {
-    kernels.multiply({0, rows, 0, columns, quads, prepared.data(), stride, row_sums.data(),
-                      panel.data(), {kZero, column_sums.data(), zeros.data()}, panel.data()},
+    kernels.multiply({0,
+                      rows,
+                      0,
+                      columns,
+                      quads,
+                      prepared.data(),
+                      stride,
+                      row_sums.data(),
+                      panel.data(),
+                      {kZero, column_sums.data(), zeros.data()},
+                      panel.data()},
                      finish);
   });
 }
@@ -137,15 +146,52 @@ void check_depthwise(const IntegerKernels& kernels, int64_t pixels, int64_t chan
   const int64_t offsets[] = {0, channels};
   const std::vector<int32_t> zeros(b_zeros.begin(), b_zeros.end());
   check_results("depthwise", expected, channels, [&](const Requantization& finish) {
-    kernels.depthwise({0, pixels, channels, plane.data(), channels, 2, offsets,
-                       reinterpret_cast<const uint32_t*>(weights.data()), channels,
+    kernels.depthwise({0,
+                       pixels,
+                       channels,
+                       plane.data(),
+                       channels,
+                       2,
+                       offsets,
+                       reinterpret_cast<const uint32_t*>(weights.data()),
+                       channels,
                        {kZero, column_sums.data(), zeros.data()}},
                       finish);
   });
 }
 
+void check_quantizing_and_pooling(const Kernels& table, bool is_signed) {
+  constexpr int64_t kChannels = 37;
+  std::vector<float> x(4 * kChannels);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = (static_cast<float>(i * 61 % 148) - 74) * 1.25F;
+  x[0] = 1e20F;
+  const float scale = 0.5;
+  const float zero = 5;
+  std::vector<uint8_t> levels(x.size());
+  table.quantize[is_signed ? 1 : 0](levels.data(), x.data(), &scale, &zero, std::ssize(x));
+  const auto value = [&](uint8_t bits) {
+    return is_signed ? int{static_cast<int8_t>(bits)} : int{bits};
+  };
+  const float lowest = is_signed ? -128 : 0;
+  for (size_t i = 0; i < x.size(); ++i) {
+    expect("quantised", value(levels[i]),
+           std::lrint(std::clamp(std::rint(2 * x[i]) + 5, lowest, lowest + 255)));
+  }
+  std::vector<uint8_t> most(kChannels);
+  table.integer->max_pool[is_signed ? 1 : 0](
+      {{levels.data(), 2 * kChannels, 2, 2 * kChannels}, kChannels, 4, 1, 1, 1, most.data(), 1});
+  for (int64_t i = 0; i < kChannels; ++i) {
+    int expected = -128;
+    for (int64_t tap = 0; tap < 4; ++tap)
+      expected = std::max(expected, value(levels[tap * kChannels + i]));
+    expect("pooled", value(most[i]), expected);
+  }
+}
+
 bool check_all() {
   const Kernels& table = baseline::kernels();
+  check_quantizing_and_pooling(table, false);
+  check_quantizing_and_pooling(table, true);
   for (const IntegerKernels* kernels : {table.integer, table.integer_with_dots}) {
     if (kernels == nullptr) continue;
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 31}) {

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cpu_support import INSTRUCTION_SETS, compile_on, conv2d, normal, open_cpu, step_names
+from cpu_support import INSTRUCTION_SETS, compile_on, conv2d, normal, open_cpu, step_names, windows
 from numpy.testing import assert_array_equal
 
 import dmlx
@@ -149,6 +149,30 @@ def test_requantization_rounds_as_its_graph_does(cpu, ending):
 
         expected = ENDINGS[ending]((a.astype(np.int32) - 120) @ b, f, r)
         assert_array_equal(compile_on(cpu, layer, a, f, r)(a, f, r), expected, strict=True)
+
+
+@pytest.mark.parametrize("zero", [U8(131), I8(-128), np.float32(2.5), np.float32(300)])
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_quantizing_sends_ties_to_even_and_saturates(cpu, zero, dtype):
+    x = np.append(np.float32([np.inf, -np.inf, 3e9, -3e9]), np.arange(-700, 701, dtype="f") / 4)
+    scale, limits = np.float32(0.5), np.iinfo(dtype)
+    program = compile_on(
+        cpu, functools.partial(dmlx.quantize, dtype=dtype), x, scale, np.float32(0)
+    )
+    expected = np.clip(np.rint(x / scale) + np.float32(zero), limits.min, limits.max)
+    assert_array_equal(program(x, scale, np.float32(zero)), expected.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_max_pooling(cpu, dtype):
+    for channels, geometry in [
+        (64, (3, 2, 1, 1)),
+        (77, ((2, 4), (1, 3), (1, 2), (5, 2))),
+        (3, (2, 2, 0, 1)),
+    ]:
+        x = np.random.default_rng(0).integers(0, 256, (2, channels, 7, 11)).astype(dtype)
+        y = compile_on(cpu, lambda x, geometry=geometry: dmlx.max_pool2d(x, *geometry), x)(x)
+        assert_array_equal(y, windows(x, *geometry, fill=np.iinfo(dtype).min).max((4, 5)))
 
 
 def test_one_program_takes_every_size():

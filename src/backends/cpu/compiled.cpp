@@ -1,18 +1,19 @@
 #include "backends/cpu/compiled.h"
 
+#include "backends/cpu/computed_types.h"
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
 #include "backends/cpu/hardware.h"
-#include "backends/cpu/computed_types.h"
 #include "base/interrupt.h"
 
 namespace dmlx::cpu {
 namespace {
 
-
 TaskPtr make_task(Builder& builder, const Step& step) {
   if (!step.op) return make_elementwise(builder, step);
   if (is_integer_product(*step.op)) return make_integer_product(builder, step);
+  if (step.op == Op::MaxPool2d && is_byte(step.operands[0].dtype))
+    return make_byte_pooling(builder, step);
   switch (family(*step.op)) {
     case Family::Movement:
       if (step.op == Op::Gather) return make_gather(builder, step);

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/computed_types.h"
 #include "backends/cpu/scalar/scalar.h"
+#include "backends/cpu/terms.h"
 
 namespace dmlx::cpu {
 
@@ -65,11 +66,26 @@ class Formula::Compiler {
 
   void add_apply(const Term& term) { terms_.push_back({compute(term), term.dtype}); }
 
+  // One loop in place of six, if the scale and the zero point are single elements.
+  bool try_quantization(const std::vector<Term>& terms, const Term& cast) {
+    const std::optional<QuantizationTerms> parts = as_quantization(terms, cast);
+    if (!parts) return false;
+    const int32_t scale = terms_[parts->scale].value;
+    const int32_t zero =
+        parts->zero ? terms_[*parts->zero].value : emit({Kind::Literal, DType::Float32});
+    if (!is_one_element(scale) || !is_one_element(zero)) return false;
+    const Loop loop = builder_.kernels().quantize[cast.dtype == DType::Int8 ? 1 : 0];
+    const int32_t x = as_tile(terms_[parts->x].value);
+    terms_.push_back({apply(loop, cast.dtype, {x, scale, zero}), cast.dtype});
+    return true;
+  }
+
   // The value to store must come last, as the last instruction may write straight to the output.
   void finish(int64_t tile_elements) {
     const int32_t result = as_tile(exact(terms_.back()));
     program().resize(result + 1);
     formula_.cost_ += 1;
+    drop_unread_values();
     assign_buffers(tile_elements);
   }
 
@@ -167,6 +183,22 @@ class Formula::Compiler {
     return scalar::elementwise_loop(op, operand);
   }
 
+  // An unread value becomes a Literal, which costs nothing.
+  void drop_unread_values() {
+    std::vector<Instruction>& code = program();
+    std::vector<bool> is_read(code.size());
+    is_read.back() = true;
+    for (size_t index = code.size(); index-- > 0;) {
+      if (code[index].kind < Kind::Repeat) continue;
+      if (is_read[index]) {
+        for (const int32_t argument : code[index].arguments) is_read[argument] = true;
+      } else {
+        code[index].kind = Kind::Literal;
+        formula_.cost_ -= 1;
+      }
+    }
+  }
+
   // A buffer is free again after its value's last use.
   void assign_buffers(int64_t tile_elements) {
     std::vector<Instruction>& code = program();
@@ -212,7 +244,7 @@ Formula::Formula(Builder& builder, const std::vector<Term>& terms, const std::ve
       compiler.add_read({builder.place(loads[term.load]), loads[term.load]}, term.dtype);
     } else if (term.kind == Term::Kind::Scalar) {
       compiler.add_scalar(term);
-    } else {
+    } else if (!compiler.try_quantization(terms, term)) {
       compiler.add_apply(term);
     }
   }

@@ -1,6 +1,5 @@
 #include "backends/cpu/requantizer.h"
 
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -61,14 +60,6 @@ class Requantizer::Reader {
   }
   void advance(const Term* reader) { done_ = static_cast<int32_t>(reader - terms_.data()); }
 
-  static std::optional<float> number(const Term& term) {
-    const auto value = std::bit_cast<float>(static_cast<uint32_t>(term.bits));
-    if (term.kind != Term::Kind::Scalar || term.dtype != DType::Float32 || std::isnan(value)) {
-      return {};
-    }
-    return value;
-  }
-
   // A load whose rows lie evenly, and whose columns are neighbours or all one element.
   std::optional<Matrix> matrix(const Term& term) const {
     if (term.kind != Term::Kind::Load) return {};
@@ -89,7 +80,8 @@ class Requantizer::Reader {
 
   std::optional<float> take_number(Op op) {
     const Term* reader = next(op);
-    const std::optional<float> value = reader != nullptr ? number(other(*reader)) : std::nullopt;
+    const std::optional<float> value =
+        reader != nullptr ? float_literal(other(*reader)) : std::nullopt;
     if (value) advance(reader);
     return value;
   }
@@ -105,7 +97,8 @@ class Requantizer::Reader {
   void take_factors() {
     const Term* reader = next(Op::Multiply);
     if (reader == nullptr) return;
-    if (const std::optional<Matrix> values = matrix(other(*reader)); values && values->is_uniform()) {
+    if (const std::optional<Matrix> values = matrix(other(*reader));
+        values && values->is_uniform()) {
       steps_.factor = values->place;
       advance(reader);
     } else if (const std::optional<float> factor = take_number(Op::Multiply)) {
@@ -145,7 +138,8 @@ class Requantizer::Reader {
   void take_regridding() {
     const int32_t start = done_;
     const std::optional<Quantization> grid = read_quantization();
-    if (!grid || !take_cast(DType::Float32) || take_number(Op::Subtract).value_or(0) != grid->zero) {
+    if (!grid || !take_cast(DType::Float32) ||
+        take_number(Op::Subtract).value_or(0) != grid->zero) {
       done_ = start;
       return;
     }
@@ -160,7 +154,7 @@ class Requantizer::Reader {
     const Term* term = &other(*reader);
     const auto peel = [&](Op op) {
       const bool applies = term->kind == Term::Kind::Apply && term->op == op;
-      const auto value = applies ? number(terms_[term->arguments[1]]) : std::nullopt;
+      const auto value = applies ? float_literal(terms_[term->arguments[1]]) : std::nullopt;
       if (value) term = &terms_[term->arguments[0]];
       return value;
     };

@@ -179,6 +179,7 @@ TaskPtr make_elementwise(Builder& builder, const Step& step);
 TaskPtr make_quantized_matmul(Builder& builder, const Step& step);
 TaskPtr make_integer_product(Builder& builder, const Step& step);
 TaskPtr make_integer_depthwise(Builder& builder, const Step& step);  // null unless it suits
+TaskPtr make_byte_pooling(Builder& builder, const Step& step);
 TaskPtr make_gather(Builder& builder, const Step& step);
 TaskPtr make_scatter(Builder& builder, const Step& step);
 TaskPtr make_along_axis(Builder& builder, const Step& step);  // reductions too

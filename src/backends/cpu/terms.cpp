@@ -1,5 +1,8 @@
 #include "backends/cpu/terms.h"
 
+#include <bit>
+#include <cmath>
+
 namespace dmlx::cpu {
 namespace {
 
@@ -39,6 +42,33 @@ std::vector<Term> terms_after(std::vector<Term> terms, int32_t done) {
     rest.push_back(terms[index]);
   }
   return rest;
+}
+
+std::optional<float> float_literal(const Term& term) {
+  const auto value = std::bit_cast<float>(static_cast<uint32_t>(term.bits));
+  if (term.kind != Term::Kind::Scalar || term.dtype != DType::Float32 || std::isnan(value))
+    return {};
+  return value;
+}
+
+std::optional<QuantizationTerms> as_quantization(const std::vector<Term>& terms, const Term& cast) {
+  if (cast.op != Op::Cast || !is_byte(cast.dtype)) return {};
+  int32_t at = cast.arguments[0];
+  const auto peel = [&](Op op) -> std::optional<int32_t> {
+    const Term& term = terms[at];
+    if (term.op != op || term.dtype != DType::Float32) return {};
+    at = term.arguments[0];
+    return term.arguments[1];
+  };
+  const auto is = [&](std::optional<int32_t> bound, float value) {
+    return bound && float_literal(terms[*bound]) == value;
+  };
+  const float lowest = cast.dtype == DType::Int8 ? -128 : 0;
+  if (!is(peel(Op::Minimum), lowest + 255) || !is(peel(Op::Maximum), lowest)) return {};
+  const std::optional<int32_t> zero = peel(Op::Add);
+  const std::optional<int32_t> scale = peel(Op::Rint) ? peel(Op::Divide) : std::nullopt;
+  if (!scale) return {};
+  return QuantizationTerms{at, *scale, zero};
 }
 
 }  // namespace dmlx::cpu

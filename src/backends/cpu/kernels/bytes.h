@@ -78,18 +78,18 @@ DMLX_INLINE Ints to_nearest(Vec x) {
 #endif
 }
 
-// The lanes of four vectors in turn, each of which is from 0 to 255 once `rise` is added.
+// The lanes of four vectors in turn, raised by `rise` and limited to 0 to 255.
 DMLX_INLINE Bits narrow_to_bytes(Ints a, Ints b, Ints c, Ints d, int16_t rise) {
-  using Halves = int16_t __attribute__((vector_size(kBytesInVector)));
 #ifdef __x86_64__
   const auto halves = [=](Ints x, Ints y) DMLX_LAMBDA {
     const Native both = DMLX_X86(packs_epi32)(bit_cast<Native>(x), bit_cast<Native>(y));
-    return bit_cast<Native>(bit_cast<Halves>(both) + rise);
+    return DMLX_X86(adds_epi16)(both, DMLX_X86(set1_epi16)(rise));
   };
   // Packing works within each 128 bits.
   const auto mixed = bit_cast<Bits>(DMLX_X86(packus_epi16)(halves(a, b), halves(c, d)));
 #ifdef __AVX512F__
-  return __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  return __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11,
+                                 15);
 #elif defined(__AVX2__)
   return __builtin_shufflevector(mixed, mixed, 0, 4, 1, 5, 2, 6, 3, 7);
 #else
@@ -97,11 +97,21 @@ DMLX_INLINE Bits narrow_to_bytes(Ints a, Ints b, Ints c, Ints d, int16_t rise) {
 #endif
 #else
   const auto halves = [=](Ints x, Ints y) DMLX_LAMBDA {
-    const int16x8_t both = vuzp1q_s16(bit_cast<int16x8_t>(x), bit_cast<int16x8_t>(y));
-    return bit_cast<uint8x16_t>(bit_cast<Halves>(both) + rise);
+    const int16x8_t both =
+        vqmovn_high_s32(vqmovn_s32(bit_cast<int32x4_t>(x)), bit_cast<int32x4_t>(y));
+    return vqaddq_s16(both, vdupq_n_s16(rise));
   };
-  return bit_cast<Bits>(vuzp1q_u8(halves(a, b), halves(c, d)));
+  return bit_cast<Bits>(vqmovun_high_s16(vqmovun_s16(halves(a, b)), halves(c, d)));
 #endif
+}
+
+// rint(x) + zero for up to four vectors, limited to the range of a byte. No x may reach 2^31.
+template <int kVectors>
+DMLX_INLINE Bits to_levels(const Vec (&x)[kVectors], int32_t zero, bool is_signed) {
+  const auto level = [&](int j) DMLX_LAMBDA { return to_nearest(x[j % kVectors]); };
+  const auto rise = static_cast<int16_t>(zero + (is_signed ? 128 : 0));
+  const Bits bytes = narrow_to_bytes(level(0), level(1), level(2), level(3), rise);
+  return is_signed ? bytes ^ 0x80808080 : bytes;
 }
 
 // The activations of `add_quads` are signed on NEON, whose dot product takes one kind of byte.
@@ -124,8 +134,8 @@ inline constexpr bool kSignedActivations = true;
 #endif
 
 // Adds to each lane the products of its four activations and four signed weights. `kDots` allows
-// VNNI, or NEON's dot product. Without it the bytes are widened, as the x86 instruction for pairs of
-// bytes saturates.
+// VNNI, or NEON's dot product. Without it the bytes are widened, as the x86 instruction for pairs
+// of bytes saturates.
 template <bool kDots>
 DMLX_INLINE void add_quads(Bits& sum, Bits a, Bits weights) {
 #ifdef __x86_64__

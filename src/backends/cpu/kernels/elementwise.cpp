@@ -166,6 +166,33 @@ void float_to_bytes(void* out, const void* a, const void* /*b*/, const void* /*c
   });
 }
 
+// Vectors are narrowed four at a time. A zero point that is no level takes the general way.
+template <bool kSigned>
+void quantize(void* out, const void* a, const void* scale, const void* zero, int64_t count) {
+  const auto* x = static_cast<const float*>(a);
+  const Vec divisor = splat(load<float>(scale));
+  const float rise = load<float>(zero);
+  const Vec lowest = splat(kSigned ? -128 : 0);
+  int64_t done = 0;
+  if (rise >= lowest[0] && rise <= lowest[0] + 255 &&
+      rise == static_cast<float>(static_cast<int>(rise))) {
+    for (; done + kBytesInVector <= count; done += kBytesInVector) {
+      Vec quotients[4];
+      DMLX_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        quotients[j] = at_most(load(x + done + j * kLanes) / divisor, splat(512));
+      }
+      store(static_cast<uint8_t*>(out) + done,
+            to_levels(quotients, static_cast<int>(rise), kSigned));
+    }
+  }
+  for_each_vector(count - done, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
+    const Vec level = rint(load_first(x + done + i, lanes) / divisor) + rise;
+    const Vec bounded = at_most(level > lowest ? level : lowest, lowest + 255);
+    store_low_bytes(out, done + i, __builtin_convertvector(bounded, Ints), lanes);
+  });
+}
+
 template <class Half>
 void widen(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   for_each_vector(count, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
@@ -200,6 +227,8 @@ Loop cast_loop(DType from, DType to) {
 
 void add_elementwise(Kernels& table) {
   table.cast_loop = cast_loop;
+  table.quantize[0] = quantize<false>;
+  table.quantize[1] = quantize<true>;
   table.float_loop = float_loop;
 }
 

@@ -1,4 +1,4 @@
-// Exact products and depthwise convolutions of bytes.
+// Exact products, depthwise convolutions and max pooling of bytes.
 //
 // The sum of (a - a_zero) (b - b_zero) is that of a b, less a_zero times the column's sum of
 // b - b_zero, less b_zero times the row's sum of a. All of it wraps around as int32 does.
@@ -131,7 +131,8 @@ void multiply_tile(const IntegerProduct& p, int64_t row, const PanelRow& starts,
     }
     ahead.next += ahead.pace;
     const auto quads_at = [=](const uint8_t* first) DMLX_LAMBDA {
-      return [=](int i, int /*j*/) DMLX_LAMBDA { return Bits{} + load<uint32_t>(first + i * stride); };
+      return [=](int i, int /*j*/)
+                 DMLX_LAMBDA { return Bits{} + load<uint32_t>(first + i * stride); };
     };
     if constexpr (kSplitsRows<kDots>) {
 #ifdef __x86_64__
@@ -140,7 +141,8 @@ void multiply_tile(const IntegerProduct& p, int64_t row, const PanelRow& starts,
         keep_stepping(line);
         tile.add_outer(
             quads_at(a + half * (stride / 2)),
-            [=](int j) DMLX_LAMBDA { return signed_half(load<Bits>(line + j * kBytesInVector), half); },
+            [=](int j)
+                DMLX_LAMBDA { return signed_half(load<Bits>(line + j * kBytesInVector), half); },
             [](Bits& sum, Bits x, Bits w) DMLX_LAMBDA { add_pairs_of_products(sum, x, w); });
       }
 #endif
@@ -186,9 +188,9 @@ void multiply(const IntegerProduct& p, const Requantization& finish) {
   const int64_t height = p.rows / tiles;
   const int64_t taller = p.rows % tiles;
   // One tile runs a little behind its fetches. Several share the fetching of the next panel.
-  Ahead ahead = {tiles == 1 ? reinterpret_cast<const char*>(p.b) + 2048
-                            : static_cast<const char*>(p.upcoming),
-                 (4 * kPanel + tiles - 1) / tiles};
+  Ahead ahead = {
+      tiles == 1 ? reinterpret_cast<const char*>(p.b) + 2048 : static_cast<const char*>(p.upcoming),
+      (4 * kPanel + tiles - 1) / tiles};
   Sums sums;
   for (int64_t row = 0, tile = 0; tile < tiles;) {
     int64_t held = 0;
@@ -291,6 +293,32 @@ void depthwise(const IntegerLine& line, const Requantization& finish) {
   }
 }
 
+template <bool kSigned>
+void max_pool(const PooledLine& given) {
+  using Levels = uint8_t __attribute__((vector_size(kBytesInVector)));
+  constexpr uint32_t kFlip = kSigned ? kTopBits : 0;
+  const PooledLine line = given;
+  const int64_t gap = line.dilation * line.channels;
+  for (int64_t pixel = 0; pixel < line.out_width; ++pixel) {
+    int64_t left = (pixel * line.step - line.pad) * line.channels;
+    const int64_t right = least(left + line.taps * gap, line.x.bytes);
+    if (left < 0) left += (gap - 1 - left) / gap * gap;
+    for (int64_t channel = 0; channel < line.channels; channel += kBytesInVector) {
+      const int64_t count = least(kBytesInVector, line.channels - channel);
+      Levels most = {};
+      for (int64_t row = 0; row < line.x.rows; ++row) {
+        const uint8_t* x = line.x.first + row * line.x.stride + channel;
+        for (int64_t at = left; at < right; at += gap) {
+          const auto levels = bit_cast<Levels>(load_first_bytes(x + at, count) ^ kFlip);
+          most = levels > most ? levels : most;
+        }
+      }
+      store_first_bytes(line.out + pixel * line.channels + channel, bit_cast<Bits>(most) ^ kFlip,
+                        count);
+    }
+  }
+}
+
 template <bool kDots>
 constexpr IntegerKernels kKernels = {.takes_signed = kSignedActivations,
                                      .takes_split_rows = kSplitsRows<kDots>,
@@ -298,7 +326,8 @@ constexpr IntegerKernels kKernels = {.takes_signed = kSignedActivations,
                                      .prepare_rows = prepare_rows<kDots>,
                                      .multiply = multiply<kDots>,
                                      .interleave = interleave_rows,
-                                     .depthwise = depthwise<kDots>};
+                                     .depthwise = depthwise<kDots>,
+                                     .max_pool = {max_pool<false>, max_pool<true>}};
 
 }  // namespace
 

@@ -1,8 +1,8 @@
 // The kernels for exact products of 8-bit activations and 8-bit weights.
 //
-// Weights are signed bytes. Activations are unsigned, or signed where `takes_signed` says so. Either
-// changes kind by flipping its top bit, which moves its zero point along with it. A quad is the four
-// bytes, consecutive in the sum, that one lane multiplies at once.
+// Weights are signed bytes. Activations are unsigned, or signed where `takes_signed` says so.
+// Either changes kind by flipping its top bit, which moves its zero point along with it. A quad is
+// the four bytes, consecutive in the sum, that one lane multiplies at once.
 #pragma once
 
 #include "backends/cpu/kernels/kernels.h"
@@ -90,6 +90,18 @@ struct ByteRows {
   int64_t bytes;  // of each
 };
 
+// One line of a max pooling's output. Pixels are packed.
+struct PooledLine {
+  ByteRows x;  // the lines of the input under the window
+  int64_t channels;
+  int64_t taps;  // this and the next three are along the line
+  int64_t step;
+  int64_t dilation;
+  int64_t pad;
+  uint8_t* out;
+  int64_t out_width;
+};
+
 struct IntegerKernels {
   bool takes_signed;
   // Without dot products, a row is two runs of 16-bit values: its even bytes, then its odd ones.
@@ -105,6 +117,7 @@ struct IntegerKernels {
   // Quad i takes byte i of each row. It writes whole panels of quads.
   void (*interleave)(uint32_t* to, const uint8_t* const (&rows)[4], int64_t count, bool flips);
   void (*depthwise)(const IntegerLine& line, const Requantization& finish);
+  void (*max_pool[2])(const PooledLine& line);  // of unsigned bytes, and of signed ones
 };
 
 }  // namespace dmlx::cpu

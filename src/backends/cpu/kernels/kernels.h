@@ -188,6 +188,9 @@ struct Kernels {
   AxisLoop (*axis_loop)(Op op);  // of float32
   ProductLoop (*product_loop)(DType dtype);
 
+  // rint(a / b) + c for single floats b and c, limited to unsigned bytes, or to signed ones.
+  Loop quantize[2];
+
   Sorter sort32;
   Sorter sort64;
 

@@ -16,39 +16,57 @@ DMLX_INLINE Vec times(Vec a, Vec b) {
 
 DMLX_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 
+// A zero is positive, as if it had been a byte.
+DMLX_INLINE Vec nearest_level(Vec x) { return x + 0x1.8p23F - 0x1.8p23F; }
+
+// Narrowing to bytes saturates, which serves as their usual lower bound.
+DMLX_INLINE bool needs_clamp(const Requantization& finish) {
+  if (finish.output_type == DType::Int32) return false;
+  if (finish.output_type == DType::Float32) {
+    return finish.last.low > -kInfinity || finish.last.high < kInfinity;
+  }
+  const int32_t lowest = finish.output_type == DType::Int8 ? -128 : 0;
+  return finish.last.low > static_cast<float>(lowest - finish.zero);
+}
+
 // One row of a panel at a time, with what its columns share held in registers.
 template <int kVectors, Mode kMode>
 class Finisher {
  public:
   DMLX_INLINE Finisher(const Requantization& finish, int64_t column, int64_t columns)
-      : f_(finish), columns_(columns) {
+      : f_(finish), columns_(columns), clamps_(needs_clamp(finish)) {
     for_each([&](int j) DMLX_LAMBDA {
       const int64_t at = column + j * kLanes;
       factors_[j] = f_.factors ? load_first(f_.factors + at, lanes(j)) : splat(f_.factor);
-      biases_[j] = f_.bias ? load_first(f_.bias + at, lanes(j)) : splat(-0.F);
+      biases_[j] = f_.bias ? load_first(f_.bias + at, lanes(j)) : Vec{};
     });
   }
 
   DMLX_INLINE void finish(const Bits* sums, int64_t row, int64_t column) const {
     Vec x[kVectors];
     for_each([&](int j) DMLX_LAMBDA {
-      x[j] = kMode == Mode::Integers
-                 ? bit_cast<Vec>(sums[j])
-                 : times(to_floats(bit_cast<Ints>(sums[j])), factors_[j]) + biases_[j];
+      x[j] = kMode == Mode::Integers ? bit_cast<Vec>(sums[j])
+                                     : times(to_floats(bit_cast<Ints>(sums[j])), factors_[j]);
     });
+    if (f_.bias != nullptr) for_each([&](int j) DMLX_LAMBDA { x[j] += biases_[j]; });
     if (kMode == Mode::Floats || kMode == Mode::Bytes) {
       if (f_.regrids) regrid(x);
       if (f_.residual != nullptr) add_residual(x, row * f_.residual_stride + column);
     }
     if (kMode == Mode::Bytes) divide(x, f_.last);
-    if (kMode != Mode::Integers) clamp(x, f_.last);
+    if (clamps_) {
+      clamp(x, f_.last);
+    } else if (kMode == Mode::Bytes || kMode == Mode::ScaledBytes) {
+      for_each([&](int j) DMLX_LAMBDA { x[j] = at_most(x[j], splat(f_.last.high)); });
+    }
     const int64_t at = row * f_.output_stride + column;
     if (kMode == Mode::Integers || kMode == Mode::Floats) {
       for_each([&](int j) DMLX_LAMBDA {
         store_first(static_cast<float*>(f_.output) + at + j * kLanes, x[j], lanes(j));
       });
     } else {
-      store_bytes(x, static_cast<uint8_t*>(f_.output) + at);
+      store_first_bytes(static_cast<uint8_t*>(f_.output) + at,
+                        to_levels(x, f_.zero, f_.output_type == DType::Int8), columns_);
     }
   }
 
@@ -75,12 +93,9 @@ class Finisher {
   }
 
   DMLX_INLINE void regrid(Vec (&x)[kVectors]) const {
-    constexpr float kNoFraction = 0x1.8p23F;
     divide(x, f_.grid);
     clamp(x, f_.grid);
-    for_each([&](int j) DMLX_LAMBDA {
-      x[j] = times(x[j] + kNoFraction - kNoFraction, splat(f_.grid_scale));
-    });
+    for_each([&](int j) DMLX_LAMBDA { x[j] = times(nearest_level(x[j]), splat(f_.grid_scale)); });
   }
 
   DMLX_INLINE void add_residual(Vec (&x)[kVectors], int64_t at) const {
@@ -90,23 +105,17 @@ class Finisher {
         x[j] += times(to_floats(levels), splat(f_.residual_scale));
       });
     };
-    if (f_.residual_type == DType::UInt8) return add_bytes(static_cast<const uint8_t*>(f_.residual));
+    if (f_.residual_type == DType::UInt8)
+      return add_bytes(static_cast<const uint8_t*>(f_.residual));
     if (f_.residual_type == DType::Int8) return add_bytes(static_cast<const int8_t*>(f_.residual));
     for_each([&](int j) DMLX_LAMBDA {
       x[j] += load_first(static_cast<const float*>(f_.residual) + at + j * kLanes, lanes(j));
     });
   }
 
-  DMLX_INLINE void store_bytes(const Vec (&x)[kVectors], uint8_t* to) const {
-    const auto level = [&](int j) DMLX_LAMBDA { return to_nearest(x[j % kVectors]); };
-    const bool is_signed = f_.output_type == DType::Int8;
-    const auto rise = static_cast<int16_t>(f_.zero + (is_signed ? 128 : 0));
-    const Bits bytes = narrow_to_bytes(level(0), level(1), level(2), level(3), rise);
-    store_first_bytes(to, bytes ^ (is_signed ? 0x80808080 : 0), columns_);
-  }
-
   const Requantization f_;  // a copy, which the stores cannot alias
   int64_t columns_;
+  bool clamps_;
   Vec factors_[kVectors];
   Vec biases_[kVectors];
 };
@@ -127,11 +136,13 @@ void finish_rows(const Sums& sums, const Requantization& finish, int64_t row, in
 
 void requantize(const Sums& sums, const Requantization& finish, int64_t row, int64_t rows,
                 int64_t column, int64_t columns) {
-  const bool only_scales = !finish.regrids && finish.residual == nullptr && finish.last.divisor == 1;
-  const auto kernel = finish.output_type == DType::Int32 ? finish_rows<kPanelVectors, Mode::Integers>
-                      : finish.output_type == DType::Float32 ? finish_rows<kPanelVectors, Mode::Floats>
-                      : only_scales ? finish_rows<kPanelVectors, Mode::ScaledBytes>
-                                    : finish_rows<kPanelVectors, Mode::Bytes>;
+  const bool only_scales =
+      !finish.regrids && finish.residual == nullptr && finish.last.divisor == 1;
+  const auto kernel =
+      finish.output_type == DType::Int32     ? finish_rows<kPanelVectors, Mode::Integers>
+      : finish.output_type == DType::Float32 ? finish_rows<kPanelVectors, Mode::Floats>
+      : only_scales                          ? finish_rows<kPanelVectors, Mode::ScaledBytes>
+                                             : finish_rows<kPanelVectors, Mode::Bytes>;
   kernel(sums, finish, row, rows, column, columns);
 }
 
