@@ -70,9 +70,8 @@ class DirectMLBackend final : public Backend {
     return std::make_unique<DeviceBuffer>(*gpu_, bytes);
   }
 
-  bool has_native(const Node& node) const override {
-    return has_operator(node.op, capabilities().level);
-  }
+  bool has_native(const Node& node) const override { return has_operator(node, capabilities()); }
+  bool has_quantized_product() const override { return capabilities().has_bytes(); }
   std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const override {
     return why_not_lowered(graph, id, capabilities());
   }
@@ -157,7 +156,12 @@ std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
   return backend;
 }
 
-DeviceOptions relevant(const DeviceOptions& options) { return {.debug = options.debug, .min_feature_level = options.min_feature_level, .metacommands = options.metacommands, .disabled = options.disabled}; }
+DeviceOptions relevant(const DeviceOptions& options) {
+  return {.debug = options.debug,
+          .min_feature_level = options.min_feature_level,
+          .metacommands = options.metacommands,
+          .disabled = options.disabled};
+}
 
 }  // namespace
 

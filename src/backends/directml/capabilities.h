@@ -17,12 +17,18 @@ inline constexpr std::array kLevels = {
 struct Capabilities {
   DML_FEATURE_LEVEL level = DML_FEATURE_LEVEL_5_0;
   std::array<bool, kDTypeCount> types = {};  // by DType: whether its `storage_type` is supported
+  bool nibbles = false;                      // whether the two 4-bit types are
   int64_t max_buffer_bytes = 0;
   double submission_budget = 0;   // the cost that one submission should not exceed (rule 69)
   bool mappable_tensors = false;  // the host can reach tensors without a copy (rule 54)
 
   bool supports(DType dtype) const { return types[static_cast<size_t>(dtype)]; }
+  bool has_bytes() const { return supports(DType::Int8) && supports(DType::UInt8); }
 };
+
+constexpr DML_TENSOR_DATA_TYPE nibble_type(DType dtype) {
+  return dtype == DType::Int8 ? DML_TENSOR_DATA_TYPE_INT4 : DML_TENSOR_DATA_TYPE_UINT4;
+}
 
 // Bool, bfloat16 and float64 travel as unsigned integers (rules 72 and 75).
 constexpr DML_TENSOR_DATA_TYPE storage_type(DType dtype) {

@@ -36,7 +36,7 @@ class TensorTable {
     Entry& entry = entries_.emplace_back();
     entry.sizes = x.shape.empty() ? std::vector<UINT>{1} : to_uints(x.shape);  // rule 16
     entry.strides = to_uints(x.strides);
-    entry.buffer = {storage_type(x.dtype),
+    entry.buffer = {x.has_nibbles ? nibble_type(x.dtype) : storage_type(x.dtype),
                     owned ? DML_TENSOR_FLAG_OWNED_BY_DML : DML_TENSOR_FLAG_NONE,
                     static_cast<UINT>(entry.sizes.size()),
                     entry.sizes.data(),

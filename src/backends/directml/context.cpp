@@ -133,12 +133,18 @@ void Context::read_capabilities(const Adapter& adapter) {
   require(capabilities_.level >= DML_FEATURE_LEVEL_5_0, ErrorKind::Device,
           "{} has feature level {}, and dmlx needs 5_0 (DirectML 1.8 or later)", library_path_,
           level_name(capabilities_.level));
+  const auto has_type = [&](DML_TENSOR_DATA_TYPE type) {
+    const DML_FEATURE_QUERY_TENSOR_DATA_TYPE_SUPPORT query = {type};
+    return directml_feature<DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT>(
+               *this, DML_FEATURE_TENSOR_DATA_TYPE_SUPPORT, query)
+               .IsSupported != 0;
+  };
   for (int i = 0; i < kDTypeCount; ++i) {
-    const DML_FEATURE_QUERY_TENSOR_DATA_TYPE_SUPPORT query = {storage_type(static_cast<DType>(i))};
-    capabilities_.types[i] = directml_feature<DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT>(
-                                 *this, DML_FEATURE_TENSOR_DATA_TYPE_SUPPORT, query)
-                                 .IsSupported != 0;
+    capabilities_.types[i] = has_type(storage_type(static_cast<DType>(i)));
   }
+  capabilities_.nibbles = capabilities_.level >= DML_FEATURE_LEVEL_6_3 &&
+                          has_type(DML_TENSOR_DATA_TYPE_INT4) &&
+                          has_type(DML_TENSOR_DATA_TYPE_UINT4);
   capabilities_.max_buffer_bytes = max_buffer_bytes();
   capabilities_.submission_budget = submission_budget(info_.type);
 

@@ -117,7 +117,9 @@ class DmlDevice : public Object<IDMLDevice1> {
 
   DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT type_support(
       const DML_FEATURE_QUERY_TENSOR_DATA_TYPE_SUPPORT& query) const {
-    return {is_in(query.DataType, supported_types())};
+    const bool is_nibble = is_in(query.DataType, kNibbles);
+    require(!is_nibble || model_.level >= DML_FEATURE_LEVEL_6_3, 78, "4-bit types are unknown");
+    return {is_nibble || is_in(query.DataType, supported_types())};
   }
 
   DML_FEATURE_DATA_FEATURE_LEVELS highest_level(

@@ -18,6 +18,9 @@ constexpr Types only(Type type) { return Types{1} << type; }
 inline constexpr Types kFloat =
     only(DML_TENSOR_DATA_TYPE_FLOAT32) | only(DML_TENSOR_DATA_TYPE_FLOAT16);
 inline constexpr Types kDouble = only(DML_TENSOR_DATA_TYPE_FLOAT64);
+inline constexpr Types kNibbles =
+    only(DML_TENSOR_DATA_TYPE_INT4) | only(DML_TENSOR_DATA_TYPE_UINT4);
+inline constexpr Types kBytes = only(DML_TENSOR_DATA_TYPE_INT8) | only(DML_TENSOR_DATA_TYPE_UINT8);
 inline constexpr Types kInt8And16 =
     only(DML_TENSOR_DATA_TYPE_INT8) | only(DML_TENSOR_DATA_TYPE_UINT8) |
     only(DML_TENSOR_DATA_TYPE_INT16) | only(DML_TENSOR_DATA_TYPE_UINT16);

@@ -61,8 +61,8 @@ Operator make_operator(const DML_OPERATOR_DESC& desc, DML_FEATURE_LEVEL level) {
   Builder op(desc, level);
   op.result.name = kOperatorNames[desc.Type];
   try {
-    for (auto family :
-         {elementwise_kernel, movement_kernel, reduction_kernel, product_kernel, window_kernel}) {
+    for (auto family : {elementwise_kernel, movement_kernel, reduction_kernel, product_kernel,
+                        quantized_kernel, window_kernel}) {
       op.result.kernel = family(op);
       if (op.result.kernel) return std::move(op.result);
     }

@@ -57,6 +57,7 @@ Kernel elementwise_kernel(Builder& op);
 Kernel movement_kernel(Builder& op);
 Kernel reduction_kernel(Builder& op);
 Kernel product_kernel(Builder& op);
+Kernel quantized_kernel(Builder& op);
 Kernel window_kernel(Builder& op);
 
 // The identity when `desc` is null.
@@ -68,5 +69,12 @@ Sizes read_array(const UINT* values, size_t count);
 
 // c [m, n] = a [m, k] by b [k, n], all packed.
 std::vector<float> multiply(const std::vector<float>& a, const std::vector<float>& b, uint64_t k);
+std::vector<uint32_t> multiply_integers(std::span<const int32_t> a, std::span<const int32_t> b,
+                                        uint64_t k);
+
+// An optional input with one zero point, or one for each slice.
+void zero_point_input(Builder& op, const DML_TENSOR_DESC* desc, Type type, const Sizes& per_slice);
+// The levels less their zero points, each of which serves `run` in a row.
+std::vector<int32_t> centred(const View& levels, const View& zeros, uint64_t run);
 
 }  // namespace standin

@@ -68,9 +68,10 @@ Tensor image_input(Builder& op, const DML_TENSOR_DESC* desc, Types types, size_t
 }
 
 // [channels * taps, positions]: what each weight of a filter multiplies.
-std::vector<float> patches(const std::vector<float>& channels, uint64_t area,
-                           const std::vector<uint32_t>& pixels) {
-  std::vector<float> result;
+template <class T>
+std::vector<T> patches(const std::vector<T>& channels, uint64_t area,
+                       const std::vector<uint32_t>& pixels) {
+  std::vector<T> result;
   result.reserve(channels.size() / area * pixels.size());
   for (uint64_t first = 0; first < channels.size(); first += area) {
     for (uint32_t pixel : pixels) result.push_back(pixel == kPadding ? 0 : channels[first + pixel]);
@@ -96,6 +97,43 @@ Kernel convolve(const Window& window, uint64_t groups, const Activation& after) 
   };
 }
 
+void check_filter(const Tensor& x, const Tensor& filter, uint64_t groups) {
+  require(filter.rank() == x.rank() && groups > 0 && filter.sizes[0] % groups == 0 &&
+              filter.sizes[1] * groups == x.sizes[1],
+          81, "filter ", filter.sizes, " in ", groups, " groups does not fit ", x.sizes);
+}
+
+Kernel integer_convolution(Builder& op) {
+  const auto& desc = op.fields<DML_CONVOLUTION_INTEGER_OPERATOR_DESC>();
+  const Tensor x = op.input(desc.InputTensor, kBytes);
+  require(x.rank() == 4, 105, "the input has rank ", x.rank());
+  zero_point_input(op, desc.InputZeroPointTensor, x.type, Sizes(4, 1));
+  const Tensor filter = op.input(desc.FilterTensor, kBytes);
+  check_filter(x, filter, desc.GroupCount);
+  zero_point_input(op, desc.FilterZeroPointTensor, filter.type, {1, filter.sizes[0], 1, 1});
+  require(desc.Dilations != nullptr, kReference, "Dilations is null");
+  Window window(desc, x, desc.Dilations);
+  op.output(desc.OutputTensor, only(DML_TENSOR_DATA_TYPE_INT32),
+            window.slide({filter.sizes[2], filter.sizes[3]}, x.sizes[0], filter.sizes[0]));
+  return [=, groups = uint64_t{desc.GroupCount}](const Views& in, const Views& out) {
+    const std::vector<uint32_t> pixels = window.pixels();
+    const uint64_t depth = product(filter.sizes, 1);
+    const std::vector<int32_t> images = centred(in[0], in[1], 1);
+    const std::vector<int32_t> filters = centred(in[2], in[3], depth);
+    const uint64_t inputs = product(x.sizes, 1) / groups;
+    const uint64_t weights = filters.size() / groups;
+    for (uint64_t part = 0, i = 0; i < out[0].count; ++part) {
+      const std::vector channels(images.data() + part * inputs,
+                                 images.data() + (part + 1) * inputs);
+      for (uint32_t sum :
+           multiply_integers(std::span(filters).subspan(part % groups * weights, weights),
+                             patches(channels, product(window.image), pixels), depth)) {
+        out[0].set(i++, sum);
+      }
+    }
+  };
+}
+
 Kernel convolution(Builder& op) {
   const auto& desc = op.fields<DML_CONVOLUTION_OPERATOR_DESC>();
   require(desc.Mode == DML_CONVOLUTION_MODE_CROSS_CORRELATION &&
@@ -104,9 +142,7 @@ Kernel convolution(Builder& op) {
   const Tensor x = image_input(op, desc.InputTensor, kFloat, 3);
   const Tensor filter = op.input(desc.FilterTensor, only(x.type));
   const uint64_t channels = filter.sizes[0];
-  require(filter.rank() == x.rank() && desc.GroupCount > 0 && channels % desc.GroupCount == 0 &&
-              filter.sizes[1] * desc.GroupCount == x.sizes[1],
-          81, "filter ", filter.sizes, " in ", desc.GroupCount, " groups does not fit ", x.sizes);
+  check_filter(x, filter, desc.GroupCount);
   Sizes per_channel(x.rank(), 1);
   per_channel[1] = channels;
   const auto bias = op.optional_input(desc.BiasTensor, only(x.type));
@@ -167,6 +203,8 @@ Kernel window_kernel(Builder& op) {
   switch (op.type) {
     case DML_OPERATOR_CONVOLUTION:
       return convolution(op);
+    case DML_OPERATOR_CONVOLUTION_INTEGER:
+      return integer_convolution(op);
     case DML_OPERATOR_MAX_POOLING2: {
       const auto& desc = op.fields<DML_MAX_POOLING2_OPERATOR_DESC>();
       require(desc.OutputIndicesTensor == nullptr, kReference, "the stand-in gives no indices");

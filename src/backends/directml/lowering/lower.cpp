@@ -59,6 +59,12 @@ class NodeLowering {
         return layer_norm(x, attributes.epsilon);
       case Op::MatMul:
         return matmul(x, operands_[1]);
+      case Op::QuantizedMatMul:
+        return quantized_matmul(operands_, attributes.window[0]);
+      case Op::IntegerMatMul:
+        return integer_matmul(operands_, shape);
+      case Op::IntegerConv2d:
+        return convolve_integers(operands_, attributes, shape);
       case Op::Conv2d:
         return convolve(x, operands_[1], attributes, shape);
       case Op::MaxPool2d:
@@ -162,6 +168,10 @@ class GraphLowering {
       unshared.push_back(unshared_[operand]);
     }
     unshared_.push_back(uses_[id] == 1 && (family(node.op) != Family::View || unshared[0]));
+    if (std::optional<Value> converted = linear_conversion(graph_, node, values_)) {
+      values_.push_back(std::move(*converted));
+      return;
+    }
     values_.push_back(
         family(node.op) == Family::Source
             ? lower_source(node, inputs_seen_, network_)
@@ -185,11 +195,17 @@ Value placeholder(const Node& node, Network& network) {
 
 }  // namespace
 
-bool has_operator(Op op, DML_FEATURE_LEVEL level) {
+bool has_operator(const Node& node, const Capabilities& capabilities) {
+  const Op op = node.op;
+  const DML_FEATURE_LEVEL level = capabilities.level;
+  if (is_integer_product(op)) {  // rule 93
+    return capabilities.has_bytes() &&
+           (node.attributes.groups == 1 || level >= DML_FEATURE_LEVEL_5_1);
+  }
   if (op == Op::Gelu) return level >= DML_FEATURE_LEVEL_5_1;
   // The reference says nothing of MULTIHEAD_ATTENTION on a row that is masked throughout, nor of
   // what the variance is when MEAN_VARIANCE_NORMALIZATION2 leaves out the mean.
-  return op != Op::Attention && op != Op::RmsNorm && op != Op::Sort && !is_integer_product(op);
+  return op != Op::Attention && op != Op::RmsNorm && op != Op::Sort;
 }
 
 std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,

@@ -8,7 +8,7 @@
 namespace dmlx::directml {
 
 // Whether this level has an operator for a primitive that could also be decomposed.
-bool has_operator(Op op, DML_FEATURE_LEVEL level);
+bool has_operator(const Node& node, const Capabilities& capabilities);
 
 // Lowers the node alone to find out, so the answer cannot drift from what `lower` does.
 std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,

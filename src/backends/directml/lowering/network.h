@@ -35,13 +35,14 @@ struct Value {
   DType dtype;
   Shape shape;
   Strides strides;
+  bool has_nibbles = false;  // packed levels of 4 bits, signed as `dtype` is (rule 78)
 
   const Capabilities& capabilities() const;
 };
 
 // The descriptions of an operator's tensors. They are null for an activation that is being fused.
 struct Tensors {
-  std::array<const DML_TENSOR_DESC*, 3> in = {};  // the first three; JOIN reads on from `in[0]`
+  std::array<const DML_TENSOR_DESC*, 4> in = {};  // the first four; JOIN reads on from `in[0]`
   std::array<const DML_TENSOR_DESC*, 2> out = {};
   const DML_OPERATOR_DESC* activation = nullptr;
 };

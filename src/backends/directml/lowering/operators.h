@@ -50,7 +50,18 @@ Value layer_norm(const Value& x, double epsilon);
 Value matmul(const Value& a, const Value& b);
 Value convolve(const Value& x, const Value& w, const FixedAttributes& attributes,
                const Shape& shape);
+Value convolve_integers(const std::vector<Value>& operands, const FixedAttributes& attributes,
+                        const Shape& shape);
 Value pool(Op op, const Value& x, const FixedAttributes& attributes, const Shape& shape);
+
+// quantized.cpp
+Value integer_matmul(const std::vector<Value>& operands, const Shape& shape);
+Value quantized_matmul(const std::vector<Value>& operands, int64_t group);
+Value zero_points(const Value& zeros, size_t axis);  // at rank 4, and as one if all are the same
+// One operator for the chain that ends in this node, if that quantises or dequantises. `values` are
+// those of the earlier nodes.
+std::optional<Value> linear_conversion(const Graph& graph, const Node& node,
+                                       const std::vector<Value>& values);
 
 // fusion.cpp: each redoes the operator that made `x`, if that one can take on the extra work.
 std::optional<Value> fuse_addend(const Value& x, const Value& addend);

@@ -143,6 +143,29 @@ Value convolve(const Value& x, const Value& w, const FixedAttributes& attributes
   return convert(convolve_natively(native(x), native(w), attributes, shape), x.dtype);
 }
 
+Value convolve_integers(const std::vector<Value>& operands, const FixedAttributes& attributes,
+                        const Shape& shape) {
+  const auto describe = [geometry = Geometry(attributes),
+                         groups = static_cast<UINT>(attributes.groups)](const Tensors& t) {
+    return DML_CONVOLUTION_INTEGER_OPERATOR_DESC{t.in[0],
+                                                 t.in[1],
+                                                 t.in[2],
+                                                 t.in[3],
+                                                 t.out[0],
+                                                 kSpatialAxes,
+                                                 geometry.steps.data(),
+                                                 geometry.dilations.data(),
+                                                 geometry.before.data(),
+                                                 geometry.after.data(),
+                                                 groups};
+  };
+  const Value& w = operands[1];
+  Operator op = {{DMLX_OPERATOR(CONVOLUTION_INTEGER), describe},
+                 {operands[0], zero_points(operands[2], 1), w, zero_points(operands[3], 1)}};
+  op.flops = 2 * element_count(shape) * (element_count(w.shape) / w.shape[0]);
+  return w.network->add(std::move(op), {{DType::Int32, shape}});
+}
+
 Value pool(Op op, const Value& x, const FixedAttributes& attributes, const Shape& shape) {
   const bool largest = op == Op::MaxPool2d;
   const Value input = native(x);
