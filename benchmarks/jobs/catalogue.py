@@ -114,6 +114,16 @@ def _vocoder_features(outputs: Arrays) -> np.ndarray:
     return np.array(outputs[KOKORO_FEATURES])
 
 
+def _vocoder_outline(outputs: Arrays) -> np.ndarray:
+    """The mean of each feature over each quarter of the sentence.
+
+    In the quantised file a last bit can change a phoneme's duration. ONNX Runtime with one norm's
+    gain moved by a last bit then differs from itself by 0.04 to 0.06 here, and another text by 0.24
+    to 0.79.
+    """
+    return np.stack([part.mean(-1) for part in np.array_split(outputs[KOKORO_FEATURES], 4, -1)])
+
+
 def _file(name: str) -> Exported:
     return Exported(name, EXPORTER)
 
@@ -135,7 +145,7 @@ ON_CPU = [
     Job("chat-int4", _file("smollm2-genai-int4"), _chat, **_ROUNDED),
     Job("speech-piper", _file("piper"), _piper, tolerance=1e-3),
     Job("speech-kokoro", _file("kokoro"), _kokoro, _vocoder_features),
-    Job("speech-kokoro-int8", _file("kokoro-int8"), _kokoro, _vocoder_features, **_ROUNDED),
+    Job("speech-kokoro-int8", _file("kokoro-int8"), _kokoro, _vocoder_outline, 0.1, np.median),
     *[
         Job(name, _file(name), photos, **_ROUNDED)
         for name in (f"{model}-{form.lower()}" for model, form in QUANTIZED_CLASSIFIERS)

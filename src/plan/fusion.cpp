@@ -51,10 +51,15 @@ Fusion fuse(const Graph& graph, const PlanOptions& options) {
   Fusion fusion{{}, std::vector<bool>(graph.size())};
   std::vector<NodeId> reader(graph.size(), kUnread);
   for (const NodeId id : graph.outputs()) reader[id] = kStored;
-  // A group has one producer. Another's results are best stored once they have become bytes.
+  // A group has one producer. Another's results are best stored once they have become bytes, or
+  // once its integer sums have been scaled.
   const std::vector<NodeId> producers = find_last_producers(graph);
   const auto ends_other_kernel = [&](NodeId id) {
-    return graph[id].op == Op::Cast && is_byte(graph[id].dtype) && producers[id] >= 0 &&
+    const Node& node = graph[id];
+    const Node& first = graph[node.operands[0]];
+    const bool scales_sums = node.op == Op::Multiply && first.op == Op::Cast &&
+                             graph[first.operands[0]].dtype == DType::Int32;
+    return (scales_sums || (node.op == Op::Cast && is_byte(node.dtype))) && producers[id] >= 0 &&
            producers[id] != producers[reader[id]];
   };
 
@@ -63,7 +68,8 @@ Fusion fuse(const Graph& graph, const PlanOptions& options) {
     FusedGroup* group = reader[id] >= 0 ? &fusion.groups[reader[id]] : nullptr;
     NodeId root = kStored;
     if (family(node.op) == Family::Elementwise) {
-      fusion.absorbed[id] = group != nullptr && !ends_other_kernel(id) && try_join(graph, options, *group, id);
+      fusion.absorbed[id] =
+          group != nullptr && !ends_other_kernel(id) && try_join(graph, options, *group, id);
       root = fusion.absorbed[id] ? reader[id] : id;
       if (root == id) try_join(graph, options, fusion.groups[id], id);
     } else if (group != nullptr && !group->producer && takes_epilogue(node, options)) {

@@ -64,7 +64,14 @@ def test_dynamic_quantisation(device, tmp_path):
     check_sentences(device, path)
 
 
-def test_static_quantisation_into_operators(device, tmp_path):
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("QOperator", {"QLinearConv", "QLinearAdd", "QLinearGlobalAveragePool", "QGemm"}),
+        ("QDQ", {"Conv", "Gemm", "DequantizeLinear"}),
+    ],
+)
+def test_static_quantisation(device, tmp_path, form, expected):
     network = parse(
         """g (float[1, 4, 8, 8] x) => (float[1, 5] y) {
             a = Conv <pads = [1, 1, 1, 1]> (x, filters)
@@ -85,14 +92,18 @@ def test_static_quantisation_into_operators(device, tmp_path):
         network,
         path,
         SimpleNamespace(get_next=lambda: next(samples, None)),
-        quantization.QuantFormat.QOperator,
+        quantization.QuantFormat[form],
+        per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         reduce_range=True,
     )
-    assert {"QLinearConv", "QLinearAdd", "QLinearGlobalAveragePool", "QGemm"} < operators(path)
+    assert expected < operators(path)
     model, reference = dmlx.from_onnx(path, device), session(path)
     for feed in feeds:
         assert_agree(model.run(feed), reference.run(None, feed))
+    if device.info.backend == "cpu":
+        kernels = [step.name.partition("+")[0] for step in model.profile(feeds[0]["x"]).steps]
+        assert {"integer_conv2d", "integer_mat_mul"} <= set(kernels)
 
 
 @pytest.mark.backends("cpu")

@@ -24,6 +24,7 @@ class Requantizer::Reader {
  public:
   Reader(Builder& builder, const std::vector<Term>& terms, const std::vector<View>& loads)
       : builder_(builder), terms_(terms), loads_(loads) {
+    move_to(0);
     steps_.numbers.factor = 1;
     steps_.numbers.last = kUnchanged;
     steps_.numbers.output_type = DType::Int32;
@@ -49,16 +50,19 @@ class Requantizer::Reader {
 
   // The one term that reads the result so far, if it applies `op`.
   const Term* next(Op op) const {
-    const Term* reader = only_reader(terms_, done_);
     const bool commutes = op != Op::Subtract && op != Op::Divide;
-    return reader != nullptr && reader->op == op && (commutes || reader->arguments[0] == done_)
-               ? reader
+    return reader_ != nullptr && reader_->op == op && (commutes || reader_->arguments[0] == done_)
+               ? reader_
                : nullptr;
   }
   const Term& other(const Term& reader) const {
     return terms_[reader.arguments[reader.arguments[0] == done_ ? 1 : 0]];
   }
-  void advance(const Term* reader) { done_ = static_cast<int32_t>(reader - terms_.data()); }
+  void move_to(int32_t term) {
+    done_ = term;
+    reader_ = only_reader(terms_, term);
+  }
+  void advance(const Term* reader) { move_to(static_cast<int32_t>(reader - terms_.data())); }
 
   // A load whose rows lie evenly, and whose columns are neighbours or all one element.
   std::optional<Matrix> matrix(const Term& term) const {
@@ -140,7 +144,7 @@ class Requantizer::Reader {
     const std::optional<Quantization> grid = read_quantization();
     if (!grid || !take_cast(DType::Float32) ||
         take_number(Op::Subtract).value_or(0) != grid->zero) {
-      done_ = start;
+      move_to(start);
       return;
     }
     steps_.numbers.regrids = true;
@@ -178,7 +182,7 @@ class Requantizer::Reader {
     const int32_t start = done_;
     const std::optional<Quantization> last = read_quantization();
     if (!last) {
-      done_ = start;
+      move_to(start);
       return false;
     }
     steps_.numbers.last = last->rounding;
@@ -192,6 +196,7 @@ class Requantizer::Reader {
   const std::vector<View>& loads_;
   Steps steps_ = {};
   int32_t done_ = 0;
+  const Term* reader_ = nullptr;
 };
 
 Requantizer::Requantizer(Builder& builder, const Step& step) {

@@ -122,35 +122,42 @@ void multiply_tile(const IntegerProduct& p, int64_t row, const PanelRow& starts,
   tile.for_each([&](Bits& sum, int /*i*/, int j) DMLX_LAMBDA { sum = starts[j]; });
   Ahead ahead = shared;
   const int64_t stride = p.a_stride;
-  const uint8_t* a = p.a + row * stride;
-  const int8_t* line = p.b;
-  for (const uint8_t* end = a + 4 * p.quads; a != end; line += kVectors * kBytesInVector) {
-    DMLX_UNROLL
-    for (int64_t at = 0; at < kVectors * kBytesInVector / (kRows < 5 ? 1 : 2); at += 64) {
-      __builtin_prefetch(ahead.next + at, 0, kRows <= 2 ? 3 : 2);
-    }
-    ahead.next += ahead.pace;
-    const auto quads_at = [=](const uint8_t* first) DMLX_LAMBDA {
-      return [=](int i, int /*j*/)
-                 DMLX_LAMBDA { return Bits{} + load<uint32_t>(first + i * stride); };
-    };
-    if constexpr (kSplitsRows<kDots>) {
-#ifdef __x86_64__
+  // `add(quads, line)` takes each line of the panel in turn.
+  const auto walk = [&](const uint8_t* a, bool fetches, const auto& add) DMLX_LAMBDA {
+    const int8_t* line = p.b;
+    for (const uint8_t* end = a + 4 * p.quads; a != end; line += kVectors * kBytesInVector) {
       DMLX_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        keep_stepping(line);
-        tile.add_outer(
-            quads_at(a + half * (stride / 2)),
-            [=](int j)
-                DMLX_LAMBDA { return signed_half(load<Bits>(line + j * kBytesInVector), half); },
-            [](Bits& sum, Bits x, Bits w) DMLX_LAMBDA { add_pairs_of_products(sum, x, w); });
+      for (int64_t at = 0; fetches && at < kVectors * kBytesInVector / (kRows < 5 ? 1 : 2);
+           at += 64) {
+        __builtin_prefetch(ahead.next + at, 0, kRows <= 2 ? 3 : 2);
       }
-#endif
-    } else {
-      tile.template add_line<kDots>(quads_at(a), line);
+      if (fetches) ahead.next += ahead.pace;
+      add([=](int i, int /*j*/) DMLX_LAMBDA { return Bits{} + load<uint32_t>(a + i * stride); },
+          line);
+      a += 4;
+      keep_stepping(a);
     }
-    a += 4;
-    keep_stepping(a);
+  };
+  if constexpr (kSplitsRows<kDots>) {
+#ifdef __x86_64__
+    // Both halves in one loop would need more registers than AVX2 has.
+    DMLX_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      walk(p.a + row * stride + half * (stride / 2), half == 0,
+           [&](const auto& pairs, const int8_t* line) DMLX_LAMBDA {
+             tile.add_outer(
+                 pairs,
+                 [=](int j) DMLX_LAMBDA {
+                   return signed_half(load<Bits>(line + j * kBytesInVector), half);
+                 },
+                 [](Bits& sum, Bits x, Bits w) DMLX_LAMBDA { add_pairs_of_products(sum, x, w); });
+           });
+    }
+#endif
+  } else {
+    walk(p.a + row * stride, true, [&](const auto& quads, const int8_t* line) DMLX_LAMBDA {
+      tile.template add_line<kDots>(quads, line);
+    });
   }
   shared = ahead;
   tile.for_each([&](Bits& sum, int i, int j) DMLX_LAMBDA { to[i][j] = sum; });
