@@ -3,10 +3,10 @@
 import os
 
 import pytest
-from vulkan_processes import faulty_loader, finish, run_script, start
+from vulkan_processes import faulty_loader, run_script, start
 
 import dmlx
-from fresh_process import run_python
+from fresh_process import finish, run_python
 
 __all__ = ["faulty_loader"]
 

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from fresh_process import finish, start_python
+
 PRELUDE = """
-import os, numpy as np, pytest, dmlx
+import pytest
 x = np.arange(8, dtype=np.float32)
 def double(device="vulkan"):
     assert (dmlx.jit(device=device)(lambda x: x + x)(x) == 2 * x).all()
@@ -17,19 +19,12 @@ def double(device="vulkan"):
 
 
 def start(script, **variables):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
-
-
-def finish(process):
-    errors = process.communicate(timeout=300)[1]
-    assert process.returncode == 0, errors
-    return errors
+    return start_python(PRELUDE + textwrap.dedent(script), **variables)
 
 
 def run_script(script, **variables):
-    return finish(start(script, **variables))
+    """What it writes to stderr."""
+    return finish(start(script, **variables))[1]
 
 
 @pytest.fixture

@@ -20,14 +20,31 @@ def is_array(value: object) -> bool:
     )
 
 
-def map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Rebuilds nested tuples, lists and dicts around new leaves."""
+def map_leaves(value: Any, function: Callable[[Any], Any], *, as_jax: bool = False) -> Any:
+    """Rebuilds nested tuples, lists and dicts around new leaves.
+
+    With `as_jax`, dicts are sorted, and a list of numbers is that many leaves and not one array.
+    """
     if isinstance(value, dict):
-        return {key: map_leaves(item, function) for key, item in value.items()}
-    if isinstance(value, tuple | list) and not is_array(value):
-        items = [map_leaves(item, function) for item in value]
+        keys = sorted(value, key=repr) if as_jax else value
+        return {key: map_leaves(value[key], function, as_jax=as_jax) for key in keys}
+    if isinstance(value, tuple | list) and (as_jax or not is_array(value)):
+        items = [map_leaves(item, function, as_jax=as_jax) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return function(value)
+
+
+def flattened(value: Any) -> tuple[list[Any], Any]:
+    """The leaves but for None, and a nesting for `nested_as` that compares with others."""
+    leaves: list[Any] = []
+
+    def take(leaf: Any) -> str | None:
+        if leaf is None:
+            return None
+        leaves.append(leaf)
+        return "*"
+
+    return leaves, map_leaves(value, take, as_jax=True)
 
 
 def leaves_of(value: Any) -> list[Any]:

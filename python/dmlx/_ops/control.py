@@ -10,7 +10,7 @@ import numpy as np
 from .._errors import ArgumentError, ShapeError
 from .._graph import Expression, Graph
 from .._graph.sizes import Size, agree, same
-from .._graph.structures import nested_as
+from .._graph.structures import flattened, nested_as
 from .building import (
     Operand,
     common_type,
@@ -28,25 +28,10 @@ from .meanings import Body, means, step_of
 from .regions import Loop, Mark, as_flag, branch
 from .tracers import with_bodies
 
-_LEAF = "*"
-
-
-def _flatten(tree: Any, leaves: list[Any]) -> Any:
-    """The nesting of tuples, lists and dicts. What they hold, but for None, goes to `leaves`."""
-    if isinstance(tree, dict):
-        return {key: _flatten(tree[key], leaves) for key in sorted(tree, key=repr)}
-    if isinstance(tree, tuple | list):
-        items = [_flatten(item, leaves) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    if tree is None:
-        return None
-    leaves.append(tree)
-    return _LEAF
-
 
 def _leaves_like(tree: Any, nesting: Any, what: str) -> list[Any]:
-    leaves: list[Any] = []
-    if (found := _flatten(tree, leaves)) != nesting:
+    leaves, found = flattened(tree)
+    if found != nesting:
         raise ArgumentError(f"{what} must be nested as {nesting!r}, not as {found!r}")
     return leaves
 
@@ -105,8 +90,8 @@ def cond(
     graph, nestings = pred._graph, []
 
     def first() -> list[Any]:
-        leaves: list[Any] = []
-        nestings.append(_flatten(true_fun(*operands), leaves))
+        leaves, nesting = flattened(true_fun(*operands))
+        nestings.append(nesting)
         return leaves
 
     def second() -> list[Any]:
@@ -131,8 +116,7 @@ def while_loop(
     >>> run(dmlx.while_loop(lambda v: v < 100, lambda v: v * 3, constant(1)))
     243
     """
-    initial: list[Any] = []
-    nesting = _flatten(init_val, initial)
+    initial, nesting = flattened(init_val)
     graph = _graph_for(initial)
 
     def goes_on(state: list[Expression]) -> Expression:
@@ -185,9 +169,7 @@ def scan(
     >>> run(total), run(running)
     (6, [0, 1, 3])
     """
-    initial: list[Any] = []
-    given: list[Any] = []
-    nesting, x_nesting = _flatten(init, initial), _flatten(xs, given)
+    (initial, nesting), (given, x_nesting) = flattened(init), flattened(xs)
     graph = _graph_for([*initial, *given, length])
     columns = [tensor(x, graph) for x in given]
     trips = _common_length(columns, length)
@@ -204,8 +186,7 @@ def scan(
         return _leaves_like(outcome[0], nesting, "the next state"), rest
 
     results, (loop, place, start, parameters, y) = _settled(graph, initial, trace)
-    rows: list[Any] = []
-    y_nesting = _flatten(y, rows)
+    rows, y_nesting = flattened(y)
     rows = [tensor(row, graph) for row in rows]
     stacks = [loop.stack(row, place, trips) for row in rows]
     counter, *ends = loop.close([place + np.int32(-1 if reverse else 1), *results, *stacks], trips)

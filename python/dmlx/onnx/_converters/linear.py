@@ -1,13 +1,10 @@
 """Matrix products and determinants."""
 
-import numpy as np
-
 from ... import _ops as ops
 from ..._errors import ShapeError
 from ..._ops.building import widened
 from ..._ops.dtypes import is_float
-from ..._ops.indexing import positions
-from .._limits import MAX_ITERATIONS, check_limit
+from ..._ops.linear_algebra import det
 from .._registry import Operand, converts
 from .._translate import Call
 
@@ -51,19 +48,4 @@ def _einsum(call: Call, *operands: Operand, equation: str) -> Operand:
 
 @converts("Det")
 def _det(call: Call, x: Operand) -> Operand:
-    """Gaussian elimination with partial pivoting, one column at a time."""
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-        raise ShapeError(f"needs square matrices, not {x.shape}")
-    check_limit(x.shape[-1], MAX_ITERATIONS, "columns")
-    rest = widened(x)
-    result = call.graph.constant(np.ones((), rest.dtype))
-    for size in range(x.shape[-1], 0, -1):
-        best = ops.argmax(abs(rest[..., :1]), -2, keepdims=True)
-        pivot_row = ops.take_along_axis(rest, best, -2)
-        pivot = pivot_row[..., :1]
-        result = result * ops.where(best == 0, pivot, -pivot)[..., 0, 0]
-        is_best = positions(x, size)[:, None] == best
-        others = ops.where(is_best, rest[..., :1, :], rest)[..., 1:, :]
-        factors = others[..., :1] / ops.where(pivot == 0, 1, pivot)
-        rest = others[..., 1:] - factors * pivot_row[..., 1:]
-    return ops.broadcast_to(result, x.shape[:-2]).astype(x.dtype)
+    return det(x).astype(x.dtype)
