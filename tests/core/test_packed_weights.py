@@ -21,7 +21,7 @@ def error_of(actual, expected):
 
 
 def has_packed_kernels(device):
-    return device.info.backend == "cpu"
+    return device.info.backend != "directml"
 
 
 @pytest.mark.parametrize("weights", ERRORS)

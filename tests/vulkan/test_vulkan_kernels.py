@@ -76,11 +76,14 @@ def test_deep_product_is_split_among_work_groups(gpu):
 
 @without("", "subgroups")
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 70, 576), (3, 5, 1501)])
-def test_few_rows_take_the_vector_kernel(gpu, m, n, k):
+def test_few_rows_take_a_kernel_of_their_own(gpu, m, n, k):
     x, weights, bias = normal(m, k), normal(k, n), normal(n)
     program = compile_function(lambda x: x @ weights + bias, [x], gpu)
-    assert "[vector " in str(program)
+    assert "[rows " in str(program)
     assert_close(program(x), np.matmul(*widened(x, weights)) + bias)
+    program = compile_function(lambda x, w: x @ w.T + bias, [x, weights.T], gpu)
+    assert "[vector " in str(program)
+    assert_close(program(x, weights.T), np.matmul(*widened(x, weights)) + bias)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

@@ -144,6 +144,7 @@ class VulkanBackend final : public Backend {
   bool lost() const override { return device_.context.lost(); }
   bool has_native(const Node& node) const override { return has_kernel(node); }
   bool merges_products() const override { return true; }
+  bool has_quantized_product() const override { return true; }
   bool prefers_half_activations() const override { return true; }
 
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {

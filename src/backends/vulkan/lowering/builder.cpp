@@ -86,15 +86,19 @@ size_t Builder::choose(size_t count) const {
   return count > 1 && is_fixed(step) ? choose_(source_, step, count) : 0;
 }
 
+Fingerprint Builder::under_conditions(Fingerprint key) const {
+  for (const auto& [value, relation] : conditions_) {
+    key = key.with(value.fingerprint()).with(static_cast<int64_t>(relation));
+  }
+  return key;
+}
+
 Size Builder::decide_later(std::string_view name, Sizes inputs, Decision::Rule rule, int64_t most) {
   if (most == 0) return 0;
   if (is_fixed(inputs)) return rule(fixed(inputs));
   Fingerprint key = Fingerprint{}.with(name);
   for (const Size& input : inputs) key = key.with(input.fingerprint());
-  for (const auto& [value, relation] : conditions_) {
-    key = key.with(value.fingerprint()).with(static_cast<int64_t>(relation));
-  }
-  const auto [entry, is_new] = decided_.try_emplace(key, free_symbol_);
+  const auto [entry, is_new] = decided_.try_emplace(under_conditions(key), free_symbol_);
   if (is_new) {
     lowered_.decisions.push_back({free_symbol_++, std::move(inputs), std::move(rule), conditions_});
   }
@@ -121,6 +125,25 @@ void Builder::for_each_option(const Size& choice, std::span<const int64_t> optio
 
 bool Builder::is_weights(const SymbolicView& view) const {
   return lowered_.storages[view.storage].kind == StorageKind::Constant && fixed_view(view);
+}
+
+std::pair<ConstantPtr, View> Builder::weights_of(const SymbolicView& view) const {
+  return {lowered_.storages[view.storage].constant, fixed_view(view).value()};
+}
+
+SymbolicView Builder::add_weights(ConstantPtr packed) {
+  const int64_t bytes = packed->size();
+  return add_storage({.kind = StorageKind::Constant, .bytes = bytes, .constant = std::move(packed)}, DType::UInt8, {bytes});
+}
+
+SymbolicView Builder::derived(std::string_view name, const SymbolicView& view, const std::function<SymbolicView()>& add_kernels) {
+  Fingerprint key = view.offset.fingerprint().with(name).with(int64_t{view.storage});
+  for (const Sizes* sizes : {&view.shape, &view.strides}) {
+    for (const Size& size : *sizes) key = key.with(size.fingerprint());
+  }
+  const auto [entry, is_new] = derived_.try_emplace(under_conditions(key));
+  if (is_new) entry->second = add_kernels();
+  return entry->second;
 }
 
 SymbolicView Builder::add_storage(SymbolicStorage storage, DType dtype, const Sizes& shape) {
@@ -203,10 +226,12 @@ void Builder::add(SymbolicStep step, Kernel kernel) {
   const SymbolicStep& original = source_.steps[origin_];
   kernel.conditions = conditions_;
   kernel.origin = origin_;
-  kernel.name = step_name(original);
-  if (step.op == original.op) kernel.flops = step_flops(original);
+  if (kernel.name.empty()) {
+    kernel.name = step_name(original);
+    if (step.op == original.op) kernel.flops = step_flops(original);
+    step.sources = original.sources;
+  }
   kernel.bytes = step_bytes(step);
-  step.sources = original.sources;
   kernel.step = std::move(step);
   lowered_.kernels.push_back(std::move(kernel));
 }

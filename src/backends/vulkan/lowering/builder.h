@@ -50,6 +50,11 @@ class Builder {
 
   // Whether the view shows the same part of a constant in every call.
   bool is_weights(const SymbolicView& view) const;
+  // The constant behind such a view, and the part of it.
+  std::pair<ConstantPtr, View> weights_of(const SymbolicView& view) const;
+  SymbolicView add_weights(ConstantPtr packed);  // as bytes
+  // What `add_kernels` makes of a view. They run once, however many steps ask under this `name`.
+  SymbolicView derived(std::string_view name, const SymbolicView& view, const std::function<SymbolicView()>& add_kernels);
   // Whether the view is a small part of a wide concatenation, and so not worth its own pipeline.
   bool is_one_of_many_parts(const SymbolicView& view) const;
   SymbolicView scratch(DType dtype, const Sizes& shape);
@@ -69,6 +74,7 @@ class Builder {
   void add(SymbolicStep step, Kernel kernel);
 
  private:
+  Fingerprint under_conditions(Fingerprint key) const;
   SymbolicView add_storage(SymbolicStorage storage, DType dtype, const Sizes& shape);
 
   const SymbolicPlan& source_;
@@ -79,6 +85,7 @@ class Builder {
   size_t origin_ = 0;
   Conditions conditions_;
   std::map<Fingerprint, Symbol> decided_;
+  std::map<Fingerprint, SymbolicView> derived_;
   std::map<StorageId, int> writers_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/vulkan/lowering/builder.h"
+#include "backends/vulkan/lowering/decoding.h"
+#include "backends/vulkan/lowering/row_joins.h"
 #include "base/interrupt.h"
 
 namespace dmlx::vulkan {
@@ -71,12 +73,16 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
     case Op::RmsNorm:
       return lower_normalization(builder, step);
     case Op::MatMul:
+      if (is_row_product(builder, step)) return lower_row_product(builder, {step});
       return lower_matmul(builder, step);
+    case Op::QuantizedMatMul:
+      return lower_quantized_matmul(builder, step);
     case Op::Conv2d:
     case Op::MaxPool2d:
     case Op::AveragePool2d:
       return lower_window(builder, step);
     case Op::Attention:
+      if (is_decoding(step)) return lower_decoding(builder, step);
       return lower_attention(builder, step);
     case Op::ReduceSum:
     case Op::ReduceProd:
@@ -131,10 +137,15 @@ PlanOptions plan_options() {
 Lowered lower(const SymbolicPlan& plan, Symbol free_symbol, const Capabilities& capabilities,
               const Chooser& choose) {
   Builder builder(plan, free_symbol, capabilities, choose);
+  const RowJoins joins = find_row_joins(builder, plan);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     check_interrupt();
     builder.begin_step(i);
-    lower_step(builder, plan.steps[i]);
+    if (const auto joined = joins.products.find(i); joined != joins.products.end()) {
+      lower_row_product(builder, joined->second);
+    } else if (!joins.absorbed.contains(i)) {
+      lower_step(builder, plan.steps[i]);
+    }
   }
   return builder.take();
 }

@@ -41,6 +41,7 @@ struct Kernel {
   SymbolicStep step = {};
   Conditions conditions = {};
   size_t origin = 0;  // the step of the original plan
+  // A kernel that does several steps brings these two, and its step's sources, itself.
   std::string name = {};
   Size flops = 0;  // that step's, if this kernel does its operator
   Size bytes = 0;

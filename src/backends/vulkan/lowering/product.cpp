@@ -101,6 +101,7 @@ void add_tiled(Builder& builder, SymbolicStep step, const Product& product, cons
   kernel.count = sizes[1];
   kernel.groups = sizes[0] * ceil_div(sizes[1], tiling.m) * ceil_div(sizes[2], tiling.n) * splits;
   declare_operands(kernel.shader, product);
+  if (product.levels) product.levels->declare(kernel.shader, builder.capabilities());
   kernel.shader.set({{"TILE_M", tiling.m},
                      {"TILE_N", tiling.n},
                      {"TILE_K", tiling.k},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/vulkan/lowering/builder.h"
+#include "backends/vulkan/lowering/levels.h"
 
 namespace dmlx::vulkan {
 
@@ -28,6 +29,8 @@ struct Product {
   bool is_padded = false;  // b's rows go on with zeros, to a multiple of kWidestRun
   std::optional<Windows> windows = {};
   bool is_grouped = false;  // the output lies as [M, batch, N]
+  // Quantised weights. b then has strides of 0, which no kernel takes for aligned.
+  std::optional<Levels> levels = {};
 };
 
 // The step gives the formula and the output.

@@ -89,6 +89,9 @@ struct Tile {
 
   // Four elements along K, or with B_ALONG_N along N.
   Stored4 fetch_b(int k, int j) {
+#if QUANTIZED
+    return K % TILE_K == 0 || k < K ? dequantized(b, k, min(column + j, N - 1)) : Stored4(0);
+#endif
     var bits = Stored4(0);
     int offset;
     if (B_ALIGNED != 0) {
