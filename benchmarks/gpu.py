@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from . import engines, formulas, training
+from . import engines, formulas, tokens, training
 from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
@@ -63,6 +63,15 @@ def _decoding(model: Exported, settings: Settings) -> Workload:
     return Workload(runners, model.output(1)[0, -1], FLOAT16_TOLERANCE, GRAPH)
 
 
+def _token(shape: tokens.Shape, context: int, packing: str | None, settings: Settings) -> Workload:
+    """The peer is in float16, however dmlx packs its weights."""
+    runners = {
+        DMLX: partial(tokens.dmlx_runner, settings, shape, context, packing),
+        COMPILED: lambda: _pytorch().replayed_token(settings, shape, context),
+    }
+    return Workload(runners, tokens.reference(shape, context), FLOAT16_TOLERANCE)
+
+
 def _round_trip(settings: Settings) -> Workload:
     x, y = arrays = random_arrays((100,), (100,))
 
@@ -113,6 +122,12 @@ def _model_case(label: str, model: Exported, batch: int, precision: str) -> Case
     return Case(f"{model.name}-{label}", workload, PEERS, model, precompile, precision == "float16")
 
 
+def token_case(name: str, shape: tokens.Shape, context: int, packing: str | None) -> Case:
+    precompile = partial(_precompile, "compiled_token", (shape, context))
+    workload = partial(_token, shape, context, packing)
+    return Case(f"{name}-{packing or 'float16'}-{context}", workload, (COMPILED,), None, precompile)
+
+
 def cases(settings: Settings) -> list[Case]:
     found = [
         _model_case(f"b{batch}", Exported(name, settings.exporter), batch, "float16")
@@ -123,6 +138,11 @@ def cases(settings: Settings) -> list[Case]:
     found += [
         Case("smollm2-token", partial(_decoding, smollm2), PEERS, smollm2, precompile, True),
         _model_case("float32", Exported("resnet50", settings.exporter), 1, "float32"),
+    ]
+    found += [
+        token_case("llama-1b", tokens.LLAMA_1B, context, packing)
+        for packing in (None, "int4")
+        for context in (128, 8192)
     ]
     kernels = {
         "add-100": _round_trip,

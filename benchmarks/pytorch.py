@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from . import tokens
 from .architectures import llama
 from .cache import Exported
 from .case import Runner, Settings
@@ -232,7 +233,8 @@ def compiled_model(device: str, name: str, precision: str, batch: int) -> Callab
 
 @functools.lru_cache(maxsize=1)
 def _decoder_step(device: str, name: str) -> llama.Step:
-    return llama.Step(built(name).model.to(device, torch.float16), DECODER_CONTEXT)
+    model = built(name).model.to(device, torch.float16)
+    return llama.Step(model.config.to_dict(), model.state_dict(), DECODER_CONTEXT)
 
 
 @_remembered
@@ -251,6 +253,28 @@ def replayed_decoder(settings: Settings, exported: Exported, compiles: bool) -> 
         return runner.call().item()
 
     return decoding(step, lambda: model.logits.float().cpu().numpy(), exported)
+
+
+@_remembered
+def compiled_token(device: str, shape: tokens.Shape, context: int) -> tuple[llama.Step, Callable]:
+    arrays = tokens.weights(shape, np.float16).items()
+    weights = {name: torch.from_numpy(array).to(device) for name, array in arrays}
+    step = llama.Step(vars(shape), weights, context)
+    caches = torch.from_numpy(tokens.caches(shape, context))
+    for keys, values, pair in zip(step.keys, step.values, caches, strict=True):
+        keys[0], values[0] = pair
+    return step, _compile_ahead(step, [torch.zeros(2, dtype=torch.int64, device=device)])
+
+
+def replayed_token(settings: Settings, shape: tokens.Shape, context: int) -> Runner:
+    step, function = compiled_token(settings.torch_device, shape, context)
+    call = cuda_graph(settings, function, [np.array([tokens.TOKEN, context - 1])]).call
+
+    def answer() -> np.ndarray:
+        call()
+        return step.logits.float().cpu().numpy()
+
+    return Runner(call, answer)
 
 
 def gpu_peaks(settings: Settings) -> dict[str, tuple[Runner, float]]:

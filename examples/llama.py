@@ -144,16 +144,16 @@ class Decoder:
         self.program = builder.graph.compile(
             builder.outputs, device=device, precision=precision, weights=weights
         )
-        self._caches = {}
+        self.caches = {}
         for name, desc in self.program.inputs.items():
             if f"{name}.new" in builder.outputs:
                 cache = device.tensor(np.zeros(desc.shape, desc.dtype))
-                self._caches |= {name: cache, f"{name}.new": cache}
+                self.caches |= {name: cache, f"{name}.new": cache}
         self._one_token = self._bind(1)
         self.logits = self._one_token["logits"]
 
     def _bind(self, count: int) -> dmlx.BindingTable:
-        return self.program.bind(self._caches, tokens_and_positions=np.zeros((2, count), np.int32))
+        return self.program.bind(self.caches, tokens_and_positions=np.zeros((2, count), np.int32))
 
     def read(self, tokens: Sequence[int], position: int) -> int:
         """Reads `tokens` from `position` on, after those before; returns the likeliest next one."""
