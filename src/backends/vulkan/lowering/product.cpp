@@ -168,11 +168,11 @@ void lower_product(Builder& builder, const SymbolicStep& step, const Product& pr
   for (const Size& size : sizes) varies.push_back(size.is_fixed() ? 0 : 1);
   const std::vector<Tiling> list =
       shortlist_tilings(sized(hint(sizes)), sized(varies), builder.capabilities());
-  const int64_t cores = builder.capabilities().cores;
+  const Capabilities device = builder.capabilities();
   Shape options(list.size());
   std::iota(options.begin(), options.end(), 0);
   const auto fastest = [=](const Shape& now) {
-    const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), cores).cycles; };
+    const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), device).cycles; };
     std::pair best(cycles(0), int64_t{0});
     for (int64_t i = 1; i < std::ssize(list); ++i) best = std::min(best, {cycles(i), i});
     return best.second;
@@ -181,7 +181,7 @@ void lower_product(Builder& builder, const SymbolicStep& step, const Product& pr
   const Size choice = builder.decide_later(name, sizes, fastest, options.back());
   builder.for_each_option(choice, options, [&](int64_t option) {
     const Tiling tiling = list[option];
-    const auto splits = [=](const Shape& now) { return fitted(tiling, sized(now), cores).splits; };
+    const auto splits = [=](const Shape& now) { return fitted(tiling, sized(now), device).splits; };
     const int64_t slabs = upper_bound(ceil_div(sizes[3], tiling.k));
     add_tiled(builder, step, product, tiling,
               tiling.is_split ? builder.decide_later(name + ": splits", sizes, splits, slabs) : 1);

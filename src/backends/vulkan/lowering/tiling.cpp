@@ -11,6 +11,7 @@ namespace dmlx::vulkan {
 namespace {
 
 constexpr size_t kMostTilings = 10;
+constexpr size_t kMostOtherTilings = 2;
 constexpr int64_t kMostVectorRows = 4;
 // Bounds a work group's time, and the rounding error of its sums.
 constexpr int64_t kMostSlabs = 1024;
@@ -39,23 +40,29 @@ constexpr Layout kRegisterLayouts[] = {
 
 // With m, n and k counted in fragments.
 constexpr Layout kCooperativeLayouts[] = {
-    {8, 16, 2, 2, 4, 1}, {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 4, 1}, {8, 4, 4, 4, 2, 1},
-    {4, 6, 2, 2, 2, 1},  {4, 4, 4, 2, 2, 1},  {4, 4, 2, 2, 2, 1}, {8, 2, 2, 4, 1, 1},
-    {8, 1, 2, 4, 1, 1},  {4, 2, 4, 4, 1, 1},  {2, 4, 8, 1, 2, 4}, {2, 2, 4, 2, 1, 2},
-    {2, 2, 8, 2, 1, 4},  {2, 2, 16, 1, 1, 8},
+    {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 2, 1}, {8, 8, 4, 2, 4, 1},  {6, 8, 4, 2, 2, 1},
+    {12, 4, 4, 4, 1, 1}, {6, 6, 4, 2, 2, 1}, {8, 4, 4, 4, 2, 1},  {4, 6, 2, 2, 2, 1},
+    {4, 4, 8, 2, 2, 2},  {4, 4, 4, 2, 2, 1}, {4, 4, 2, 2, 2, 1},  {8, 2, 2, 4, 1, 1},
+    {8, 1, 2, 4, 1, 1},  {4, 2, 8, 2, 1, 4}, {4, 2, 4, 4, 1, 1},  {2, 4, 8, 1, 2, 4},
+    {2, 2, 4, 2, 1, 2},  {2, 2, 8, 2, 1, 4}, {2, 2, 16, 1, 1, 8},
 };
 
-// One core, in clock cycles, fitted to timings of a hundred products on an NVIDIA H200. Only the
+// One core, in clock cycles, fitted to 300 timings of 30 products on an NVIDIA H100. Only the
 // ratios matter.
-constexpr double kMatrixProductsPerCycle = 1375;
+constexpr double kMatrixProductsPerCycle = 1045;
 constexpr double kPlainProductsPerCycle = 128;
-constexpr double kSharedBytesPerCycle = 130;
-constexpr double kCacheBytesPerCycle = 37;
-constexpr double kSumsStoredPerCycle = 4.7;
+constexpr double kSharedBytesPerCycle = 260;
+constexpr double kCacheBytesPerCycle = 100;
+constexpr double kStreamedBytesPerCycle = 37;  // of weights that are read once
+constexpr double kSumsStoredPerCycle = 3.2;
 constexpr double kPartialBytesPerCycle = 6;
-constexpr double kSlabLatency = 344;
-constexpr double kKernelLatency = 5700;
+constexpr double kSlabLatency = 780;
+constexpr double kKernelLatency = 5000;
+
+// No driver reports these. They hold for NVIDIA's cores, and for AMD's with matrix units.
 constexpr double kRegistersPerCore = 65536;
+constexpr double kSharedMemoriesPerCore = 2;  // of the size that one work group may have
+constexpr double kWorkingRegisters = 60;      // a thread's, beside its sums and the next slab
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -96,25 +103,35 @@ double slab_cycles(const Tiling& tiling, const ProductSize& size) {
   const double products = real(tiling.m * tiling.n * tiling.k);
   const double fetched = real((tiling.m + tiling.n) * tiling.k * item_size(size.dtype));
   if (tiling.kernel == ProductKernel::Vector) {
-    return real(tiling.n * tiling.k * item_size(size.dtype)) / kCacheBytesPerCycle +
+    return real(tiling.n * tiling.k * item_size(size.dtype)) / kStreamedBytesPerCycle +
            real(tiling.threads) * std::log2(real(tiling.grid_k)) / 64;
   }
   const bool is_cooperative = tiling.kernel == ProductKernel::Cooperative;
   const double reread = real((tiling.m * tiling.grid_n + tiling.n * tiling.grid_m) * tiling.k);
   return products / (is_cooperative ? kMatrixProductsPerCycle : kPlainProductsPerCycle) +
-         reread * 2 / kSharedBytesPerCycle + fetched / kCacheBytesPerCycle;
+         reread * (is_cooperative ? 2 : 4) / kSharedBytesPerCycle + fetched / kCacheBytesPerCycle;
 }
 
-// A core is either busy or waiting, and the work groups that fit in its registers wait together.
-double estimated_cycles(const Tiling& tiling, const ProductSize& size, int64_t cores) {
+// As many as a core's registers and shared memory hold.
+double resident_groups(const Tiling& tiling, const Capabilities& device) {
+  const double registers = real(tiling.m * tiling.n * tiling.grid_k) +
+                           real((tiling.m + tiling.n) * tiling.k) / 2 +
+                           kWorkingRegisters * real(tiling.threads);
+  const double shared = kSharedMemoriesPerCore * real(device.shared_memory);
+  return std::floor(
+      std::min(kRegistersPerCore / registers, shared / real(tiling.shared_bytes + 1)));
+}
+
+// A core is either busy or waiting, and the work groups that it holds wait together.
+double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Capabilities& device) {
+  const int64_t cores = device.cores;
   const int64_t tiles = size.batches * ceil_div(size.m, tiling.m) * ceil_div(size.n, tiling.n);
   const double groups = real(ceil_div(tiles * tiling.splits, cores));
   const double sums = real(tiling.m * tiling.n * tiling.grid_k);
-  const double registers = sums + real((tiling.m + tiling.n) * tiling.k) / 2;
-  const double resident = std::clamp(kRegistersPerCore / registers, 1.0, groups);
+  const double resident = std::clamp(resident_groups(tiling, device), 1.0, groups);
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
   const double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
-  const double cycles = std::hypot(busy, groups / resident * slabs * kSlabLatency);
+  const double cycles = std::hypot(busy, std::ceil(groups / resident) * slabs * kSlabLatency);
   if (!tiling.is_split) return cycles;
   const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
   return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(cores));
@@ -133,11 +150,12 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
   if (size.m <= kMostVectorRows && !size.b_along_n && sums_in_float32) {
     for (int64_t team = 8; team <= kThreads; team *= 2)
       tilings.push_back(vector_tiling(size, team));
-  } else if (size.dtype == DType::Float16 && capabilities.fragment) {
-    add(kCooperativeLayouts, cooperative_tiling);
-  } else {
-    add(kRegisterLayouts, register_tiling);
+    return tilings;
   }
+  if (size.dtype == DType::Float16 && capabilities.fragment) {
+    add(kCooperativeLayouts, cooperative_tiling);
+  }
+  add(kRegisterLayouts, register_tiling);
   return tilings;
 }
 
@@ -166,7 +184,7 @@ std::vector<Sample> samples_around(const ProductSize& typical, const ProductSize
 
 }  // namespace
 
-Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores) {
+Tiling fitted(Tiling tiling, const ProductSize& size, const Capabilities& capabilities) {
   const int64_t slabs = ceil_div(size.k, tiling.k);
   const int64_t results = size.batches * size.m * size.n;
   // The shaders count the partial sums in 32 bits.
@@ -176,7 +194,7 @@ Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores) {
   Tiling best = tiling;
   for (int64_t wanted = first; wanted == first || wanted <= most; wanted += ceil_div(wanted, 2)) {
     tiling.splits = ceil_div(slabs, ceil_div(slabs, wanted));
-    tiling.cycles = estimated_cycles(tiling, size, cores);
+    tiling.cycles = estimated_cycles(tiling, size, capabilities);
     if (wanted == first || tiling.cycles < best.cycles) best = tiling;
   }
   if (first < least) best.cycles *= kLastResort * kLastResort;
@@ -187,14 +205,23 @@ Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores) {
 std::vector<Tiling> rank_tilings(const ProductSize& size, const Capabilities& capabilities) {
   std::vector<Tiling> tilings = possible_tilings(size, capabilities);
   for (Tiling& tiling : tilings) {
-    const Tiling whole = fitted(tiling, size, capabilities.cores);
+    const Tiling whole = fitted(tiling, size, capabilities);
     tiling.is_split = true;
-    tiling = fitted(tiling, size, capabilities.cores);
+    tiling = fitted(tiling, size, capabilities);
     if (whole.cycles <= tiling.cycles) tiling = whole;
   }
+  // Matrix units come first where there are some. But on some cards they are the slower, so the
+  // best register tiles follow, for `tune` to try.
+  const ProductKernel usual = tilings[0].kernel;
   std::ranges::stable_sort(tilings, {}, &Tiling::cycles);
-  if (tilings.size() > kMostTilings) tilings.erase(tilings.begin() + kMostTilings, tilings.end());
-  return tilings;
+  std::vector<Tiling> ranked;
+  for (const bool is_usual : {true, false}) {
+    const size_t most = ranked.size() + (is_usual ? kMostTilings : kMostOtherTilings);
+    for (const Tiling& tiling : tilings) {
+      if ((tiling.kernel == usual) == is_usual && ranked.size() < most) ranked.push_back(tiling);
+    }
+  }
+  return ranked;
 }
 
 // Adds, each time, the tiling that most lowers the geometric mean of the samples' times.
@@ -213,8 +240,7 @@ std::vector<Tiling> shortlist_tilings(const ProductSize& typical, const ProductS
     double sum = 0;
     for (const auto& [size, weight] : samples) {
       double cycles = std::numeric_limits<double>::max();
-      for (const Tiling& x : list)
-        cycles = std::min(cycles, fitted(x, size, capabilities.cores).cycles);
+      for (const Tiling& x : list) cycles = std::min(cycles, fitted(x, size, capabilities).cycles);
       sum += weight * std::log(cycles + kKernelLatency);
     }
     return sum / total_weight;

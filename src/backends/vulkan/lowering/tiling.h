@@ -43,7 +43,7 @@ std::vector<Tiling> rank_tilings(const ProductSize& size, const Capabilities& ca
 std::vector<Tiling> shortlist_tilings(const ProductSize& typical, const ProductSize& varies,
                                       const Capabilities& capabilities);
 // Sets the cycles for this size, and the splits if it has them.
-Tiling fitted(Tiling tiling, const ProductSize& size, int64_t cores);
+Tiling fitted(Tiling tiling, const ProductSize& size, const Capabilities& capabilities);
 std::string to_text(const Tiling& tiling);  // but for its splits
 
 }  // namespace dmlx::vulkan
