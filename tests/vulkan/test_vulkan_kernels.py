@@ -135,6 +135,29 @@ def test_attention(gpu, disabled, dtype, queries, causal):
     assert_close(program(q, k, v), expected)
 
 
+@without("", "cooperative_matrix2")
+@pytest.mark.parametrize(("head", "hiding"), [(40, None), (16, "causal"), (72, "mask")])
+def test_attention_whose_scores_keep_rising(gpu, disabled, head, hiding):
+    """On matrix units, a row's weights are relative to a score that lags behind its largest."""
+    q, k, v = (normal(1, 3, 139, head, seed=seed) for seed in range(3))
+    q[..., 0] = np.linspace(-2, 6, 139)
+    k[..., 0] = np.arange(139) / 3
+    arrays = [x.astype(np.float16) for x in (q, k, v)]
+    seen = np.tri(139, dtype=bool) if hiding == "causal" else np.ones((139, 139), bool)
+    if hiding == "mask":
+        seen = np.tri(139, k=5, dtype=bool).T
+
+    def attend(q, k, v):
+        mask = seen if hiding == "mask" else None
+        return dmlx.scaled_dot_product_attention(q, k, v, mask, is_causal=hiding == "causal")
+
+    program = compile_function(attend, arrays, gpu)
+    assert ("cooperative" in str(program)) == gpu.info.supports_matrix_units
+    q, k, v = widened(*arrays)
+    scores = np.where(seen, q @ k.swapaxes(2, 3) / np.sqrt(head), -np.inf)
+    assert_close(program(*arrays), softmax(scores) @ v)
+
+
 @without("", "subgroups")
 @pytest.mark.parametrize(
     ("shape", "axis"), [((9, 768), 1), ((3, 20001), 1), ((2, 50, 7), 1), ((300000,), 0)]

@@ -19,6 +19,8 @@ struct Fragment {
   int64_t m;
   int64_t n;
   int64_t k;
+
+  bool operator==(const Fragment&) const = default;
 };
 
 struct Capabilities {
@@ -27,6 +29,8 @@ struct Capabilities {
   int64_t shared_memory = 0;
   int64_t subgroup = 1;              // the size that a pipeline can insist on; 1 when there is none
   std::optional<Fragment> fragment;  // float16 factors and float32 sums
+  bool half_sums = false;            // a fragment of sums may be float16 too
+  bool matrix2 = false;              // VK_NV_cooperative_matrix2; only with `half_sums`
   std::optional<Fragment> byte_fragment;  // int8 and int32; only beside `fragment`
   bool integer_dot_product = false;
   bool native_float16 = false;  // conversions round to even and keep denormals

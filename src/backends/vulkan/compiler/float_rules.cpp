@@ -23,6 +23,7 @@ constexpr uint32_t kOpTypeFloat = 22;
 constexpr uint32_t kOpFunction = 54;
 constexpr uint32_t kOpFunctionCall = 57;
 constexpr uint32_t kOpDecorate = 71;
+constexpr uint32_t kOpMatrixMultiplyAdd = 4459;
 constexpr std::array<uint32_t, 5> kArithmetic = {129, 131, 133, 136, 142};  // + - * /, and vector *
 constexpr uint32_t kFma = 50;
 constexpr uint32_t kNoContraction = 42;
@@ -77,6 +78,8 @@ Survey survey(const Words& words) {
       found.functions.try_emplace(function);
     } else if (opcode == kOpFunctionCall) {
       found.functions[function].callees.push_back(words[at + 3]);
+    } else if (opcode == kOpMatrixMultiplyAdd) {
+      found.functions[function].has_multiply_add = true;
     } else if (is_multiply_add || std::ranges::count(kArithmetic, opcode) != 0) {
       found.functions[function].arithmetic.push_back(words[at + 2]);
       found.functions[function].has_multiply_add |= is_multiply_add;

@@ -147,12 +147,18 @@ Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
   };
   const auto halves = fragment(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR);
   const auto bytes = fragment(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR);
+  const bool half_sums =
+      halves && halves == fragment(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT16_KHR);
+  const Matrix2Features& matrix2 = adapter.features.matrix2;
   Capabilities capabilities{
       .type = type,
       .cores = cores.value_or(typical_cores(type)),
       .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
       .subgroup = subgroup,
       .fragment = halves,
+      .half_sums = half_sums,
+      .matrix2 = half_sums && halves->n == halves->k && matrix2.reductions && matrix2.conversions &&
+                 matrix2.per_element_operations,
       .byte_fragment = halves ? bytes : std::nullopt,
       .integer_dot_product = adapter.features.v13.shaderIntegerDotProduct != VK_FALSE,
       .native_float16 = adapter.features.v12.shaderFloat16 &&
@@ -219,7 +225,9 @@ void inspect(const Instance& instance, Adapter& adapter) {
     vk.EnumerateDeviceExtensionProperties(adapter.handle, nullptr, count, items);
   });
   const bool has_matrices = adapter.has_extension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
-  vk.GetPhysicalDeviceFeatures2(adapter.handle, adapter.features.chain(has_matrices));
+  vk.GetPhysicalDeviceFeatures2(
+      adapter.handle,
+      adapter.features.chain(has_matrices, adapter.has_extension(kMatrix2Extension)));
   if (const auto name = missing_feature(adapter)) fail(ErrorKind::Device, "it lacks {}", *name);
   choose_queue(vk, adapter);
   vk.GetPhysicalDeviceMemoryProperties(adapter.handle, &adapter.memory);
@@ -233,11 +241,12 @@ void inspect(const Instance& instance, Adapter& adapter) {
 
 }  // namespace
 
-VkPhysicalDeviceFeatures2* Features::chain(bool with_matrix) {
+VkPhysicalDeviceFeatures2* Features::chain(bool with_matrix, bool with_matrix2) {
   v10.pNext = &v11;
   v11.pNext = &v12;
   v12.pNext = &v13;
   v13.pNext = with_matrix ? &matrix : nullptr;
+  matrix.pNext = with_matrix2 ? &matrix2 : nullptr;
   return &v10;
 }
 

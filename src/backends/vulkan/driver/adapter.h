@@ -6,6 +6,7 @@
 
 #include "backends/vulkan/capabilities.h"
 #include "backends/vulkan/driver/instance.h"
+#include "backends/vulkan/driver/matrix2.h"
 
 namespace dmlx::vulkan {
 
@@ -23,9 +24,10 @@ struct Features {
                                            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  Matrix2Features matrix2;
 
   // Links the structures for one call.
-  VkPhysicalDeviceFeatures2* chain(bool with_matrix);
+  VkPhysicalDeviceFeatures2* chain(bool with_matrix, bool with_matrix2);
 };
 
 struct Adapter {

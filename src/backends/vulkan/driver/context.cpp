@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "backends/vulkan/driver/quirks.h"
 #include "backends/vulkan/driver/driver_exit.h"
+#include "backends/vulkan/driver/quirks.h"
 #include "base/error.h"
 
 namespace dmlx::vulkan {
@@ -34,6 +34,9 @@ Features wanted_features(const Adapter& adapter) {
   wanted.v13.shaderIntegerDotProduct = capabilities.integer_dot_product;
   wanted.v13.maintenance4 = VK_TRUE;
   wanted.matrix.cooperativeMatrix = has_matrices;
+  wanted.matrix2.reductions = capabilities.matrix2;
+  wanted.matrix2.conversions = capabilities.matrix2;
+  wanted.matrix2.per_element_operations = capabilities.matrix2;
   return wanted;
 }
 
@@ -66,6 +69,7 @@ void Context::open_device(const Instance& instance) {
   const bool has_matrices = capabilities().fragment.has_value();
   std::vector<const char*> extensions;
   if (has_matrices) extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  if (capabilities().matrix2) extensions.push_back(kMatrix2Extension);
   if (has_witness_) extensions.push_back(VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME);
   constexpr const char* kPortability = "VK_KHR_portability_subset";  // must be on where it exists
   if (adapter_.has_extension(kPortability)) extensions.push_back(kPortability);
@@ -77,7 +81,7 @@ void Context::open_device(const Instance& instance) {
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
   const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .pNext = features.chain(has_matrices),
+                                .pNext = features.chain(has_matrices, capabilities().matrix2),
                                 .queueCreateInfoCount = 1,
                                 .pQueueCreateInfos = &queue,
                                 .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),

@@ -54,6 +54,7 @@ struct Switch {
 
 constexpr Switch kSwitches[] = {
     {"cooperative_matrix", true, [](Capabilities& has) { has.fragment.reset(); }},
+    {"cooperative_matrix2", false, [](Capabilities& has) { has.matrix2 = false; }},
     {"subgroups", true, [](Capabilities& has) { has.subgroup = 1; }},
     {"float16", true, [](Capabilities& has) { has.native_float16 = false; }},
     {"byte_matrix", false, [](Capabilities& has) { has.byte_fragment.reset(); }},
@@ -99,13 +100,16 @@ void disable(Capabilities& capabilities, std::string_view names) {
   for (const std::string_view name : split(names)) {
     const Switch* found = std::ranges::find(kSwitches, name, &Switch::name);
     require(found != std::end(kSwitches), ErrorKind::Value,
-            "DMLX_VULKAN_DISABLE names '{}'; it takes cooperative_matrix, subgroups, float16, "
+            "DMLX_VULKAN_DISABLE names '{}'; it takes cooperative_matrix, cooperative_matrix2, "
+            "subgroups, float16, "
             "byte_matrix, integer_dot_product, float64, atomics64 and unified_memory, separated by "
             "commas",
             name);
     found->turn_off(capabilities);
     if (found->serves_matrices) capabilities.fragment.reset();
-    if (!capabilities.fragment) capabilities.byte_fragment.reset();
+    if (capabilities.fragment) continue;
+    capabilities.byte_fragment.reset();
+    capabilities.matrix2 = false;
   }
 }
 

@@ -11,7 +11,9 @@ namespace dmlx::vulkan {
 namespace {
 
 constexpr int64_t kPlainThreads = 128;
-constexpr int64_t kLargestCooperativeHead = 128;
+// As a thread's registers allow, with one strip of queries and with two.
+constexpr int64_t kLargestCooperativeHead = 160;
+constexpr int64_t kLargestPairedHead = 64;
 // Matrix units round the weights to float16, and gain nothing on less than a tile of keys.
 constexpr int64_t kFewestCooperativeKeys = 32;
 
@@ -30,21 +32,23 @@ int64_t pinned(const Size& size) {
 }
 
 // Lowers for the queries that a work group takes, halving them until the groups fill the device.
+// `groups_wanted` says how many that needs, for the queries that each takes.
 void for_each_block(Builder& builder, const Heads& heads, int64_t most, int64_t least,
-                    int64_t groups_wanted, const std::function<void(int64_t)>& add_kernel) {
+                    const std::function<int64_t(int64_t)>& groups_wanted,
+                    const std::function<void(int64_t)>& add_kernel) {
   while (most > least && most / 2 >= upper_bound(heads.queries)) most /= 2;
   if (most <= least) return add_kernel(most);
   Shape options;
   for (int64_t queries = least; queries <= most; queries *= 2) options.push_back(queries);
   const auto rule = [=](const Shape& sizes) {
     int64_t queries = most;
-    while (queries > least &&
-           (queries / 2 >= sizes[1] || sizes[0] * ceil_div(sizes[1], queries) < groups_wanted)) {
+    while (queries > least && (queries / 2 >= sizes[1] ||
+                               sizes[0] * ceil_div(sizes[1], queries) < groups_wanted(queries))) {
       queries /= 2;
     }
     return queries;
   };
-  const std::string name = text("{} to {} queries for {} groups", least, most, groups_wanted);
+  const std::string name = text("{} to {} queries for {} groups", least, most, groups_wanted(most));
   builder.for_each_option(builder.decide_later(name, {heads.count, heads.queries}, rule), options,
                           add_kernel);
 }
@@ -83,8 +87,7 @@ void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& head
               {"MASKED", is_masked},
               {"SELECTS", step.attributes.mask_selects},
               {"NAN_IF_BLIND", zeroed_queries(step.attributes) == Zeroed::None},
-              {"ZERO_IF_NAN", zeroed_queries(step.attributes) == Zeroed::All},
-              {"MASK_ALIGNED", is_masked && is_aligned(step.operands[3], 4)}});
+              {"ZERO_IF_NAN", zeroed_queries(step.attributes) == Zeroed::All}});
   declare_strides(shader, "Q", q, 3);
   declare_strides(shader, "K", k, 3);
   declare_strides(shader, "V", v, 3);
@@ -97,7 +100,8 @@ void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& head
 void add_plain(Builder& builder, const SymbolicStep& step, const Heads& heads) {
   const int64_t lanes = is_aligned(step.operands[0], 4) && is_aligned(step.operands[1], 4) ? 4 : 1;
   const int64_t most = heads.key_size / lanes <= 128 ? 8 : 1;  // as shared memory allows
-  for_each_block(builder, heads, most, 1, 4 * builder.capabilities().cores, [&](int64_t queries) {
+  const auto wanted = [cores = builder.capabilities().cores](int64_t) { return 4 * cores; };
+  for_each_block(builder, heads, most, 1, wanted, [&](int64_t queries) {
     Kernel kernel = start_kernel(builder, step, heads, "attention", queries, kPlainThreads);
     builder.use_subgroups(kernel);
     kernel.shader.set({{"TEAM", kPlainThreads},
@@ -109,20 +113,30 @@ void add_plain(Builder& builder, const SymbolicStep& step, const Heads& heads) {
   });
 }
 
-// As shaders/attention_cooperative.slang lays it out.
-int64_t cooperative_bytes(const Heads& heads, int64_t queries, int64_t keys) {
-  const int64_t working = keys * (heads.key_size + heads.value_size + 16) * 2 +
-                          queries * ((keys + 4) * 4 + (keys + 8) * 2);
+// How shaders/attention_cooperative.slang shares out its work.
+struct Blocking {
+  int64_t subgroups;
+  int64_t strips;
+  int64_t keys;
+};
+
+// As that shader lays it out.
+int64_t cooperative_bytes(const Heads& heads, const Blocking& blocking,
+                          const Capabilities& device) {
+  const Fragment fragment = device.fragment.value();
+  const int64_t key_pitch = round_up(heads.key_size, fragment.k) + 8;
+  const int64_t values = round_up(heads.value_size, fragment.n);
+  const int64_t rows = blocking.subgroups * fragment.m;
+  const int64_t scratch = device.matrix2 ? 0 : rows * (blocking.keys + 8);
+  const int64_t working = blocking.keys * (key_pitch + values + 8) + scratch;
   return std::max(
-      {working, queries * (heads.key_size + 8) * 2, queries * (heads.value_size + 4) * 4});
+      {working * 2, rows * blocking.strips * key_pitch * 2, rows * (fragment.n + 4) * 4});
 }
 
 bool suits_matrix_units(const Capabilities& device, const SymbolicStep& step, const Heads& heads) {
-  if (!device.fragment || step.output.dtype != DType::Float16) return false;
-  const Fragment fragment = *device.fragment;
+  if (!device.fragment || !device.half_sums || step.output.dtype != DType::Float16) return false;
   const auto is_wide = [](const SymbolicView& view) { return is_aligned(view, kWidestRun); };
-  return device.subgroup >= fragment.m && heads.key_size % fragment.k == 0 &&
-         heads.value_size % fragment.n == 0 &&
+  return device.subgroup >= device.fragment->m &&
          std::max(heads.key_size, heads.value_size) <= kLargestCooperativeHead &&
          std::all_of(step.operands.begin(), step.operands.begin() + 3, is_wide);
 }
@@ -130,21 +144,39 @@ bool suits_matrix_units(const Capabilities& device, const SymbolicStep& step, co
 void add_cooperative(Builder& builder, const SymbolicStep& step, const Heads& heads) {
   const Capabilities& device = builder.capabilities();
   const Fragment fragment = device.fragment.value();
-  const int64_t most = std::min<int64_t>(4, kThreads / device.subgroup) * fragment.m;
-  const int64_t least_keys = std::max(2 * fragment.n, 8 * device.subgroup / fragment.m);
-  for_each_block(builder, heads, most, 2 * fragment.m, device.cores, [&](int64_t queries) {
-    for (int64_t keys = 2 * least_keys; keys >= least_keys; keys /= 2) {
-      const int64_t bytes = cooperative_bytes(heads, queries, keys);
-      if (bytes > device.shared_memory) continue;
-      const int64_t threads = queries / fragment.m * device.subgroup;
-      Kernel kernel = start_kernel(builder, step, heads, "cooperative attention", queries, threads);
-      use_fragments(builder, kernel, bytes);
-      kernel.shader.set("KEYS", keys);
-      kernel.shader.add_files({"heads", "attention_cooperative"});
-      return finish_kernel(builder, step, heads, std::move(kernel));
-    }
-    add_plain(builder, step, heads);
-  });
+  const auto add = [&](const Blocking& blocking) {
+    const int64_t bytes = cooperative_bytes(heads, blocking, device);
+    if (bytes > device.shared_memory) return false;
+    Kernel kernel = start_kernel(builder, step, heads, "cooperative attention",
+                                 blocking.subgroups * blocking.strips * fragment.m,
+                                 blocking.subgroups * device.subgroup);
+    use_fragments(builder, kernel, bytes);
+    kernel.shader.define("KEYS", blocking.keys);
+    kernel.shader.define("STRIPS", blocking.strips);
+    kernel.shader.define("KEY_STEPS", ceil_div(heads.key_size, fragment.k));
+    kernel.shader.define("VALUE_STEPS", ceil_div(heads.value_size, fragment.n));
+    kernel.shader.add_files({"heads", "attention_cooperative"});
+    finish_kernel(builder, step, heads, std::move(kernel));
+    return true;
+  };
+  // Sizes that vary get the blockings that Slang compiles as one.
+  const bool is_general = !is_fixed(Sizes{heads.count, heads.queries});
+  const bool may_pair = !is_general && step.operands.size() == 3 &&
+                        std::max(heads.key_size, heads.value_size) <= kLargestPairedHead;
+  const int64_t usual = std::min<int64_t>(4, kThreads / device.subgroup) * fragment.m;
+  const auto wanted = [=, cores = device.cores](int64_t queries) {
+    return cores * queries / usual;
+  };
+  for_each_block(builder, heads, may_pair ? 2 * usual : usual, 2 * fragment.m, wanted,
+                 [&](int64_t queries) {
+                   const int64_t strips = ceil_div(queries, usual);
+                   Blocking blocking{queries / strips / fragment.m, strips, 4 * fragment.n};
+                   // Few groups wait for each block of keys, while many gain from the registers
+                   // that it leaves.
+                   if (!is_general && queries < usual && add(blocking)) return;
+                   blocking.keys /= 2;
+                   if (!add(blocking)) add_plain(builder, step, heads);
+                 });
 }
 
 }  // namespace

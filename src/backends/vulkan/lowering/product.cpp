@@ -149,6 +149,8 @@ void use_fragments(const Builder& builder, Kernel& kernel, int64_t shared_bytes)
   kernel.shader.define("FRAGMENT_M", fragment.m);
   kernel.shader.define("FRAGMENT_N", fragment.n);
   kernel.shader.define("FRAGMENT_K", fragment.k);
+  kernel.shader.define("HAS_MATRIX2", builder.capabilities().matrix2);
+  kernel.shader.define("IS_SOFTWARE", builder.capabilities().type == DeviceType::Software);
   kernel.shader.set("CELLS", shared_bytes / 16);
   kernel.shader.add_files({"fragments"});
 }

@@ -9,11 +9,27 @@ typealias RightFragment =
     CoopMat<half, MemoryScope.Subgroup, FRAGMENT_K, FRAGMENT_N, CoopMatMatrixUse.MatrixB>;
 typealias SumFragment = CoopMat<float, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_N,
                                 CoopMatMatrixUse.MatrixAccumulator>;
+typealias HalfFragment = CoopMat<half, MemoryScope.Subgroup, FRAGMENT_M, FRAGMENT_N,
+                                 CoopMatMatrixUse.MatrixAccumulator>;
 
 static const CoopMatMatrixLayout BY_ROWS = CoopMatMatrixLayout.RowMajor;
 static const CoopMatMatrixLayout BY_COLUMNS = CoopMatMatrixLayout.ColumnMajor;
 
 groupshared uint4 cells[CELLS];
+
+SumFragment multiply_add(LeftFragment a, RightFragment b, SumFragment c) {
+  return coopMatMulAdd<float, false>(a, b, c);
+}
+
+// lavapipe counts a subgroup's barrier as one of the work group's, which goes wrong in a branch that
+// other subgroups skip. Its threads run in step anyway.
+void subgroup_barrier() {
+#if IS_SOFTWARE
+  GroupMemoryBarrier();
+#else
+  GroupMemoryBarrierWithWaveSync();
+#endif
+}
 
 uint4 load_cell(Address base, int index) {
   return loadAligned<16>((uint4*)element_at<UInt16>(base, index));

@@ -4,6 +4,11 @@
 
 static const float NO_SCORE = -1.0 / 0.0;
 
+float4 normalized(float4 sums, float total) {
+  let is_zero = (NAN_IF_BLIND == 0 & total == 0) | (ZERO_IF_NAN != 0 & isnan(total));
+  return select(bool4(is_zero), float4(0), sums * (1 / total));
+}
+
 struct Head {
   int batch;
   int head;
@@ -11,7 +16,8 @@ struct Head {
 
   __init(int group) {
     let blocks = (QUERY_COUNT + QUERIES - 1) / QUERIES;
-    first_query = modulo(group, blocks) * QUERIES;
+    // Under a causal mask the last queries take longest, so they start first.
+    first_query = (blocks - 1 - modulo(group, blocks)) * QUERIES;
     head = modulo(quotient(group, blocks), HEADS);
     batch = quotient(group, blocks * HEADS);
   }
@@ -30,21 +36,37 @@ struct Head {
     return *element_at<Mask>(arguments.operands[3], mask_row(i) + key_row(key) * MASK_3);
   }
 
-  float score(float product, Mask.Stored mask_bits, int i, int key) {
+  // For keys that exist. `skip` is a constant, which can then be part of the instruction.
+  Mask.Stored mask_within(int i, int key, int skip) {
+    if (MASKED == 0) return 0;
+    let first = Address(element_at<Mask>(arguments.operands[3], mask_row(i) + key * MASK_3));
+    return *element_at<Mask>(first, skip * MASK_3);
+  }
+
+  float masked(float product, Mask.Stored mask_bits) {
     // Exact, or a driver could fuse it into `weight`, where the largest score would then not cancel.
     let scaled = op_multiply(product, SCALE);
     let added = Mask.decode(mask_bits);
-    let masked = select(SELECTS != 0 & added <= HIDDEN, added, op_add(scaled, added));
-    let score = MASKED != 0 ? masked : scaled;
-    let is_present = KEY_COUNT % KEYS == 0 | key < KEY_COUNT;
-    return select(is_present & (CAUSAL == 0 | key <= query(i)), score, NO_SCORE);
+    if (MASKED == 0) return scaled;
+    return select(SELECTS != 0 & added <= HIDDEN, added, op_add(scaled, added));
+  }
+
+  bool sees(int i, int key) {
+    return (KEY_COUNT % KEYS == 0 | key < KEY_COUNT) & (CAUSAL == 0 | key <= query(i));
+  }
+
+  float score(float product, Mask.Stored mask_bits, int i, int key) {
+    return select(sees(i, key), masked(product, mask_bits), NO_SCORE);
+  }
+
+  void store_means(int i, int column, float4 means) {
+    if (first_query + i >= QUERY_COUNT) return;
+    let position = ((batch * QUERY_COUNT + query(i)) * HEADS + head) * VALUE_SIZE + column;
+    finish(position, means, load_terms(position));
   }
 
   void store_results(int i, int column, float4 sums, float total) {
-    if (first_query + i >= QUERY_COUNT) return;
-    let position = ((batch * QUERY_COUNT + query(i)) * HEADS + head) * VALUE_SIZE + column;
-    let is_zero = (NAN_IF_BLIND == 0 & total == 0) | (ZERO_IF_NAN != 0 & isnan(total));
-    finish(position, select(is_zero, float4(0), sums * (1 / total)), load_terms(position));
+    store_means(i, column, normalized(sums, total));
   }
 };
 

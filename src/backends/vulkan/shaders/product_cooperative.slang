@@ -123,7 +123,7 @@ KERNEL {
         let left = LeftFragment.Load<BY_ROWS>(cells, at, A_PITCH);
         [unroll] for (int n = 0; n < FRAGMENTS_N; ++n) {
           let i = m * FRAGMENTS_N + n;
-          sums[i] = coopMatMulAdd<float, false>(left, right[n], sums[i]);
+          sums[i] = multiply_add(left, right[n], sums[i]);
         }
       }
     }
