@@ -48,10 +48,13 @@ class Composer {
     const Sizes& k = graph_[operands[1]].shape;
     const Size rows = q[1] / k[1] * q[2];
     const NodeId queries = graph_.reshape(operands[0], {q[0], k[1], rows, q[3]});
+    const DType factors = graph_[queries].dtype;
+    const DType sums = is_narrow_float(factors) ? DType::Float32 : factors;
     NodeId scores = graph_.add(Op::MatMul, {queries, graph_.transpose(operands[1], {0, 1, 3, 2})});
-    scores = graph_.reshape(scores, {q[0], q[1], q[2], k[2]});
+    scores = graph_.reshape(graph_.cast(scores, sums), {q[0], q[1], q[2], k[2]});
     scores = binary(Op::Multiply, scores, like(scores, node.attributes.scale));
-    if (operands.size() == 4) scores = masked(scores, operands[3], node.attributes.mask_selects);
+    if (operands.size() == 4)
+      scores = masked(scores, graph_.cast(operands[3], sums), node.attributes.mask_selects);
     if (node.attributes.causal) scores = hide_later_keys(scores);
 
     NodeId weights = graph_.add(Op::Softmax, {scores}, {.axes = {3}});
@@ -61,7 +64,7 @@ class Composer {
       const NodeId peak = reduce(Op::ReduceMax, scores, 3);
       weights = select(binary(Op::Equal, peak, like(peak, -INFINITY)), like(weights, 0), weights);
     }
-    weights = graph_.reshape(weights, {q[0], k[1], rows, k[2]});
+    weights = graph_.reshape(graph_.cast(weights, factors), {q[0], k[1], rows, k[2]});
     return graph_.reshape(graph_.add(Op::MatMul, {weights, operands[2]}), node.shape);
   }
 
@@ -155,6 +158,13 @@ NodeId spell_out(const Rewrite& r) {
 }
 
 }  // namespace
+
+Graph attention_as_products(const Graph& graph, const std::function<bool(const Node&)>& chosen) {
+  return rewrite(graph, [&](const Rewrite& r) -> std::optional<NodeId> {
+    if (r.node().op != Op::Attention || !chosen(r.node())) return {};
+    return Composer(r.target).attention(r.operands(), r.node());
+  });
+}
 
 Graph decompose(const Graph& graph, const std::function<bool(const Node&)>& keep) {
   const auto must_go = [&](const Node& node) { return has_decomposition(node.op) && !keep(node); };

@@ -158,6 +158,18 @@ def test_attention_whose_scores_keep_rising(gpu, disabled, head, hiding):
     assert_close(program(*arrays), softmax(scores) @ v)
 
 
+def test_attention_with_a_large_head_keeps_scores_beyond_float16(gpu):
+    q, k, v = (normal(1, 1, 70, 192, seed=seed) for seed in range(3))
+    q[..., 0], k[..., 0] = 300, 300
+    arrays = [x.astype(np.float16) for x in (q, k, v)]
+    program = compile_function(dmlx.scaled_dot_product_attention, arrays, gpu)
+    assert ("softmax" in str(program)) == gpu.info.supports_matrix_units
+    q, k, v = widened(*arrays)
+    expected = softmax(q @ k.swapaxes(2, 3) / np.sqrt(192)) @ v
+    # Float32 rounds such a score by about 0.003 at each of its terms.
+    np.testing.assert_allclose(program(*arrays), expected, atol=0.01)
+
+
 @without("", "subgroups")
 @pytest.mark.parametrize(
     ("shape", "axis"), [((9, 768), 1), ((3, 20001), 1), ((2, 50, 7), 1), ((300000,), 0)]

@@ -1,6 +1,7 @@
 // The Vulkan backend as the run time sees it.
 #include "backends/provider.h"
 #include "backends/vulkan/host_run.h"
+#include "backends/vulkan/lowering/attention.h"
 #include "backends/vulkan/tuner.h"
 #include "passes/rewrite.h"
 
@@ -102,7 +103,9 @@ std::optional<NodeId> read_past_widening(const Rewrite& r) {
                       {.epsilon = norm.attributes.epsilon, .dtype = norm.dtype});
 }
 
-Lowered lower_graph(Device& device, const Graph& graph, const CompileOptions& options) {
+Lowered lower_graph(Device& device, const Graph& given, const CompileOptions& options) {
+  const Graph graph = multiply_out_large_heads(
+      given, device.context.capabilities(), device.context.adapter().info.total_memory.value_or(0));
   const Chooser choose = [&](const SymbolicPlan& plan, const SymbolicStep& step, size_t count) {
     return options.tune ? fastest_variant(device, plan, step, count) : 0;
   };
@@ -202,7 +205,9 @@ std::unique_ptr<Backend> open(size_t index, const DeviceOptions& options) {
   return std::make_unique<VulkanBackend>(index, options);
 }
 
-DeviceOptions relevant(const DeviceOptions& options) { return {.debug = options.debug, .disabled = options.disabled}; }
+DeviceOptions relevant(const DeviceOptions& options) {
+  return {.debug = options.debug, .disabled = options.disabled};
+}
 
 }  // namespace
 

@@ -1,10 +1,13 @@
 // Attention, whose scores never go to memory.
+#include "backends/vulkan/lowering/attention.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "backends/vulkan/lowering/formula.h"
 #include "backends/vulkan/lowering/product.h"
 #include "graph/attention.h"
+#include "passes/decompose.h"
 #include "plan/layout.h"
 
 namespace dmlx::vulkan {
@@ -180,6 +183,21 @@ void add_cooperative(Builder& builder, const SymbolicStep& step, const Heads& he
 }
 
 }  // namespace
+
+Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device, int64_t memory) {
+  constexpr int64_t kFewestQueries = 64;
+  constexpr int64_t kMostKeys = 1 << 16;   // whose weights float16 still holds well
+  constexpr int64_t kMemoryPerScore = 64;  // a score takes at most 10 bytes of these
+  if (!device.fragment) return graph;
+  return attention_as_products(graph, [&](const Node& node) {
+    const Sizes& keys = graph[node.operands[1]].shape;
+    if (node.dtype != DType::Float16 || !is_fixed(node.shape) || !is_fixed(keys)) return false;
+    const Size scores = node.shape[0] * node.shape[1] * node.shape[2] * keys[2];
+    return maximum(keys[3], node.shape[3]) > kLargestCooperativeHead &&
+           node.shape[2] >= kFewestQueries && keys[2] <= kMostKeys &&
+           scores <= std::min(memory / kMemoryPerScore, kMostElements / 4);
+  });
+}
 
 void lower_attention(Builder& builder, const SymbolicStep& step) {
   const Sizes& q = step.operands[0].shape;
