@@ -188,10 +188,55 @@ void check_quantizing_and_pooling(const Kernels& table, bool is_signed) {
   }
 }
 
+// Two groups of 32 packed weights, by activations that round without loss.
+void check_packed(const Kernels& table, int64_t rows, bool has_nibbles) {
+  constexpr int64_t kGroup = 32;
+  constexpr int64_t kDepth = 2 * kGroup;
+  const int64_t width = table.panel;
+  const int64_t in_line = has_nibbles ? 8 : 4;
+  const int64_t group_floats = (2 + kGroup / in_line) * width;
+  const auto a = random_bytes<int8_t>(rows * kDepth);
+  const auto levels = random_bytes<uint8_t>(kDepth * width);
+  std::vector<float> x(rows * kDepth);
+  for (int64_t i = 0; i < rows * kDepth; ++i)
+    x[i] = i % kGroup == 0 ? 127 : std::max<float>(a[i], -127);
+  std::vector<float> panel(2 * group_floats);
+  std::vector<int64_t> expected(rows * width);
+  for (int64_t k = 0; k < kDepth; ++k) {
+    float* header = &panel[k / kGroup * group_floats];
+    auto* lines = reinterpret_cast<uint8_t*>(header + 2 * width);
+    for (int64_t j = 0; j < width; ++j) {
+      const int64_t level = levels[k * width + j] & (has_nibbles ? 15 : 255);
+      const int64_t scale = 1 + (j + k / kGroup) % 2;
+      header[j] = static_cast<float>(scale);
+      header[width + j] = static_cast<float>(j);
+      lines[(k % kGroup / in_line * width + j) * 4 + k % 4] |= level << (has_nibbles ? k & 4 : 0);
+      for (int64_t i = 0; i < rows; ++i) {
+        expected[i * width + j] += std::lrint(x[i * kDepth + k]) * (level - j) * scale;
+      }
+    }
+  }
+  std::vector<int8_t> rounded(rows * kDepth + kRoom);
+  std::vector<RowGroup> groups(2 * rows);
+  for (int64_t i = 0; i < rows; ++i) {
+    table.round_row(&x[i * kDepth], kDepth, kGroup, &rounded[i * kDepth], &groups[2 * i]);
+  }
+  std::vector<float> c(rows * width);
+  const QuantizedPanel b = {panel.data(), kGroup, 4 * group_floats, has_nibbles, DType::Float32,
+                            false,        0};
+  table.multiply_quantized_vnni(
+      {rows, width, 2, rounded.data(), groups.data(), b, c.data(), width, {}});
+  for (int64_t i = 0; i < rows * width; ++i) expect("packed", std::lrint(c[i]), expected[i]);
+}
+
 bool check_all() {
   const Kernels& table = baseline::kernels();
   check_quantizing_and_pooling(table, false);
   check_quantizing_and_pooling(table, true);
+  for (int64_t rows = 1; rows < 14 && table.multiply_quantized_vnni != nullptr; ++rows) {
+    check_packed(table, rows, false);
+    check_packed(table, rows, true);
+  }
   for (const IntegerKernels* kernels : {table.integer, table.integer_with_dots}) {
     if (kernels == nullptr) continue;
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 31}) {

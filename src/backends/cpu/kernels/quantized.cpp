@@ -1,4 +1,5 @@
 // Products with quantised weights: widening them for the float kernel, and sums of 8-bit products.
+#include "backends/cpu/kernels/bytes.h"
 #include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/table.h"
@@ -6,8 +7,7 @@
 namespace dmlx::cpu::DMLX_ISA {
 namespace {
 
-constexpr int64_t kVectorBytes = 4 * kLanes;
-constexpr int64_t kLineBytes = kPanelVectors * kVectorBytes;  // one word for each column
+constexpr int64_t kLineBytes = kPanelVectors * kBytesInVector;  // one word for each column
 
 DMLX_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 
@@ -28,13 +28,13 @@ struct Group {
     const auto widen = [&](auto format) DMLX_LAMBDA {
       DMLX_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) {
-        scales[j] = format.widen(load<Shorts>(header + j * kVectorBytes / 2));
+        scales[j] = format.widen(load<Shorts>(header + j * kBytesInVector / 2));
       }
     };
     if (type == DType::BFloat16) return widen(BFloat16());
     if (type == DType::Float16) return widen(Float16());
     DMLX_UNROLL
-    for (int j = 0; j < kPanelVectors; ++j) scales[j] = load(header + j * kVectorBytes);
+    for (int j = 0; j < kPanelVectors; ++j) scales[j] = load(header + j * kBytesInVector);
   }
 };
 
@@ -49,8 +49,8 @@ void widen_rows(const QuantizedPanel& panel, int64_t index, int64_t first, int64
   for (int64_t row = 0; row < count; row += kRowsInLine, line += kLineBytes) {
     DMLX_UNROLL
     for (int j = 0; j < kPanelVectors; ++j) {
-      __builtin_prefetch(line + 16 * kLineBytes + j * kVectorBytes);
-      const Bits word = load<Bits>(line + j * kVectorBytes);
+      __builtin_prefetch(line + 16 * kLineBytes + j * kBytesInVector);
+      const Bits word = load<Bits>(line + j * kBytesInVector);
       const Vec zero = group.zeros ? load(group.zeros + j * kLanes) : splat(panel.zero);
       DMLX_UNROLL
       for (int k = 0; k < kRowsInLine; ++k) {
@@ -73,42 +73,23 @@ void widen_panel(const QuantizedPanel& panel, int64_t first, int64_t count, floa
   }
 }
 
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
 
-using Words = int16_t __attribute__((vector_size(kVectorBytes)));
+// NEON's dot product takes signed levels alone, so whole bytes are lowered by this much.
+template <bool kNibbles>
+constexpr uint32_t kLowering = kSignedActivations && !kNibbles ? 128 : 0;
 
-#ifdef __AVX512F__
-#define DMLX_INTRINSIC(name) _mm512_##name
-using Register = __m512i;
-#else
-#define DMLX_INTRINSIC(name) _mm256_##name
-using Register = __m256i;
-#endif
-
-DMLX_INLINE Bits add_products_of_pairs(Words a, Words b) {
-  return bit_cast<Bits>(DMLX_INTRINSIC(madd_epi16)(bit_cast<Register>(a), bit_cast<Register>(b)));
-}
-
-// Adds to each lane the four products of its unsigned bytes in `levels` and signed bytes in `a`.
-// The instruction for pairs of bytes saturates, unless one factor has only four bits.
-template <bool kNibbles, bool kVnni>
+// Adds to each lane the four products of its bytes in `levels` and its signed bytes in `a`.
+template <bool kNibbles, bool kDots>
 DMLX_INLINE void add_products(Bits& sum, Bits levels, Bits a) {
-  if constexpr (kVnni) {
-#ifdef __AVX512F__
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(a));
-#else
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(levels), "x"(a));
-#endif
-  } else if constexpr (kNibbles) {
-    const Register pairs =
-        DMLX_INTRINSIC(maddubs_epi16)(bit_cast<Register>(levels), bit_cast<Register>(a));
-    sum += add_products_of_pairs(bit_cast<Words>(pairs), Words{} + 1);
-  } else {
-    const Words even = bit_cast<Words>(levels & 0x00ff00ff);
-    const Words odd = bit_cast<Words>(levels >> 8 & 0x00ff00ff);
-    sum += add_products_of_pairs(even, bit_cast<Words>(a << 8) >> 8) +
-           add_products_of_pairs(odd, bit_cast<Words>(a) >> 8);
+#ifdef __x86_64__
+  // The instruction for pairs of bytes cannot saturate when one factor has only four bits.
+  if constexpr (kNibbles && !kDots) {
+    const Native pairs = DMLX_X86(maddubs_epi16)(bit_cast<Native>(levels), bit_cast<Native>(a));
+    return add_pairs_of_products(sum, bit_cast<Bits>(pairs), Bits{} + 0x00010001);
   }
+#endif
+  add_quads<kDots>(sum, levels, a);
 }
 
 // The weights that will be read next, which are fetched a little with each line.
@@ -118,7 +99,7 @@ struct Ahead {
   int64_t header_pace;
 };
 
-template <int kRows, bool kNibbles, bool kVnni>
+template <int kRows, bool kNibbles, bool kDots>
 struct Tile {
   Bits sums[kRows][kPanelVectors] = {};
 
@@ -126,7 +107,7 @@ struct Tile {
     Bits levels[kPanelVectors];
     DMLX_UNROLL
     for (int j = 0; j < kPanelVectors; ++j) {
-      levels[j] = load<Bits>(line + j * kVectorBytes);
+      levels[j] = load<Bits>(line + j * kBytesInVector) ^ kLowering<kNibbles> * 0x01010101;
       if (kNibbles) levels[j] = levels[j] >> shift & 0x0f0f0f0f;
     }
     DMLX_UNROLL
@@ -134,7 +115,7 @@ struct Tile {
       const Bits factors = Bits{} + load<uint32_t>(a + i * a_stride);
       DMLX_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) {
-        add_products<kNibbles, kVnni>(sums[i][j], levels[j], factors);
+        add_products<kNibbles, kDots>(sums[i][j], levels[j], factors);
       }
     }
   }
@@ -155,7 +136,7 @@ struct Tile {
   }
 };
 
-template <int kRows, bool kNibbles, bool kVnni>
+template <int kRows, bool kNibbles, bool kDots>
 void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
   Ahead ahead = shared;
   const int64_t a_stride = p.groups * p.b.group;
@@ -164,7 +145,7 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
   Vec totals[kRows][kPanelVectors] = {};
   for (int64_t index = 0; index < p.groups; ++index) {
     const Group group(p.b, index);
-    Tile<kRows, kNibbles, kVnni> tile;
+    Tile<kRows, kNibbles, kDots> tile;
     tile.accumulate(p.a + row * a_stride + index * p.b.group, a_stride, group.levels, p.b.group,
                     ahead);
     ahead.next += ahead.header_pace;
@@ -176,7 +157,8 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
         const RowGroup own = of_rows[i * p.groups + index];
         DMLX_UNROLL
         for (int j = 0; j < kPanelVectors; ++j) {
-          const Vec sum = to_floats(bit_cast<Ints>(tile.sums[i][j])) - zero_at(j) * own.sum;
+          const auto zero = zero_at(j) - static_cast<float>(kLowering<kNibbles>);
+          const Vec sum = to_floats(bit_cast<Ints>(tile.sums[i][j])) - zero * own.sum;
           totals[i][j] += sum * (scales[j] * own.scale);
         }
       }
@@ -200,15 +182,15 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
 
 using RowsKernel = void (*)(const QuantizedProduct&, int64_t, Ahead&);
 
-template <bool kNibbles, bool kVnni>
+template <bool kNibbles, bool kDots>
 constexpr RowsKernel kByRows[kTileRows] = {
-    multiply_rows<1, kNibbles, kVnni>, multiply_rows<2, kNibbles, kVnni>,
-    multiply_rows<3, kNibbles, kVnni>, multiply_rows<4, kNibbles, kVnni>,
-    multiply_rows<5, kNibbles, kVnni>, multiply_rows<6, kNibbles, kVnni>};
+    multiply_rows<1, kNibbles, kDots>, multiply_rows<2, kNibbles, kDots>,
+    multiply_rows<3, kNibbles, kDots>, multiply_rows<4, kNibbles, kDots>,
+    multiply_rows<5, kNibbles, kDots>, multiply_rows<6, kNibbles, kDots>};
 
-template <bool kVnni>
+template <bool kDots>
 void multiply_quantized(const QuantizedProduct& p) {
-  const RowsKernel* by_rows = p.b.has_nibbles ? kByRows<true, kVnni> : kByRows<false, kVnni>;
+  const RowsKernel* by_rows = p.b.has_nibbles ? kByRows<true, kDots> : kByRows<false, kDots>;
   int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   // One tile runs a little behind its fetches. Several share the fetching of the next panel.
   const auto* first = static_cast<const char*>(p.b.data);
@@ -268,10 +250,12 @@ void round_row(const float* x, int64_t count, int64_t group, int8_t* to, RowGrou
 
 void add_quantized(Kernels& table) {
   table.widen_panel = widen_panel;
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
   table.round_row = round_row;
-  table.multiply_quantized = multiply_quantized<false>;
   table.multiply_quantized_vnni = multiply_quantized<true>;
+#endif
+#ifdef __AVX2__
+  table.multiply_quantized = multiply_quantized<false>;
 #endif
 }
 
