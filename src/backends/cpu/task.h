@@ -13,8 +13,8 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/thread_pool.h"
 #include "backends/cpu/weights.h"
+#include "base/thread_pool.h"
 #include "plan/plan.h"
 
 namespace dmlx::cpu {

@@ -9,8 +9,11 @@ namespace {
 // Up to these sizes, going over the bus from a kernel is quicker than a copy and its barrier.
 constexpr int64_t kDirectReadBytes = int64_t{64} << 10;
 constexpr int64_t kDirectWriteBytes = int64_t{64} << 10;
-// A larger input goes up in pieces of this size, each while the host copies the next.
-constexpr int64_t kUploadBytes = int64_t{4} << 20;
+// A port is cut in about this many pieces, if they are large enough to repay a submission.
+constexpr int64_t kPieces = 4;
+constexpr int64_t kLeastPieceBytes = int64_t{1} << 20;
+constexpr int64_t kMostPieceBytes = int64_t{4} << 20;
+constexpr int64_t kPageBytes = 4096;
 // Recording a kernel takes the host a good share of the time that a small one runs. So at a new
 // size the device starts on the first of them while the rest are recorded.
 constexpr size_t kHeadStartOneIn = 4;
@@ -63,14 +66,17 @@ void HostRun::place(Port& port, MemoryKind on_host, size_t index) {
   port.device = port.is_copied ? workspace_.port(MemoryKind::Device, index, port.bytes) : port.host;
 }
 
-void HostRun::record_uploads(Port& port) {
-  port.uploads.clear();
-  if (!port.is_copied || port.bytes <= kUploadBytes) return;
-  for (int64_t start = 0; start < port.bytes; start += kUploadBytes) {
+void HostRun::record_pieces(Port& port, bool is_output) {
+  port.pieces.clear();
+  if (!port.is_copied || port.bytes < 2 * kLeastPieceBytes) return;
+  const int64_t size = std::clamp(round_up(ceil_div(port.bytes, kPieces), kPageBytes),
+                                  kLeastPieceBytes, kMostPieceBytes);
+  for (int64_t start = 0; start < port.bytes; start += size) {
+    const int64_t bytes = std::min(size, port.bytes - start);
     Recorder recorder(device_.context);
-    recorder.copy(port.host + start, port.device + start,
-                  std::min(kUploadBytes, port.bytes - start));
-    port.uploads.push_back(recorder.finish(false));
+    recorder.copy((is_output ? port.device : port.host) + start,
+                  (is_output ? port.host : port.device) + start, bytes);
+    port.pieces.push_back({start, bytes, recorder.finish(is_output)});
   }
 }
 
@@ -87,9 +93,12 @@ void HostRun::place_ports() {
   size_t index = 0;
   for (Port& port : inputs_) {
     place(port, MemoryKind::Host, index++);
-    record_uploads(port);
+    record_pieces(port, false);
   }
-  for (Port& port : outputs_) place(port, MemoryKind::Readback, index++);
+  for (Port& port : outputs_) {
+    place(port, MemoryKind::Readback, index++);
+    record_pieces(port, true);
+  }
   placed_at_ = workspace_.moves();
 }
 
@@ -98,7 +107,7 @@ std::unique_ptr<Recording> HostRun::record(size_t part) {
   Recorder recorder(device_.context);
   if (part == 0) {
     for (const Port& port : inputs_) {
-      if (port.is_copied && port.uploads.empty()) recorder.copy(port.host, port.device, port.bytes);
+      if (port.is_copied && port.pieces.empty()) recorder.copy(port.host, port.device, port.bytes);
     }
     // Other sizes use the arena too, so each run brings its own parameters.
     recorder.write(all.parameters, schedule_.parameters());
@@ -110,24 +119,52 @@ std::unique_ptr<Recording> HostRun::record(size_t part) {
   if (part + 1 < parts_.size()) return recorder.finish(false);
   if (std::ranges::any_of(outputs_, &Port::is_copied)) recorder.barrier(true);
   for (const Port& port : outputs_) {
-    if (port.is_copied) recorder.copy(port.device, port.host, port.bytes);
+    if (port.is_copied && port.pieces.empty()) recorder.copy(port.device, port.host, port.bytes);
   }
   return recorder.finish(true);
+}
+
+void HostRun::upload(const Port& port, const std::byte* source, Submitter& submitter) {
+  if (port.pieces.empty()) device_.memory.write(port.host, source, port.bytes);
+  for (const Piece& piece : port.pieces) {
+    device_.memory.write(port.host + piece.start, source + piece.start, piece.bytes);
+    submitter.add(*piece.transfer);
+    submitter.flush();
+  }
+}
+
+void HostRun::download(Executable::HostOutputs outputs, Submitter& submitter) {
+  const uint64_t computed = submitter.flush();
+  for (Port& port : outputs_) {
+    for (Piece& piece : port.pieces) {
+      submitter.add(*piece.transfer);
+      piece.ticket = submitter.flush();
+    }
+  }
+  // A new array's pages cost more to touch first than to fill, and the host has nothing else to do.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (const Piece& piece : outputs_[i].pieces) {
+      if (device_.context.has_reached(computed)) break;
+      for (int64_t at = 0; at < piece.bytes; at += kPageBytes) outputs[i][piece.start + at] = {};
+    }
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (const Piece& piece : outputs_[i].pieces) {
+      device_.context.wait(piece.ticket);
+      device_.memory.read(outputs[i] + piece.start, outputs_[i].host + piece.start, piece.bytes);
+    }
+  }
+  submitter.finish();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = outputs_[i];
+    if (port.pieces.empty()) device_.memory.read(outputs[i], port.host, port.bytes);
+  }
 }
 
 void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs) {
   if (placed_at_ != workspace_.moves()) place_ports();
   Submitter submitter(device_.context);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = inputs_[i];
-    size_t sent = 0;
-    copy_on_host(port.host.host, inputs[i], port.bytes, [&](int64_t done) {
-      const size_t ready = std::min<size_t>(done / kUploadBytes, port.uploads.size());
-      while (sent < ready) submitter.add(*port.uploads[sent++]);
-      submitter.flush();
-    });
-    while (sent < port.uploads.size()) submitter.add(*port.uploads[sent++]);
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) upload(inputs_[i], inputs[i], submitter);
   for (size_t part = 0; part < parts_.size(); ++part) {
     if (part == recordings_.size()) {
       submitter.flush();
@@ -135,13 +172,10 @@ void HostRun::run(Executable::HostInputs inputs, Executable::HostOutputs outputs
     }
     submitter.add(*recordings_[part]);
   }
-  submitter.finish();
+  download(outputs, submitter);
   // Most new sizes never come back. The next one can then record into this memory, where the driver
   // would otherwise have to ask the system for more.
   if (!std::exchange(keeps_recordings_, true)) recordings_.clear();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    device_.memory.read(outputs[i], outputs_[i].host, outputs_[i].bytes);
-  }
 }
 
 std::vector<double> HostRun::time(Executable::HostInputs inputs, Executable::HostOutputs outputs) {

@@ -27,18 +27,28 @@ class HostRun {
   std::vector<double> time(Executable::HostInputs inputs, Executable::HostOutputs outputs);
 
  private:
+  struct Piece {
+    int64_t start;
+    int64_t bytes;
+    std::unique_ptr<Recording> transfer;
+    uint64_t ticket = 0;  // of a download that is under way
+  };
+
   struct Port {
     int64_t bytes = 0;
     bool is_copied = false;
     Location host = {};
     Location device = {};
-    std::vector<std::unique_ptr<Recording>> uploads;  // of a large input, a piece each
+    // A large port crosses the bus in pieces, so that the host can copy one while another travels.
+    std::vector<Piece> pieces;
   };
 
   void choose_copies();
   void place_ports();
   void place(Port& port, MemoryKind on_host, size_t index);
-  void record_uploads(Port& port);
+  void record_pieces(Port& port, bool is_output);
+  void upload(const Port& port, const std::byte* source, Submitter& submitter);
+  void download(Executable::HostOutputs outputs, Submitter& submitter);
   Places places();
   std::unique_ptr<Recording> record(size_t part);
 

@@ -1,4 +1,4 @@
-// Spreads compiles and large copies over short-lived threads.
+// Spreads compiles over short-lived threads.
 #pragma once
 
 #include <cstddef>

@@ -139,10 +139,11 @@ void Submitter::add(const Recording& recording) {
   }
 }
 
-void Submitter::flush() {
+uint64_t Submitter::flush() {
   if (!held_.empty()) ticket_ = context_.submit(held_);
   held_.clear();
   held_cost_ = 0;
+  return ticket_;
 }
 
 void Submitter::finish() {

@@ -74,7 +74,8 @@ class Submitter {
 
   // May hold the work back, to submit it with what follows. Checks for an interrupt.
   void add(const Recording& recording);
-  void flush();
+  // Gives the ticket of all the work so far, for Context::wait.
+  uint64_t flush();
   void finish();
 
  private:

@@ -51,6 +51,7 @@ class Context {
   // Returns a ticket for `wait`. Tickets ascend from 1.
   uint64_t submit(std::span<const VkCommandBuffer> commands);
   void wait(uint64_t ticket);
+  bool has_reached(uint64_t ticket);
 
   VkCommandPool command_pool() const { return command_pool_.get(); }
   // Held to allocate, record or free the pool's command buffers.
@@ -63,7 +64,6 @@ class Context {
   };
 
   void open_device(const Instance& instance);
-  bool has_reached(uint64_t ticket);
 
   Adapter adapter_;
   bool has_witness_ = false;

@@ -1,42 +1,48 @@
 #include "backends/vulkan/driver/memory.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <vector>
+#include <thread>
 
 #include "backends/vulkan/driver/commands.h"
-#include "backends/vulkan/parallel.h"
 #include "base/bytes.h"
 
 namespace dmlx::vulkan {
 namespace {
 
 constexpr int64_t kStagingBytes = int64_t{16} << 20;
-constexpr int64_t kPieceBytes = int64_t{256} << 10;
-constexpr int64_t kBytesPerThread = int64_t{2} << 20;  // which repay starting one
-constexpr int64_t kCopyThreads = 8;                    // more only queue for the memory bus
+constexpr int64_t kPieceBytes = int64_t{64} << 10;
+constexpr int64_t kLeastSharedBytes = int64_t{256} << 10;
+constexpr int kMostCopiers = 8;  // more only queue for the memory bus
+
+int copier_count() {
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency() / 2), 1, kMostCopiers);
+}
 
 }  // namespace
 
-void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes,
-                  const std::function<void(int64_t)>& on_progress) {
-  if (bytes < 2 * kBytesPerThread) {
+Memory::Memory(Context& context)
+    : context_(context),
+      device_(context, MemoryKind::Device),
+      host_(context, MemoryKind::Host),
+      readback_(context, MemoryKind::Readback),
+      copiers_(copier_count()) {}
+
+// One core copies at a fraction of the bus's speed.
+void Memory::copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes) {
+  if (bytes < kLeastSharedBytes || copiers_.threads() == 1) {
     std::copy_n(source, bytes, destination);
     return;
   }
-  std::vector<std::atomic<bool>> done(ceil_div(bytes, kPieceBytes));
-  const auto copy_piece = [&](size_t piece) {
-    const int64_t start = static_cast<int64_t>(piece) * kPieceBytes;
+  const auto copy = [&](int64_t start) {
     std::memcpy(destination + start, source + start, std::min(kPieceBytes, bytes - start));
-    done[piece] = true;
   };
-  int64_t leading = 0;
-  const auto report = [&] {
-    while (leading < std::ssize(done) && done[leading]) ++leading;
-    if (on_progress) on_progress(std::min(leading * kPieceBytes, bytes));
-  };
-  parallel_for(done.size(), std::min(bytes / kBytesPerThread, kCopyThreads), copy_piece, report);
+  copiers_.run(
+      ceil_div(bytes, kPieceBytes),
+      [](const void* closure, int64_t piece, int /*thread*/) {
+        (*static_cast<decltype(&copy)>(closure))(piece* kPieceBytes);
+      },
+      &copy);
 }
 
 // Reading uncached memory is many times slower, and some of Intel's GPUs have no cached memory
@@ -69,10 +75,11 @@ void Memory::copy_on_device(const Location& destination, const Location& source,
 void Memory::write(const Location& destination, const std::byte* source, int64_t bytes) {
   context_.require_alive();
   if (destination.host) return copy_on_host(destination.host, source, bytes);
-  through_staging(MemoryKind::Host, bytes, [&](const Location& staging, int64_t start, int64_t size) {
-    copy_on_host(staging.host, source + start, size);
-    copy_on_device(destination + start, staging, size);
-  });
+  through_staging(MemoryKind::Host, bytes,
+                  [&](const Location& staging, int64_t start, int64_t size) {
+                    copy_on_host(staging.host, source + start, size);
+                    copy_on_device(destination + start, staging, size);
+                  });
 }
 
 void Memory::read(std::byte* destination, const Location& source, int64_t bytes) {
@@ -87,10 +94,11 @@ void Memory::read(std::byte* destination, const Location& source, int64_t bytes)
                    "vkInvalidateMappedMemoryRanges");
   }
   if (source.host) return copy_on_host(destination, source.host, bytes);
-  through_staging(MemoryKind::Readback, bytes, [&](const Location& staging, int64_t start, int64_t size) {
-    copy_on_device(staging, source + start, size);
-    read(destination + start, staging, size);
-  });
+  through_staging(MemoryKind::Readback, bytes,
+                  [&](const Location& staging, int64_t start, int64_t size) {
+                    copy_on_device(staging, source + start, size);
+                    read(destination + start, staging, size);
+                  });
 }
 
 }  // namespace dmlx::vulkan

@@ -6,25 +6,17 @@
 #include <mutex>
 
 #include "backends/vulkan/driver/heap.h"
+#include "base/thread_pool.h"
 
 namespace dmlx::vulkan {
 
-// memcpy, on several threads when that pays. `on_progress` is called on the caller's thread, with
-// how many bytes from the start are done.
-void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes,
-                  const std::function<void(int64_t)>& on_progress = {});
-
 class Memory {
  public:
-  explicit Memory(Context& context)
-      : context_(context),
-        device_(context, MemoryKind::Device),
-        host_(context, MemoryKind::Host),
-        readback_(context, MemoryKind::Readback) {}
+  explicit Memory(Context& context);
 
   Allocation allocate(MemoryKind kind, int64_t bytes);
   void write(const Location& destination, const std::byte* source, int64_t bytes);
-  // `source` is the start of an allocation.
+  // `source` lies a multiple of kAlignment into an allocation.
   void read(std::byte* destination, const Location& source, int64_t bytes);
 
  private:
@@ -33,12 +25,14 @@ class Memory {
   MemoryKind heap_for(MemoryKind kind) const;
   // Passes `bytes` through a staging buffer, a piece at a time.
   void through_staging(MemoryKind kind, int64_t bytes, const Transfer& transfer);
+  void copy_on_host(std::byte* destination, const std::byte* source, int64_t bytes);
   void copy_on_device(const Location& destination, const Location& source, int64_t bytes);
 
   Context& context_;
   Heap device_;
   Heap host_;
   Heap readback_;
+  ThreadPool copiers_;
   std::mutex staging_mutex_;
   std::map<MemoryKind, Allocation> staging_;
 };

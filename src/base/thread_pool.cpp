@@ -1,4 +1,4 @@
-#include "backends/cpu/thread_pool.h"
+#include "base/thread_pool.h"
 
 #include <chrono>
 #include <condition_variable>
@@ -13,7 +13,7 @@
 #include "base/fork.h"
 #include "base/interrupt.h"
 
-namespace dmlx::cpu {
+namespace dmlx {
 namespace {
 
 // Long enough to bridge the Python between two calls; waking a sleeper takes about 50 us.
@@ -212,4 +212,4 @@ void ThreadPool::run(int64_t count, Body body, const void* closure) {
   }
 }
 
-}  // namespace dmlx::cpu
+}  // namespace dmlx

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace dmlx::cpu {
+namespace dmlx {
 
 class ThreadPool {
  public:
@@ -32,4 +32,4 @@ class ThreadPool {
   std::atomic<Team*> team_ = nullptr;
 };
 
-}  // namespace dmlx::cpu
+}  // namespace dmlx
