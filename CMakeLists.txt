@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  src/*.cpp src/base/*.cpp src/graph/*.cpp src/passes/*.cpp src/passes/recognize/*.cpp
+  src/*.cpp src/base/*.cpp src/graph/*.cpp src/passes/*.cpp src/passes/*/*.cpp
   src/plan/*.cpp src/runtime/*.cpp src/sizes/*.cpp src/memory/*.cpp src/backends/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/bindings\\.cpp$")
 add_library(dmlx_core STATIC ${core_sources})

@@ -6,8 +6,10 @@
 #include "backends/provider.h"
 #include "passes/block_weights.h"
 #include "passes/decompose.h"
+#include "passes/half_precision.h"
 #include "passes/integer_products.h"
 #include "passes/keep_quantized.h"
+#include "passes/layers.h"
 #include "passes/packed_weights.h"
 #include "passes/passes.h"
 #include "passes/recognize.h"
@@ -45,14 +47,15 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     result = keep_quantized(merge_duplicates(simplify(result)), is_native, compute);
     result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);
     result = merge_duplicates(simplify(result));
-    // The next two passes look at the values of constants.
+    result = join_layers(result, is_native);
+    // The next passes look at the values of constants.
     result = fold_constants(simplify(hoist_above_views(result)), compute);
     result = fold_into_convolutions(result);
     if (backend.merges_products()) result = merge_products(result);
-    if (options.precision == Precision::Float16 && backend.prefers_half_activations()) {
-      result = use_half_precision(fold_constants(result, compute));
+    result = fold_constants(convolve_before_upsampling(fold_constants(result, compute)), compute);
+    if (options.precision == Precision::Float16) {
+      result = fold_constants(use_half_precision(result, backend.half_policy()), compute);
     }
-    result = fold_constants(result, compute);
   }
   // Only now is it known which weights are constants, and float16 can no longer touch the sums.
   if (std::optional<Graph> spelled = spell_out_integer_products(result, is_native)) {

@@ -30,6 +30,8 @@ struct DeviceOptions {
 };
 
 enum class Precision : uint8_t { Float32, Float16 };
+// What Precision::Float16 narrows on a backend. passes/half_precision.h has the rules.
+enum class HalfPolicy : uint8_t { Weights, Operators, Storage };
 
 // What the large float weights of products and tables are rounded to.
 enum class WeightFormat : uint8_t { Unchanged, Int8, Int4 };
@@ -115,7 +117,7 @@ class Backend {
   virtual const DeviceInfo& info() const = 0;
   virtual std::unique_ptr<Buffer> allocate(int64_t bytes) = 0;
 
-  // Whether to keep a node that has a decomposition whole.
+  // Whether to keep a node that has a decomposition whole, or to make an internal one.
   virtual bool has_native(const Node& node) const = 0;
   // Why this node cannot run here, if it cannot. Asked about every node after the passes, so that
   // one error can name them all.
@@ -124,8 +126,7 @@ class Backend {
   virtual bool has_quantized_product() const { return false; }
   // Whether products that share an input should become one. That pays where slices are free.
   virtual bool merges_products() const { return false; }
-  // Whether Precision::Float16 should rewrite the graph to hold activations in float16.
-  virtual bool prefers_half_activations() const = 0;
+  virtual HalfPolicy half_policy() const = 0;
 
   virtual Resizing resizing() const = 0;
   virtual std::shared_ptr<Workspace> make_workspace() = 0;

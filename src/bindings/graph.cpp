@@ -246,7 +246,9 @@ void bind_graph(py::module_& module) {
 
   module.def("primitives", [] {
     std::vector<std::string> names;
-    for (const OpInfo& row : op_table()) names.emplace_back(row.name);
+    for (const OpInfo& row : op_table()) {
+      if (!has_trait(row.op, kInternal)) names.emplace_back(row.name);
+    }
     return names;
   });
   module.attr("MAX_RANK") = kMaxRank;

@@ -36,8 +36,7 @@ class Inference {
       case ResultType::Operand:
         break;
     }
-    // A backend whose norms widen as they read may ask for the wider result.
-    return family(node_.op) == Family::Norm ? attributes_.dtype.value_or(type) : type;
+    return has_trait(node_.op, kWidens) ? attributes_.dtype.value_or(type) : type;
   }
 
   Sizes shape() const {
@@ -58,6 +57,8 @@ class Inference {
         return gather();
       case Op::Scatter:
         return scatter();
+      case Op::Resample:
+        return resample();
       case Op::QuantizedMatMul:
         return quantized_product();
       case Op::IntegerMatMul:
@@ -109,9 +110,11 @@ class Inference {
     const DType type = operand(slot).dtype;
     if (node_.op == Op::Where && slot == 0) {
       check_type(type == DType::Bool, "the condition must be bool, not {}", type);
-    } else if ((node_.op == Op::Gather || node_.op == Op::Scatter) && slot == 1) {
+    } else if ((has_trait(node_.op, kIndexed) || node_.op == Op::Resample) && slot == 1) {
       check_type(type == DType::Int32 || type == DType::Int64,
                  "indices must be int32 or int64, not {}", type);
+    } else if (node_.op == Op::Resample && slot == 2) {
+      check_type(type == DType::Float32, "the weights must be float32, not {}", type);
     } else if (node_.op != Op::Attention || !may_differ_in_attention(slot, type, common)) {
       check_type(type == common, "the operands' types {} and {} differ", common, type);
     }
@@ -239,6 +242,14 @@ class Inference {
     return x();
   }
 
+  Sizes resample() const {
+    const Sizes& indices = operand(1).shape;
+    check(indices.size() == 2 && agree(indices, operand(2).shape),
+          "the indices {} and the weights {} must be matrices of one shape", indices,
+          operand(2).shape);
+    return with_axis(x(), indices[1]);
+  }
+
   Sizes reduction() const {
     const Op op = node_.op;
     const Axes& axes = attributes_.axes;
@@ -258,6 +269,9 @@ class Inference {
 
   Sizes norm() const {
     check(!x().empty(), "a 0-d tensor has no axis to normalise");
+    check(node_.op != Op::GroupNorm ||
+              (x().size() > 2 && attributes_.groups > 0 && divides(attributes_.groups, x()[1])),
+          "the shape {} has no {} groups of channels", x(), attributes_.groups);
     return x();
   }
 

@@ -88,6 +88,9 @@ enum class Op : uint8_t {
   Scatter,  // (x, 1-D indices, updates): x with the slices at those indices along `axes[0]`
             // replaced by the updates, or merged with them by `combine`. Without `combine`, any
             // one of the updates for a repeated index wins.
+  // (x, indices [T, K], float32 weights [T, K]): slice k along `axes[0]` is the sum over t of
+  // weights[t, k] times slice indices[t, k] of x.
+  Resample,
 
   // Reductions over the ascending `axes`, which stay with size 1. The type stays too.
   ReduceSum,
@@ -107,6 +110,7 @@ enum class Op : uint8_t {
 
   LayerNorm,  // (x - mean) / sqrt(variance + `epsilon`) over the last axis
   RmsNorm,    // x / sqrt(mean(x * x) + `epsilon`) over the last axis
+  GroupNorm,  // LayerNorm of x [N, C, ...] over each of `groups` runs of channels, and later axes
 
   MatMul,  // [batch..., M, K] by [batch..., K, N], with equal batch sizes
   // (a [M, K], 8-bit levels [K, N], float32 scales [G, N], float32 zeros [G, N]): the product with
@@ -180,6 +184,8 @@ enum Trait : uint8_t {
   kIndexed = 4,      // moves elements to or from places that data decides
   kComputes = 8,     // does arithmetic across elements, in a kernel of its own
   kProduces = 16,    // its kernel may apply element-wise operators before it stores
+  kWidens = 32,      // with `dtype`, it reads a narrow float and gives that type
+  kInternal = 64,    // only a pass makes it, and only for a backend that has it
 };
 
 inline constexpr int kVariadic = -1;

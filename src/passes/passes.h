@@ -29,10 +29,6 @@ Graph fold_into_convolutions(const Graph& graph);
 // change.
 Graph merge_products(const Graph& graph);
 
-// Runs float32 products, convolutions and attention in float16, and holds the values that they
-// read in float16. Everything else is still computed in float32.
-Graph use_half_precision(const Graph& graph);
-
 // Computes the one output of a graph that has no inputs.
 using Evaluator = std::function<ConstBytes(const Graph&)>;
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -98,8 +99,39 @@ Result absorb_padding(const Rewrite& r) {
   return r.target.add(Op::Conv2d, {x, r.operand(1)}, std::move(attributes));
 }
 
+// concat(x[:n], x[n:], y)  ->  concat(x, y), so that x can be computed in its place
+Result rejoin_slices(const Rewrite& r) {
+  if (r.node().op != Op::Concat) return {};
+  const int64_t axis = r.node().attributes.axes[0];
+  std::vector<NodeId> parts;
+  size_t run = 0;  // the last parts, which are the start of one value in order
+  Size covered = 0;
+  for (const NodeId id : r.operands()) {
+    const Node& part = r.target[id];
+    const auto continues = [&] {
+      if (part.op != Op::Slice) return false;
+      Sizes shape = r.target[part.operands[0]].shape;
+      shape[axis] = part.shape[axis];
+      return shape == part.shape && part.attributes.starts[axis] == covered &&
+             part.attributes.steps == Shape(shape.size(), 1) &&
+             (run == 0 || r.target[parts.back()].operands[0] == part.operands[0]);
+    };
+    const bool joins = continues();
+    run = joins ? run + 1 : 0;
+    covered = joins ? covered + part.shape[axis] : 0;
+    parts.push_back(id);
+    if (!joins || covered != r.target[part.operands[0]].shape[axis]) continue;
+    parts.resize(parts.size() - std::exchange(run, 0));
+    parts.push_back(part.operands[0]);
+    covered = 0;
+  }
+  if (parts.size() == r.node().operands.size()) return {};
+  return parts.size() == 1 ? parts[0] : r.target.add_like(r.node(), std::move(parts));
+}
+
 constexpr Result (*kRules[])(const Rewrite&) = {
-    drop_identity, view_of_scalar, merge_views, simplify_arithmetic, sink_broadcast, absorb_padding,
+    drop_identity,  view_of_scalar, merge_views,   simplify_arithmetic,
+    sink_broadcast, absorb_padding, rejoin_slices,
 };
 
 }  // namespace

@@ -21,6 +21,18 @@ void erase_axis(ViewOf<S>& view, size_t axis) {
 
 }  // namespace
 
+Order channels_last(size_t rank) {
+  Order order = all_axes(rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Order result_order(const Node& node) {
+  if (node.op == Op::Attention) return {0, 2, 1, 3};
+  const bool is_image = family(node.op) == Family::Window || node.op == Op::GroupNorm;
+  return is_image ? channels_last(node.shape.size()) : all_axes(node.shape.size());
+}
+
 Sizes strides_in_order(const Sizes& shape, const Order& order) {
   return permute(packed_strides(permute(shape, order)), inverse_permutation(order));
 }
@@ -66,6 +78,29 @@ template bool repeats_elements(const View&);
 template bool repeats_elements(const SymbolicView&);
 template View transposed(View, const Axes&);
 template SymbolicView transposed(SymbolicView, const Axes&);
+
+bool has_whole_runs(const SymbolicView& view, const Order& order) {
+  if (order.empty() || !divides(4, view.offset)) return false;
+  return std::ranges::all_of(order, [&](int64_t axis) {
+    if (axis == order.back()) return view.strides[axis] == 1 && divides(4, view.shape[axis]);
+    return view.shape[axis] == 1 || divides(4, view.strides[axis]);
+  });
+}
+
+std::optional<SymbolicView> with_pitch(SymbolicView view, const Order& order) {
+  Sizes padded = view.shape;
+  Size& pitch = padded[order.back()];
+  for (const int64_t axis : std::span(order).first(order.size() - 1)) {
+    if (view.shape[axis] != 1) pitch = view.strides[axis];
+  }
+  if ((pitch - view.shape[order.back()]).bounds().low < 0) return {};
+  Sizes strides = strides_in_order(padded, order);
+  for (const int64_t axis : order) {
+    if (view.shape[axis] != 1 && view.strides[axis] != strides[axis]) return {};
+  }
+  view.strides = std::move(strides);
+  return view;
+}
 
 SymbolicView sliced(SymbolicView view, const Sizes& starts, const Shape& steps,
                     const Sizes& shape) {
@@ -147,6 +182,28 @@ void merge_batch_axes(SymbolicStep& step) {
   }
 }
 
+namespace {
+
+// The order of a reshape's operand that makes its result lie in `order`.
+std::optional<Order> order_before(const Sizes& operand, const Sizes& result, const Order& order) {
+  if (std::ranges::is_sorted(order)) return all_axes(operand.size());
+  const auto strides = reshape_strides(result, strides_in_order(result, order), operand);
+  if (!strides) return {};
+  return order_of(SymbolicView{0, DType::Bool, operand, *strides});
+}
+
+// Formulas follow their operands, but a concatenation's order must be known before its parts'.
+void pass_wish_to_concatenations(const Graph& graph, NodeId id, std::vector<LayoutWish>& wishes) {
+  const std::optional<Order>& own = wishes[id].order;
+  for (NodeId operand : graph[id].operands) {
+    while (graph[operand].op == Op::Cast) operand = graph[operand].operands[0];
+    const NodeId source = graph[operand].op == Op::Reshape ? graph[operand].operands[0] : operand;
+    if (graph[source].op == Op::Concat && !wishes[operand].order) wishes[operand].order = own;
+  }
+}
+
+}  // namespace
+
 std::vector<LayoutWish> find_layout_wishes(const Graph& graph) {
   std::vector<LayoutWish> wishes(graph.size());
   for (const NodeId id : graph.outputs()) wishes[id].order = all_axes(graph[id].shape.size());
@@ -154,18 +211,25 @@ std::vector<LayoutWish> find_layout_wishes(const Graph& graph) {
     const Node& node = graph[id];
     if (node.operands.empty()) continue;
     const std::optional<Order>& own = wishes[id].order;
+    const bool is_for_images = own && !std::ranges::is_sorted(*own);
+    if (is_for_images && family(node.op) == Family::Elementwise) {
+      pass_wish_to_concatenations(graph, id, wishes);
+    } else if (is_for_images && node.op == Op::Concat) {
+      for (const NodeId part : node.operands) {
+        if (!wishes[part].order) wishes[part].order = own;
+      }
+    }
     LayoutWish& wish = wishes[node.operands[0]];
-    const size_t rank = graph[node.operands[0]].shape.size();
     if (wish.order) continue;
-    if (family(node.op) == Family::Window) {
-      wish.order = channels_last();
-    } else if (family(node.op) == Family::Norm) {
-      wish.order = all_axes(rank);
+    if (family(node.op) == Family::Window || family(node.op) == Family::Norm) {
+      wish.order = result_order(node);
+    } else if (node.op == Op::Resample) {
+      wish.order = is_for_images ? own : std::nullopt;
     } else if (node.op == Op::Transpose && own) {
       wish.order = permute(node.attributes.axes, *own);
     } else if (node.op == Op::Reshape) {
       wish.reshaped_to = &node.shape;
-      if (own && std::ranges::is_sorted(*own)) wish.order = all_axes(rank);
+      if (own) wish.order = order_before(graph[node.operands[0]].shape, node.shape, *own);
     }
   }
   return wishes;

@@ -11,7 +11,9 @@ namespace dmlx {
 // A tensor's axes, slowest in memory first.
 using Order = Axes;
 
-inline Order channels_last() { return {0, 2, 3, 1}; }
+Order channels_last(size_t rank = 4);
+// That in which a product, window, norm or attention leaves its result, if it has the choice.
+Order result_order(const Node& node);
 
 Sizes strides_in_order(const Sizes& shape, const Order& order);
 // By falling stride. Axes of size 1 keep their places.
@@ -21,6 +23,11 @@ template <class S>
 bool is_packed_in_order(const ViewOf<S>& view, const Order& order);
 template <class S>
 bool repeats_elements(const ViewOf<S>& view);
+// Whether the fastest axis in `order` is made of packed and aligned runs of four elements.
+bool has_whole_runs(const SymbolicView& view, const Order& order);
+// The view with a meaningful stride on every axis, if it is packed in `order` but for equal gaps
+// after each run of the fastest axis.
+std::optional<SymbolicView> with_pitch(SymbolicView view, const Order& order);
 
 template <class S>
 ViewOf<S> transposed(ViewOf<S> view, const Axes& axes);
@@ -34,10 +41,12 @@ SymbolicView around_axes(SymbolicView view, const Sizes& like, const Order& orde
 
 template <class S>
 using Equality = bool (*)(const S&, const S&);
-// Among the axes from `begin` to `end`, joins each to the next where, in every view, a step along it
-// is the same as running off the end of the next. [2, 1, 3] with strides [3, 9, 1] becomes [6].
+// Among the axes from `begin` to `end`, joins each to the next where, in every view, a step along
+// it is the same as running off the end of the next. [2, 1, 3] with strides [3, 9, 1] becomes [6].
 template <class S>
-void merge_axes(const std::vector<ViewOf<S>*>& views, size_t begin, size_t end, Equality<S> equal = [](const S& a, const S& b) { return a == b; });
+void merge_axes(
+    const std::vector<ViewOf<S>*>& views, size_t begin, size_t end,
+    Equality<S> equal = [](const S& a, const S& b) { return a == b; });
 // Puts an element-wise step's axes in the output's order, and merges those that every view allows.
 void merge_elementwise_axes(SymbolicStep& step);
 // Merges a product's batch axes, and folds them into the rows where the second operand repeats.

@@ -8,17 +8,28 @@
 
 #include "base/interrupt.h"
 #include "plan/fusion.h"
+#include "plan/homes.h"
 #include "plan/layout.h"
 
 namespace dmlx {
 namespace {
 
+bool is_same_memory(const SymbolicView& a, const SymbolicView& b) {
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return a.storage == b.storage && a.offset == b.offset;
+}
+
+// NOLINTBEGIN(misc-no-recursion): `write` goes beneath one reshape, whose operand is no reshape
 class PlanBuilder {
  public:
   PlanBuilder(const Graph& graph, const PlanOptions& options)
       : graph_(graph),
+        options_(options),
         fusion_(fuse(graph, options)),
         wishes_(find_layout_wishes(graph)),
+        homes_(find_homes(graph, fusion_, wishes_, options)),
         views_(graph.size()),
         deferred_(graph.size()) {
     defer_joined_groups();
@@ -34,7 +45,8 @@ class PlanBuilder {
   }
 
  private:
-  // A group that only a Concat or Pad reads writes straight into its part of that node's result.
+  // A formula or a repetition that only a Concat or Pad reads waits for that node, and then writes
+  // straight into its part of the result, in whatever order that lies.
   void defer_joined_groups() {
     const std::vector<int32_t> uses = count_uses(graph_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -43,8 +55,10 @@ class PlanBuilder {
       const size_t parts = node.op == Op::Pad ? 1 : node.operands.size();
       for (const NodeId part : std::span(node.operands).first(parts)) {
         const auto group = fusion_.groups.find(part);
-        deferred_[part] =
-            uses[part] == 1 && group != fusion_.groups.end() && !group->second.producer;
+        const bool is_formula = group != fusion_.groups.end() && !group->second.producer;
+        const bool repeats =
+            graph_[part].op == Op::Reshape && graph_[graph_[part].operands[0]].op == Op::Broadcast;
+        deferred_[part] = uses[part] == 1 && (is_formula || repeats) && !homes_.contains(part);
       }
     }
   }
@@ -61,6 +75,7 @@ class PlanBuilder {
       case Op::Pad:
         return pad(id);
       case Op::Gather:
+      case Op::Resample:
         return along_axes(node);
       case Op::Scatter:
         return scatter(id);
@@ -69,7 +84,7 @@ class PlanBuilder {
     }
     switch (family(node.op)) {
       case Family::View:
-        return view(node);
+        return view(id);
       case Family::Elementwise:
         return fused(id);
       case Family::Reduction:
@@ -79,7 +94,7 @@ class PlanBuilder {
       case Family::MatMul:
       case Family::Window:
       case Family::Attention:
-        return finish(producer_step(node, node.dtype));
+        return finish(producer_step(node, id));
       default:
         fail_unknown(node.op, "the planner");
     }
@@ -95,6 +110,18 @@ class PlanBuilder {
     SymbolicView view = add_storage(node, {StorageKind::Arena, node.bytes()});
     view.strides = strides_in_order(node.shape, order);
     return view;
+  }
+
+  // The value's home if it has one, and else a storage of its own.
+  SymbolicView place(NodeId id, const Order& order) {
+    const Node& node = graph_[id];
+    const auto found = homes_.find(id);
+    if (found == homes_.end()) return allocate(node, order);
+    const auto& [host, strides, offset] = found->second;
+    const auto [entry, is_new] = hosts_.try_emplace(host);
+    if (is_new) entry->second = allocate(graph_[host], row_major(host)).storage;
+    SymbolicView view{entry->second, node.dtype, node.shape, strides, offset};
+    return order.empty() ? view : with_pitch(view, order).value_or(view);
   }
 
   // Appends the step, and returns its output as it was before any axes were merged.
@@ -147,6 +174,16 @@ class PlanBuilder {
 
   // Writes a node's value, or that of a 0-d node everywhere, into `destination`.
   SymbolicView write(NodeId id, SymbolicView destination, const Node& cause) {
+    if (deferred_[id] && graph_[id].op == Op::Reshape) {
+      const NodeId x = graph_[id].operands[0];
+      if (auto strides = reshape_strides(destination.shape, destination.strides, graph_[x].shape)) {
+        destination.shape = graph_[x].shape;
+        destination.strides = std::move(*strides);
+        return write(x, std::move(destination), cause);
+      }
+      deferred_[id] = false;
+      views_[id] = view(id);
+    }
     SymbolicStep step{.op = std::nullopt, .output = std::move(destination)};
     if (deferred_[id]) {
       add_formula(step, fusion_.groups.at(id));
@@ -168,6 +205,26 @@ class PlanBuilder {
     if (!is_packed_in_order(view, order)) return copied(id, order);
     view.strides = strides_in_order(view.shape, order);
     return view;
+  }
+
+  // A window's or a group norm's x, which may be a part of a concatenation.
+  SymbolicView as_pixels(const Node& reader) {
+    const NodeId x = reader.operands[0];
+    const Order order = result_order(reader);
+    if (options_.gaps(reader) != Gaps::None && has_whole_runs(views_[x], order)) {
+      if (std::optional<SymbolicView> view = with_pitch(views_[x], order)) return *view;
+    }
+    return packed(x, order);
+  }
+
+  // Whether the groups of a norm lie together already, as rows that one kernel can take.
+  bool has_short_rows(const Node& norm, NodeId root) const {
+    constexpr int64_t kLongestRow = 1 << 16;
+    const SymbolicView& x = views_[norm.operands[0]];
+    const Size length = element_count(Sizes(x.shape.begin() + 1, x.shape.end()));
+    return is_packed(x.shape, x.strides) && !is_packed_in_order(x, result_order(norm)) &&
+           !homes_.contains(root) && length.is_fixed() &&
+           length.fixed() / norm.attributes.groups <= kLongestRow;
   }
 
   SymbolicView copied(NodeId id, const Order& order) {
@@ -214,7 +271,8 @@ class PlanBuilder {
 
   // Operators
 
-  SymbolicView view(const Node& node) {
+  SymbolicView view(NodeId id) {
+    const Node& node = graph_[id];
     const NodeId x = node.operands[0];
     const Attributes& attributes = node.attributes;
     SymbolicView view = views_[x];
@@ -227,8 +285,14 @@ class PlanBuilder {
     } else if (auto strides = reshape_strides(view.shape, view.strides, node.shape)) {
       view.strides = std::move(*strides);
     } else {
-      view = packed(x, row_major(x));
-      view.strides = packed_strides(node.shape);
+      const auto reshaped = [&](const Order& order) {
+        return reshape_strides(view.shape, strides_in_order(view.shape, order), node.shape);
+      };
+      const Order wished = wishes_[x].order.value_or(row_major(x));
+      const Order order = reshaped(wished) ? wished : row_major(x);
+      const Sizes new_strides = reshaped(order).value();
+      view = packed(x, order);
+      view.strides = new_strides;
     }
     view.shape = node.shape;
     return view;
@@ -236,11 +300,10 @@ class PlanBuilder {
 
   SymbolicView fused(NodeId root) {
     const FusedGroup& group = fusion_.groups.at(root);
-    const Node& node = graph_[root];
-    SymbolicStep step =
-        group.producer ? producer_step(graph_[*group.producer], node.dtype)
-                       : SymbolicStep{.op = std::nullopt,
-                                      .output = allocate(node, choose_order(root, group.leaves))};
+    SymbolicStep step = group.producer
+                            ? producer_step(graph_[*group.producer], root)
+                            : SymbolicStep{.op = std::nullopt,
+                                           .output = place(root, choose_order(root, group.leaves))};
     add_formula(step, group);
     return finish(std::move(step));
   }
@@ -260,27 +323,28 @@ class PlanBuilder {
            !reshape_strides(a.shape, a.strides, {rows, a.shape.back()});
   }
 
-  // A product, window, norm or attention, storing `dtype`.
-  SymbolicStep producer_step(const Node& node, DType dtype) {
+  // A product, window, norm or attention, storing the value `root`.
+  SymbolicStep producer_step(const Node& node, NodeId root) {
     SymbolicStep step = start(node);
     const bool has_weights = node.op == Op::MatMul || node.op == Op::Conv2d;
     for (const NodeId id : node.operands) {
       step.operands.push_back(has_weights ? as_weights(id) : views_[id]);
     }
-    Order order = all_axes(node.shape.size());
-    if (family(node.op) == Family::Window) order = channels_last();
+    const bool takes_rows = node.op == Op::GroupNorm && has_short_rows(node, root);
+    const Order order = takes_rows ? row_major(root) : result_order(node);
     if (node.op == Op::Attention) {
-      order = {0, 2, 1, 3};
       for (size_t slot = 0; slot < 3; ++slot) {
         const NodeId id = node.operands[slot];
         SymbolicView& view = step.operands[slot];
         if (view.shape[3] != 1 && view.strides[3] != 1) view = packed(id, row_major(id));
         view.strides[3] = 1;
       }
+    } else if (family(node.op) == Family::Window || (node.op == Op::GroupNorm && !takes_rows)) {
+      step.operands[0] = as_pixels(node);
     } else if (node.op != Op::MatMul || has_scattered_rows(step)) {
       step.operands[0] = packed(node.operands[0], order);
     }
-    step.output = allocate({node.op, {}, {}, dtype, node.shape, nullptr, {}}, order);
+    step.output = place(root, order);
     return step;
   }
 
@@ -294,12 +358,17 @@ class PlanBuilder {
     const bool reads_rows =
         node.op == Op::Gather && axes[0] == 0 && hint(node.shape[0]) >= 4 * hint(shape[0]);
     if (reads_rows || !is_packed_in_order(views_[x], order)) order = row_major(x);
+    if (node.op == Op::Resample && !is_packed_in_order(views_[x], order_of(views_[x]))) {
+      order = wishes_[x].order.value_or(order);
+    }
     if (!are_neighbours(shape, order, axes)) {
       std::ranges::stable_partition(order, [&](int64_t a) { return !std::ranges::count(axes, a); });
     }
     SymbolicStep step = start(node);
     step.operands.push_back(around_axes(packed(x, order), shape, order, axes));
-    if (node.op == Op::Gather) step.operands.push_back(packed(node.operands[1], {0}));
+    for (const NodeId table : std::span(node.operands).subspan(1)) {
+      step.operands.push_back(packed(table, row_major(table)));
+    }
     const SymbolicView result = allocate(node, order);
     step.output = around_axes(result, shape, order, axes);
     finish(std::move(step));
@@ -323,11 +392,11 @@ class PlanBuilder {
   SymbolicView concat(NodeId id) {
     const Node& node = graph_[id];
     const int64_t axis = node.attributes.axes[0];
-    const SymbolicView result = allocate(node, choose_order(id, node.operands));
+    const SymbolicView result = place(id, choose_order(id, node.operands));
     SymbolicView part = result;
     for (const NodeId operand : node.operands) {
       part.shape = graph_[operand].shape;
-      write(operand, part, node);
+      if (deferred_[operand] || !is_same_memory(views_[operand], part)) write(operand, part, node);
       part.offset += part.shape[axis] * part.strides[axis];
     }
     return result;
@@ -371,14 +440,18 @@ class PlanBuilder {
   }
 
   const Graph& graph_;
+  const PlanOptions& options_;
   const Fusion fusion_;
   const std::vector<LayoutWish> wishes_;
+  const std::map<NodeId, Home> homes_;
+  std::map<NodeId, StorageId> hosts_;
   std::vector<SymbolicView> views_;
   std::vector<bool> deferred_;
   std::map<std::pair<NodeId, Order>, SymbolicView> copies_;
   size_t inputs_ = 0;
   SymbolicPlan plan_;
 };
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

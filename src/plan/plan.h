@@ -64,16 +64,23 @@ struct Term {
 //   Gather               x packed [outer, n, inner], packed indices [k], to [outer, k, inner].
 //   Scatter              Packed indices [k] and updates [outer, k, inner], into the packed output
 //                        [outer, n, inner], which an earlier step has filled.
-//   Norm                 x packed [..., n] to the same shape, packed.
+//   Resample             x packed [outer, n, inner], packed indices and weights [T, k], to
+//                        [outer, k, inner].
+//   Norm                 x packed [..., n] to the same shape, packed. For GroupNorm, both may lie
+//                        as a Window's do instead.
 //   MatMul               a [batch..., M, K] and b [batch..., K, N], with any strides, to a packed
 //                        output. The batch is folded into M where the strides allow.
 //   QuantizedMatMul      a and the output are packed, and the others have any strides.
-//   IntegerMatMul        The same. Like IntegerConv2d, it has a fixed constant for its weights, which
+//   IntegerMatMul        The same. Like IntegerConv2d, it has a fixed constant for its weights,
+//   which
 //                        here are a matrix, and another for their zero points.
 //   Window               x and the output have the shape [N, C, H, W] and lie packed in the order
 //                        N, H, W, C. Convolution weights have any strides.
 //   Attention            q, k and v have stride 1 on their last axis, and the mask has any strides.
 //                        The output [B, H, L, V] lies packed in the order B, L, H, V.
+//
+// Where this says packed of a Window's or GroupNorm's x, or of the output of those or of a MatMul,
+// there may be the gaps that the backend allows: the tensor is then a part of a concatenation.
 //
 // Views, Concat and Pad need no kernel of their own: they become strides and element-wise steps.
 template <class S>
@@ -115,10 +122,18 @@ using SymbolicView = ViewOf<Size>;
 using SymbolicStep = StepOf<Size>;
 using SymbolicPlan = PlanOf<Size>;
 
+// Where a kernel lets a tensor have room for other tensors. Its fastest axis never has any.
+enum class Gaps : uint8_t {
+  None,
+  BetweenPixels,  // in x and the output, where `strides.back()` is the pitch of all the pixels
+  Anywhere,       // in the output, and between the pixels of x
+};
+
 struct PlanOptions {
   // Whether this MatMul, Window or Norm node's kernel can apply a formula before it stores.
   std::function<bool(const Node&)> takes_epilogue;
   size_t max_loads = 12;
+  std::function<Gaps(const Node&)> gaps = [](const Node&) { return Gaps::None; };
 };
 
 // Fuses, and chooses layouts. A backend may then split, merge or add steps and Arena storages.

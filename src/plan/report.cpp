@@ -21,7 +21,7 @@ S operator_flops(Op op, const StepOf<S>& step) {
   const std::vector<S>& x = step.operands[0].shape;
   switch (family(op)) {
     case Family::Movement:
-      return 0;
+      return op == Op::Resample ? 2 * results * step.operands[1].shape[0] : S{0};
     case Family::MatMul:
       return 2 * results * x.back();
     case Family::Window: {

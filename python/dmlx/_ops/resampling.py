@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core import MAX_RANK
 from .._errors import ArgumentError, ShapeError
 from .._graph import Expression
 from .._graph.sizes import hint, larger, same, scaled, smaller
@@ -22,11 +23,13 @@ from .building import (
     Ints,
     Operand,
     along,
+    broadcasted,
     cast,
     operator,
     require_choice,
     require_rank,
     require_table,
+    reshaped,
     sliced,
     tensor,
     widened,
@@ -184,6 +187,21 @@ def _repeats(size: int, target: Axis, how: Filter) -> int | None:
     return None if how.as_pytorch and float(np.float32(1 / times)) < 1 / times else times
 
 
+def _repeated(x: Expression, repeats: Mapping[int, int]) -> Expression:
+    """Repeats the elements along several axes by one broadcast, which is one copy at most."""
+    if x.ndim + len(repeats) > MAX_RANK:
+        for axis, times in repeats.items():
+            x = repeat(x, times, axis)
+        return x
+    apart: list[int] = []
+    spread: list[int] = []
+    for axis, size in enumerate(x.shape):
+        apart += [size, 1] if axis in repeats else [size]
+        spread += [size, repeats[axis]] if axis in repeats else [size]
+    shape = tuple([size * repeats.get(axis, 1) for axis, size in enumerate(x.shape)])
+    return reshaped(broadcasted(reshaped(x, tuple(apart)), tuple(spread)), shape)
+
+
 def _as_type_of(result: Expression, x: Expression) -> Expression:
     if is_integer(x.dtype) and is_float(result.dtype):
         result = clip(rint(result), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
@@ -206,6 +224,7 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
         exact = FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64
         result = widened(x) if is_float(x.dtype) else cast(x, exact)
         dtype = result.dtype
+    repeats: dict[int, int] = {}
     # Axes that shrink go first, and inner ones before outer ones, which then copy whole rows.
     for axis in sorted(targets, key=lambda a: (_grows(x.shape[a], targets[a]), -a)):
         size, target = x.shape[axis], targets[axis]
@@ -217,7 +236,7 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
             continue
         check_resizable(size, target.size)
         if times:
-            result = repeat(result, times, axis)
+            repeats[axis] = times
             continue
         sources = _sources(x, size, target, how, dtype)
         if how.mode == "nearest":
@@ -226,6 +245,7 @@ def resize(x: Expression, targets: Mapping[int, Axis], how: Filter) -> Expressio
             result = _filtered(result, axis, sources, target, how)
         if how.coordinates == "tf_crop_and_resize":
             outside.append(along((sources < 0) | (sources > size - 1), axis, x.ndim))
+    result = _repeated(result, repeats)
     for mask in outside:
         result = where(mask, tensor(how.extrapolation, x._graph, result.dtype), result)
     return _as_type_of(result, x)

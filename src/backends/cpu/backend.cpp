@@ -22,6 +22,7 @@ class CpuBackend final : public Backend {
   }
 
   bool has_native(const Node& node) const override {
+    if (node.op == Op::GroupNorm) return false;
     return family(node.op) == Family::Elementwise || node.op == Op::Sort ||
            node.dtype != DType::Float64;
   }
@@ -30,7 +31,7 @@ class CpuBackend final : public Backend {
   }
   bool has_quantized_product() const override { return true; }
   bool merges_products() const override { return true; }
-  bool prefers_half_activations() const override { return false; }
+  HalfPolicy half_policy() const override { return HalfPolicy::Weights; }
 
   Resizing resizing() const override { return Resizing::Free; }
   std::shared_ptr<Workspace> make_workspace() override { return std::make_shared<HostWorkspace>(); }
@@ -67,7 +68,8 @@ DeviceOptions relevant(const DeviceOptions& options) { return {.threads = option
 }  // namespace
 
 const Provider& provider() {
-  static constexpr const char* kVariables[] = {"DMLX_CPU_ISA", "DMLX_CPU_VNNI", "DMLX_CPU_CACHE_BYTES"};
+  static constexpr const char* kVariables[] = {"DMLX_CPU_ISA", "DMLX_CPU_VNNI",
+                                               "DMLX_CPU_CACHE_BYTES"};
   static constexpr Provider kProvider = {"cpu", discover, open, relevant, kVariables};
   return kProvider;
 }

@@ -16,7 +16,7 @@ TaskPtr make_task(Builder& builder, const Step& step) {
     return make_byte_pooling(builder, step);
   switch (family(*step.op)) {
     case Family::Movement:
-      if (step.op == Op::Gather) return make_gather(builder, step);
+      if (step.op == Op::Gather || step.op == Op::Resample) return make_gather(builder, step);
       if (step.op == Op::Scatter) return make_scatter(builder, step);
       break;
     case Family::Reduction:
@@ -41,6 +41,10 @@ SymbolicPlan plan_for(const Graph& graph) {
   PlanOptions options;
   options.takes_epilogue = [](const Node& node) {
     return node.dtype == DType::Float32 || is_integer_product(node.op);
+  };
+  options.gaps = [](const Node& node) {
+    const bool is_dense = node.op == Op::Conv2d && node.attributes.groups == 1;
+    return is_dense && node.dtype == DType::Float32 ? Gaps::BetweenPixels : Gaps::None;
   };
   return make_plan(with_computed_types(graph), options);
 }

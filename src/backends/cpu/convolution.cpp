@@ -84,7 +84,7 @@ class ImplicitGemm final : public LineTask {
   }
 
   int64_t input_offset(int64_t image, int64_t row, int64_t column) const {
-    return ((image * window_.y.input + row) * window_.x.input + column) * window_.channels;
+    return ((image * window_.y.input + row) * window_.x.input + column) * window_.input_pitch;
   }
 
   // `count` pixels, `step` apart from `column` on, of which those outside the input are zeros.
@@ -100,7 +100,7 @@ class ImplicitGemm final : public LineTask {
     if (end < count) std::memset(to + end * channels_, 0, 4 * (count - end) * channels_);
     if (end == first) return;
     const float* from = x + input_offset(image, row, column + first * step);
-    const int64_t stride = step * window_.channels;
+    const int64_t stride = step * window_.input_pitch;
     const int64_t rows = stride == channels_ ? 1 : end - first;
     const int64_t floats = stride == channels_ ? (end - first) * channels_ : channels_;
     kernels_.copy(to + first * channels_, {channels_, 1}, from, {stride, 1}, rows, floats, 4);
@@ -170,8 +170,8 @@ class ImplicitGemm final : public LineTask {
   void point_at_input(Product& block, const float* x, const Tile& tile, std::byte* scratch) const {
     block.segments = 1;
     if (window_.x.input == window_.x.output && window_.y.input == window_.y.output) {
-      block.a = x + tile.row * window_.channels;
-      block.a_stride = window_.channels;
+      block.a = x + tile.row * window_.input_pitch;
+      block.a_stride = window_.input_pitch;
       return;
     }
     auto* offsets = reinterpret_cast<int64_t*>(scratch + offsets_scratch_);
@@ -192,8 +192,8 @@ class ImplicitGemm final : public LineTask {
     block.rows = tile.rows;
     block.columns = tile.columns;
     block.depth = strip_taps_ * channels_;
-    block.c = epilogue_.results(frame) + tile.row * window_.filters + filter;
-    block.c_stride = window_.filters;
+    block.c = epilogue_.results(frame) + tile.row * window_.output_pitch + filter;
+    block.c_stride = window_.output_pitch;
     block.finish = epilogue_.finish(frame, tile.row, filter);
     int64_t skipped = 0;
     if (in_place_) {

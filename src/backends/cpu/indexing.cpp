@@ -1,4 +1,4 @@
-// Gather and scatter.
+// Gather, resampling and scatter.
 #include <array>
 #include <cstring>
 #include <type_traits>
@@ -86,6 +86,84 @@ class Gather final : public Task {
   int64_t slice_bytes_;
 };
 
+// Float32 only. Wide slices are scaled and added whole, and narrow ones element by element.
+class Resample final : public Task {
+ public:
+  Resample(Builder& builder, const Step& step)
+      : source_(builder.place(step.operands[0])),
+        weights_(builder.place(step.operands[2])),
+        output_(builder.place(step.output)),
+        indices_(builder, step.operands[1], step.operands[0].shape[1]),
+        taps_(step.operands[1].shape[0]),
+        outer_(step.output.shape[0]),
+        taken_(step.output.shape[1]),
+        inner_(step.output.shape[2]),
+        scale_(builder.kernels().float_loop(Op::Multiply, Uniform::Second)),
+        add_(builder.kernels().float_loop(Op::Add, Uniform::Neither)) {}
+
+  void run(const Frame& frame) const override {
+    const auto resample = [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      for (int64_t outer = begin / taken_; outer * taken_ < end; ++outer) {
+        const float* x = frame.at<float>(source_) + outer * indices_.size() * inner_;
+        float* out = frame.at<float>(output_) + outer * taken_ * inner_;
+        const int64_t first = std::max<int64_t>(0, begin - outer * taken_);
+        const int64_t last = std::min(taken_, end - outer * taken_);
+        inner_ < kWideSlice ? sum_narrow(frame, x, out, first, last)
+                            : sum_wide(frame, x, out, first, last);
+      }
+    };
+    frame.parallel_ranges(outer_ * taken_, taps_ * (4 + inner_), resample);
+  }
+
+ private:
+  static constexpr int64_t kWideSlice = 8;
+  static constexpr int64_t kPiece = 1024;  // elements, which stay in cache from tap to tap
+
+  void sum_narrow(const Frame& frame, const float* x, float* out, int64_t first,
+                  int64_t last) const {
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      const float* weight = frame.at<float>(weights_) + tap * taken_ + first;
+      float* to = out + first * inner_;
+      indices_.for_each(frame, tap * taken_ + first, tap * taken_ + last,
+                        [=, inner = inner_](int64_t position) mutable {
+                          for (int64_t i = 0; i < inner; ++i, ++to) {
+                            const float term = x[position * inner + i] * *weight;
+                            *to = tap == 0 ? term : *to + term;
+                          }
+                          ++weight;
+                        });
+    }
+  }
+
+  void sum_wide(const Frame& frame, const float* x, float* out, int64_t first, int64_t last) const {
+    std::array<float, kPiece> terms;
+    for (int64_t slice = first; slice < last; ++slice) {
+      for (int64_t done = 0; done < inner_; done += kPiece) {
+        const int64_t count = std::min(kPiece, inner_ - done);
+        float* to = out + slice * inner_ + done;
+        for (int64_t at = slice; at < taps_ * taken_; at += taken_) {
+          indices_.for_each(frame, at, at + 1, [&](int64_t position) {
+            scale_(at == slice ? to : terms.data(), x + position * inner_ + done,
+                   frame.at<float>(weights_) + at, nullptr, count);
+          });
+          if (at != slice) add_(to, to, terms.data(), nullptr, count);
+        }
+      }
+    }
+  }
+
+  Place source_;
+  Place weights_;
+  Place output_;
+  Indices indices_;
+  int64_t taps_;
+  int64_t outer_;
+  int64_t taken_;
+  int64_t inner_;
+  Loop scale_;
+  Loop add_;
+};
+
 // One thread applies all the updates of a block in order, so repeated indices do not race.
 class Scatter final : public Task {
  public:
@@ -157,6 +235,7 @@ class Scatter final : public Task {
 }  // namespace
 
 TaskPtr make_gather(Builder& builder, const Step& step) {
+  if (step.op == Op::Resample) return std::make_unique<Resample>(builder, step);
   return std::make_unique<Gather>(builder, step);
 }
 

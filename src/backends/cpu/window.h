@@ -39,6 +39,8 @@ struct Window {
         channels(step.operands[0].shape[1]),
         filters(step.output.shape[1]),
         groups(step.attributes.groups),
+        input_pitch(step.operands[0].strides[3]),
+        output_pitch(step.output.strides[3]),
         y(axis(step, 0)),
         x(axis(step, 1)) {}
   // A matrix product, as a 1 x 1 convolution over one line of pixels.
@@ -68,6 +70,9 @@ struct Window {
   int64_t channels;
   int64_t filters;
   int64_t groups;
+  // From one pixel to the next. Only a dense convolution's may be more than the channels.
+  int64_t input_pitch;
+  int64_t output_pitch;
   WindowAxis y;
   WindowAxis x;
 

@@ -193,13 +193,13 @@ class Winograd final : public Task {
     tile.channels = window_.channels;
     tile.point_stride = input_stride_;
     tile.image = frame.at<float>(x_);
-    tile.strides = {x.input * window_.channels, window_.channels};
+    tile.strides = {x.input * window_.input_pitch, window_.input_pitch};
     for_each_tile(block, [&](int64_t index, int64_t image, int64_t row, int64_t column) {
       tile.points = points + index * tile_floats_;
       tile.first = {y.pad - row, x.pad - column};
       tile.end = {tile.first.row + y.input, tile.first.column + x.input};
       tile.offset =
-          ((image * y.input - tile.first.row) * x.input - tile.first.column) * tile.channels;
+          ((image * y.input - tile.first.row) * x.input - tile.first.column) * window_.input_pitch;
       kernels_.to_winograd[tiling_.side](tile);
     });
   }
@@ -240,11 +240,11 @@ class Winograd final : public Task {
     tile.point_stride = output_stride_;
     tile.image = epilogue_.results(frame) + panel.column;
     tile.width = window_.x.output;
-    tile.strides = {tile.width * window_.filters, window_.filters};
+    tile.strides = {tile.width * window_.output_pitch, window_.output_pitch};
     for_each_tile(panel, [&](int64_t index, int64_t image, int64_t row, int64_t column) {
       const int64_t pixel = pixel_at(image, row, column);
       tile.points = points + index * kernels_.panel;
-      tile.offset = pixel * window_.filters;
+      tile.offset = pixel * window_.output_pitch;
       tile.end = extent_at(row, column);
       tile.finish = epilogue_.finish(frame, pixel, panel.column);
       kernels_.from_winograd[tiling_.side](tile);

@@ -3,7 +3,6 @@
 
 #include "backends/directml/buffer.h"
 #include "backends/directml/executable.h"
-#include "backends/directml/lowering/half_epilogues.h"
 #include "backends/directml/lowering/lower.h"
 #include "backends/provider.h"
 
@@ -75,7 +74,9 @@ class DirectMLBackend final : public Backend {
   std::optional<std::string> why_unsupported(const Graph& graph, NodeId id) const override {
     return why_not_lowered(graph, id, capabilities());
   }
-  bool prefers_half_activations() const override { return capabilities().supports(DType::Float16); }
+  HalfPolicy half_policy() const override {
+    return capabilities().supports(DType::Float16) ? HalfPolicy::Operators : HalfPolicy::Weights;
+  }
 
   Resizing resizing() const override { return Resizing::Never; }
   std::shared_ptr<Workspace> make_workspace() override { return nullptr; }
@@ -89,9 +90,7 @@ class DirectMLBackend final : public Backend {
   std::unique_ptr<Executable> build(const Graph& graph, const CompileOptions& options) {
     const DML_EXECUTION_FLAGS flags =  // rule 95
         metacommands_ ? DML_EXECUTION_FLAG_NONE : DML_EXECUTION_FLAG_DISABLE_META_COMMANDS;
-    const bool narrows = options.precision == Precision::Float16 && options.optimize;
-    return make_executable(*gpu_, narrows ? narrow_epilogues(graph) : graph, options.precision,
-                           flags);
+    return make_executable(*gpu_, graph, options.precision, flags);
   }
 
   void run(std::span<Binding* const> bindings, int64_t times) override {

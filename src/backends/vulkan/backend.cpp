@@ -3,7 +3,7 @@
 #include "backends/vulkan/host_run.h"
 #include "backends/vulkan/lowering/attention.h"
 #include "backends/vulkan/tuner.h"
-#include "passes/rewrite.h"
+#include "passes/half_precision.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -93,16 +93,6 @@ class VulkanExecutable final : public Executable {
   HostRun host_run_;
 };
 
-// norm(float32(x))  ->  norm(x) with a float32 result. Kernels widen whatever they read.
-std::optional<NodeId> read_past_widening(const Rewrite& r) {
-  const Node& norm = r.node();
-  if (family(norm.op) != Family::Norm || norm.dtype != DType::Float32) return {};
-  const Node& cast = r.target[r.operand(0)];
-  if (cast.op != Op::Cast || !is_narrow_float(r.target[cast.operands[0]].dtype)) return {};
-  return r.target.add(norm.op, cast.operands,
-                      {.epsilon = norm.attributes.epsilon, .dtype = norm.dtype});
-}
-
 Lowered lower_graph(Device& device, const Graph& given, const CompileOptions& options) {
   const Graph graph = multiply_out_large_heads(
       given, device.context.capabilities(), device.context.adapter().info.total_memory.value_or(0));
@@ -110,7 +100,7 @@ Lowered lower_graph(Device& device, const Graph& given, const CompileOptions& op
     return options.tune ? fastest_variant(device, plan, step, count) : 0;
   };
   const std::vector<Symbol> symbols = symbols_of(graph);
-  return lower(make_plan(rewrite(graph, read_past_widening), plan_options()),
+  return lower(make_plan(read_past_widening(graph), plan_options()),
                symbols.empty() ? 0 : symbols.back() + 1, device.context.capabilities(), choose);
 }
 
@@ -148,7 +138,7 @@ class VulkanBackend final : public Backend {
   bool has_native(const Node& node) const override { return has_kernel(node); }
   bool merges_products() const override { return true; }
   bool has_quantized_product() const override { return true; }
-  bool prefers_half_activations() const override { return true; }
+  HalfPolicy half_policy() const override { return HalfPolicy::Storage; }
 
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {
     device_.context.require_alive();

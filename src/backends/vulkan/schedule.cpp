@@ -50,20 +50,32 @@ void Schedule::choose_kernels() {
   }
 }
 
-// Each kernel goes in the first wave after those that it conflicts with.
+// Each kernel goes in the first wave after those that it conflicts with. A storage is either filled
+// and then updated, or written in parts that do not overlap, and which may share a wave.
 void Schedule::gather_waves() {
   std::vector<int32_t> after_write(kernels_->storages().size());
-  std::vector<int32_t> after_use(after_write.size());
+  std::vector<int32_t> after_read(after_write.size());
+  std::vector<const SymbolicView*> first_writes(after_write.size());
+  const auto is_whole = [&](const SymbolicView& view) {
+    return element_count(values_(view.shape)) * item_size(view.dtype) ==
+           values_(kernels_->storages()[view.storage].bytes);
+  };
   for (Dispatch& dispatch : dispatches_) {
     const SymbolicStep& step = kernel(dispatch).step;
     const StorageId output = step.output.storage;
-    int32_t wave = after_use[output];
+    int32_t wave = after_read[output];
+    if (first_writes[output] == nullptr) {
+      first_writes[output] = &step.output;
+    } else if (is_whole(*first_writes[output])) {
+      wave = std::max(wave, after_write[output]);
+    }
     for_each_read(step,
                   [&](const SymbolicView& x) { wave = std::max(wave, after_write[x.storage]); });
     for_each_read(step, [&](const SymbolicView& x) {
-      after_use[x.storage] = std::max(after_use[x.storage], wave + 1);
+      after_read[x.storage] = std::max(after_read[x.storage], wave + 1);
     });
-    after_write[output] = after_use[output] = wave + 1;
+    dispatch.joins_writers = wave < after_write[output];
+    after_write[output] = std::max(after_write[output], wave + 1);
     dispatch.wave = wave;
   }
   std::ranges::stable_sort(dispatches_, {}, &Dispatch::wave);
@@ -119,8 +131,12 @@ void Schedule::show_accesses(Recorder& recorder, const Dispatch& dispatch,
     witness->record(recorder.reserve(0), locate(view.storage, places),
                     values_(kernels_->storages()[view.storage].bytes), writes);
   };
-  for_each_read(kernel(dispatch).step, [&](const SymbolicView& view) { show(view, false); });
-  show(kernel(dispatch).step.output, true);
+  // The layer sees whole storages, and would take two parts of a concatenation for a conflict.
+  const SymbolicStep& step = kernel(dispatch).step;
+  for_each_read(step, [&](const SymbolicView& view) {
+    if (view.storage != step.output.storage) show(view, false);
+  });
+  if (!dispatch.joins_writers) show(step.output, true);
   if (kernels_->parameters(dispatch.kernel).empty()) return;
   witness->record(recorder.reserve(0), places.parameters, 4 * std::ssize(parameters_), false);
 }

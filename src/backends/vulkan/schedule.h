@@ -28,6 +28,7 @@ struct Dispatch {
   int64_t bytes;
   int64_t first_parameter;
   int32_t wave = 0;  // the kernels of one wave touch no memory that another of them writes
+  bool joins_writers = false;  // another part of its output's storage is written no sooner
 };
 
 class Schedule {

@@ -205,7 +205,7 @@ bool has_operator(const Node& node, const Capabilities& capabilities) {
   if (op == Op::Gelu) return level >= DML_FEATURE_LEVEL_5_1;
   // The reference says nothing of MULTIHEAD_ATTENTION on a row that is masked throughout, nor of
   // what the variance is when MEAN_VARIANCE_NORMALIZATION2 leaves out the mean.
-  return op != Op::Attention && op != Op::RmsNorm && op != Op::Sort;
+  return op != Op::Attention && op != Op::RmsNorm && op != Op::Sort && !has_trait(op, kInternal);
 }
 
 std::optional<std::string> why_not_lowered(const Graph& graph, NodeId id,

@@ -106,11 +106,13 @@ int64_t ceil_power_of_two(int64_t value);
 
 void lower_elementwise(Builder& builder, SymbolicStep step);
 void lower_gather(Builder& builder, SymbolicStep step);
+void lower_resample(Builder& builder, const SymbolicStep& step);
 void lower_scatter(Builder& builder, SymbolicStep step);
 void lower_reduction(Builder& builder, const SymbolicStep& step);
 void lower_scan(Builder& builder, const SymbolicStep& step);
 void lower_sort(Builder& builder, const SymbolicStep& step);
 void lower_normalization(Builder& builder, const SymbolicStep& step);
+void lower_group_norm(Builder& builder, SymbolicStep step);
 void lower_matmul(Builder& builder, SymbolicStep step);
 void lower_window(Builder& builder, SymbolicStep step);
 void lower_attention(Builder& builder, const SymbolicStep& step);

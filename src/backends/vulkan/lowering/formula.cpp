@@ -63,11 +63,20 @@ class Writer {
     return text("scalar<{}>(SCALAR{})", type(term.dtype), index);
   }
 
-  // Whether nothing but a cast comes between this term and a 16-bit store.
+  // Whether this term reaches a 16-bit store through nothing that could magnify a relative error:
+  // products and casts alone.
   bool is_stored_in_half(int32_t index) const {
-    const Term& last = terms_.back();
-    const int64_t casts = last.op == Op::Cast && is_float(last.dtype) ? 1 : 0;
-    return item_size(last.dtype) == 2 && index + 1 + casts == std::ssize(terms_);
+    std::vector<bool> reached(terms_.size());
+    reached[index] = true;
+    for (size_t i = index + 1; i < terms_.size(); ++i) {
+      const Term& term = terms_[i];
+      if (term.kind != Term::Kind::Apply) continue;
+      reached[i] = std::ranges::any_of(std::span(term.arguments).first(info(term.op).arity),
+                                       [&](int32_t argument) { return reached[argument]; });
+      const bool is_gentle = term.op == Op::Multiply || term.op == Op::Cast;
+      if (reached[i] && !(is_gentle && is_float(term.dtype))) return false;
+    }
+    return item_size(terms_.back().dtype) == 2;
   }
 
   std::string application(const Term& term, int32_t index) {
@@ -96,7 +105,9 @@ class Writer {
     }
     if (term.op == Op::Not && from == DType::Bool) return a + " ^ 1";
     shader_.import(math_module(from));
-    if (term.op == Op::Gelu && is_stored_in_half(index)) return text("rough_gelu({})", a);
+    if ((term.op == Op::Gelu || term.op == Op::Sigmoid) && is_stored_in_half(index)) {
+      return text("rough_{}({})", term.op, a);
+    }
     const std::string arguments = info(term.op).arity == 1 ? a : a + ", " + b;
     return wrapped(term.dtype, text("{}({})", function_name(term.op), arguments));
   }

@@ -61,6 +61,8 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
   switch (*step.op) {
     case Op::Gather:
       return lower_gather(builder, step);
+    case Op::Resample:
+      return lower_resample(builder, step);
     case Op::Scatter:
       return lower_scatter(builder, step);
     case Op::CumSum:
@@ -72,6 +74,8 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
     case Op::LayerNorm:
     case Op::RmsNorm:
       return lower_normalization(builder, step);
+    case Op::GroupNorm:
+      return lower_group_norm(builder, step);
     case Op::MatMul:
       if (is_row_product(builder, step)) return lower_row_product(builder, {step});
       return lower_matmul(builder, step);
@@ -101,6 +105,7 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
 
 bool has_kernel(const Node& node) {
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
+  if (node.op == Op::GroupNorm) return true;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
   if (node.op != Op::Attention) return node.op != Op::Sort && !is_integer_product(node.op);
   return node.dtype != DType::Float64 && node.shape[3].is_fixed() &&
@@ -131,7 +136,15 @@ std::optional<std::string> why_no_kernel(const Graph& graph, NodeId id,
 }
 
 PlanOptions plan_options() {
-  return {.takes_epilogue = [](const Node&) { return true; }, .max_loads = kMostLoads};
+  const auto gaps = [](const Node& node) {
+    // The kernels that join a product of one row to its readers take its storage for its own.
+    const bool has_rows = node.op == Op::MatMul && hint(node.shape[node.shape.size() - 2]) > 1;
+    const bool has_room = has_rows || node.op == Op::GroupNorm ||
+                          (family(node.op) == Family::Window && !is_integer_product(node.op));
+    return has_room ? Gaps::Anywhere : Gaps::None;
+  };
+  return {
+      .takes_epilogue = [](const Node&) { return true; }, .max_loads = kMostLoads, .gaps = gaps};
 }
 
 Lowered lower(const SymbolicPlan& plan, Symbol free_symbol, const Capabilities& capabilities,

@@ -1,4 +1,4 @@
-// Element-wise steps, gathers and scatters.
+// Element-wise steps, gathers, resampling and scatters.
 #include "backends/vulkan/lowering/builder.h"
 #include "backends/vulkan/lowering/formula.h"
 
@@ -18,7 +18,7 @@ void add_indexing(Builder& builder, Kernel& kernel, const SymbolicView& indices,
   const Extent extent(whole.shape);
   kernel.shader.alias("Index", element_type(indices.dtype, builder.capabilities()));
   kernel.shader.set(
-      {{"LENGTH", extent.length}, {"INNER", extent.inner}, {"TAKEN", indices.shape[0]}});
+      {{"LENGTH", extent.length}, {"INNER", extent.inner}, {"TAKEN", indices.shape.back()}});
 }
 
 }  // namespace
@@ -44,6 +44,17 @@ void lower_gather(Builder& builder, SymbolicStep step) {
   Kernel kernel = builder.kernel_over("gather", step.output.dtype, runs);
   add_indexing(builder, kernel, step.operands[1], x);
   kernel.shader.add_files({"gather"});
+  builder.add_with_formula(step, std::move(kernel), lanes);
+}
+
+void lower_resample(Builder& builder, const SymbolicStep& step) {
+  const SymbolicView& x = step.operands[0];
+  const int64_t lanes = is_aligned(x, 4) ? 4 : 1;
+  Kernel kernel =
+      builder.kernel_over("resample", x.dtype, element_count(step.output.shape) / lanes);
+  add_indexing(builder, kernel, step.operands[1], x);
+  kernel.shader.set("TAPS", step.operands[1].shape[0].fixed());
+  kernel.shader.add_files({"resample"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
 

@@ -189,7 +189,7 @@ void add_normalization(Builder& builder, const SymbolicStep& step, const Extent&
                      {"INNER", extent.inner},
                      {"TEAM", team},
                      {"STEPS", steps},
-                     {"CENTRES", step.op == Op::LayerNorm}});
+                     {"CENTRES", step.op != Op::RmsNorm}});
   kernel.shader.add_files({"team", "normalize"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
@@ -266,8 +266,9 @@ void lower_normalization(Builder& builder, const SymbolicStep& step) {
   const Extent extent(step.op == Op::Softmax
                           ? x.shape
                           : Sizes{element_count(leading_axes(x, 1).shape), x.shape.back(), 1});
-  const int64_t lanes =
-      identical(extent.inner, 1) && divides(4, x.offset) ? lanes_for(extent.length) : 1;
+  // A run must not pass the end of the formula's last axis, which in a group norm is not the row's.
+  const Size& run = step.op == Op::GroupNorm ? step.output.shape.back() : extent.length;
+  const int64_t lanes = identical(extent.inner, 1) && divides(4, x.offset) ? lanes_for(run) : 1;
   if (extent.length.is_fixed()) return normalize_fixed_rows(builder, step, extent, lanes);
   normalize_varying_rows(builder, step, extent, lanes);
 }

@@ -246,6 +246,11 @@ public Real op_gelu(Real x) { return gelu_from(x, gaussian(x, 0.5)); }
 // For a result that is about to be rounded to 16 bits, where the built-in is accurate enough.
 public Real rough_gelu(Real x) { return gelu_from(x, exp(float(-0.5 * x * x))); }
 
+public Real rough_sigmoid(Real x) {
+  let e = Real(exp(float(-abs(x))));
+  return select(x < 0, e, Real(1)) / (1 + e);
+}
+
 public Real op_sigmoid(Real x) {
   let e = op_exp(-abs(x));
   return select(x < 0, e, Real(1)) / (1 + e);

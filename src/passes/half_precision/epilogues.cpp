@@ -1,36 +1,20 @@
-#include "backends/directml/lowering/half_epilogues.h"
+#include "passes/half_precision/epilogues.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_set>
 
+#include "passes/half_precision/choice.h"
+#include "passes/magnitudes.h"
 #include "passes/rewrite.h"
 
-#ifdef _MSC_VER
-#include <DirectXPackedVector.h>
-#endif
-
-namespace dmlx::directml {
+namespace dmlx::half_precision {
 namespace {
 
 constexpr int64_t kLargestBias = int64_t{1} << 16;  // elements
-constexpr float kLargestHalf = 65504;
-constexpr int kMostViews = 4;  // between a constant and its reader
-
-ConstantPtr pack_halves(std::span<const float> values) {
-  std::vector<uint16_t> halves(values.size());
-#ifdef _MSC_VER
-  DirectX::PackedVector::XMConvertFloatToHalfStream(halves.data(), sizeof(uint16_t), values.data(),
-                                                    sizeof(float), values.size());
-#else
-  for (size_t i = 0; i < values.size(); ++i) {
-    write_element(reinterpret_cast<std::byte*>(&halves[i]), DType::Float16, values[i]);
-  }
-#endif
-  return Constant::copy_of(halves.data(), 2 * std::ssize(halves));
-}
+constexpr int kMostViews = 4;                       // between a constant and its reader
 
 // A small float32 constant, or a view of one, in float16. Not a mask's -1e9, which would overflow.
+// NOLINTNEXTLINE(misc-no-recursion): at most kMostViews deep
 std::optional<NodeId> narrow_constant(Graph& graph, NodeId id, int views = 0) {
   const Node& node = graph[id];
   if (family(node.op) == Family::View && views < kMostViews) {
@@ -38,13 +22,9 @@ std::optional<NodeId> narrow_constant(Graph& graph, NodeId id, int views = 0) {
     return operand ? std::optional(graph.add_like(node, {*operand})) : std::nullopt;
   }
   if (node.op != Op::Constant || element_count(node.shape) > kLargestBias) return std::nullopt;
-  const ConstBytes bytes = node.constant->load();
-  const std::span values(reinterpret_cast<const float*>(bytes.get()),
-                         element_count(node.shape).fixed());
-  if (!std::ranges::all_of(values, [](float v) { return std::abs(v) <= kLargestHalf; })) {
-    return std::nullopt;
-  }
-  return graph.add_constant(pack_halves(values), DType::Float16, node.shape);
+  const std::optional<Magnitudes> sizes = magnitudes_of(graph, id);
+  if (!sizes || !sizes->all_finite || sizes->largest >= kOverflow) return std::nullopt;
+  return graph.cast(id, DType::Float16);
 }
 
 bool is_epilogue(Op op) {
@@ -94,4 +74,4 @@ class Narrowing {
 
 Graph narrow_epilogues(const Graph& graph) { return rewrite(graph, Narrowing()); }
 
-}  // namespace dmlx::directml
+}  // namespace dmlx::half_precision
