@@ -15,6 +15,7 @@
 #include "passes/recognize.h"
 #include "passes/rewrite.h"
 #include "passes/specialize.h"
+#include "passes/weight_gradients.h"
 
 namespace dmlx {
 namespace {
@@ -43,6 +44,7 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
   const auto is_native = [&](const Node& node) { return backend.has_native(node); };
   Graph result = widen_weights(remove_empty_tensors(graph),
                                [&](const Node&) { return backend.has_quantized_product(); });
+  result = multiply_patches(result, is_native);
   if (options.optimize) {
     result = keep_quantized(merge_duplicates(simplify(result)), is_native, compute);
     result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);

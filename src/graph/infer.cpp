@@ -362,7 +362,18 @@ class Inference {
             attributes_.dilations, x());
       shape[2 + i] = (padded - reach) / attributes_.steps[i] + 1;
     }
-    return shape;
+    return node_.op == Op::Conv2dWeights ? convolution_weights(shape) : shape;
+  }
+
+  // `outputs` is the shape that the window gives, but for its channels.
+  Sizes convolution_weights(Sizes outputs) const {
+    const Sizes& g = operand(1).shape;
+    const int64_t groups = attributes_.groups;
+    if (g.size() == 4) outputs[1] = g[1];
+    check(agree(g, outputs), "the gradient must have the shape {}, not {}", outputs, g);
+    check(groups > 0 && allows_equal(g[1] % groups, 0) && allows_equal(x()[1] % groups, 0),
+          "{} and {} channels do not divide into {} group(s)", x()[1], g[1], groups);
+    return {g[1], x()[1] / groups, attributes_.window[0], attributes_.window[1]};
   }
 
   Sizes attention() const {

@@ -94,6 +94,7 @@ constexpr OpInfo kTable[] = {
     {Op::IntegerConv2d, "integer_conv2d", Window, 4, kIntegers, kComputes | kProduces},
     {Op::MaxPool2d, "max_pool2d", Window, 1, kNumbers, kComputes | kProduces},
     {Op::AveragePool2d, "average_pool2d", Window, 1, kFloats, kComputes | kProduces},
+    {Op::Conv2dWeights, "conv2d_weights", Window, 2, kFloats, kComputes},
     {Op::Attention, "attention", Attention, kVariadic, kFloats, kComputes},
     {Op::ReadSizes, "read_sizes", Host, 1, kAllTypes},
     {Op::If, "if", Host, kVariadic, kAllTypes},

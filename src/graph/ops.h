@@ -129,6 +129,9 @@ enum class Op : uint8_t {
                   // weights' shape is fixed, and has at most kMostIntegerTaps taps.
   MaxPool2d,      // over `window`; padding is -infinity, or the lowest integer
   AveragePool2d,  // over `window`; padding is zero and counts in the divisor
+  // (x, g of the shape that Conv2d gives): the gradient of sum(g * Conv2d(x, w)) by its weights
+  // [O, C / `groups`, `window`...]. In a plan, g lies as x does.
+  Conv2dWeights,
 
   // softmax(`scale` * q k^T + mask) v, for q [B, H, L, E], k [B, G, S, E], v [B, G, S, V] and an
   // optional additive mask [B, H, L, S]. Head h reads group h / (H / G). With `causal`, query i

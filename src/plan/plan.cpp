@@ -341,6 +341,7 @@ class PlanBuilder {
       }
     } else if (family(node.op) == Family::Window || (node.op == Op::GroupNorm && !takes_rows)) {
       step.operands[0] = as_pixels(node);
+      if (node.op == Op::Conv2dWeights) step.operands[1] = packed(node.operands[1], order);
     } else if (node.op != Op::MatMul || has_scattered_rows(step)) {
       step.operands[0] = packed(node.operands[0], order);
     }

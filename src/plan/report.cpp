@@ -25,6 +25,10 @@ S operator_flops(Op op, const StepOf<S>& step) {
     case Family::MatMul:
       return 2 * results * x.back();
     case Family::Window: {
+      if (op == Op::Conv2dWeights) {
+        const std::vector<S>& g = step.operands[1].shape;
+        return 2 * results * g[0] * g[2] * g[3];
+      }
       if (!is_convolution(op)) return results * element_count(step.attributes.window);
       const std::vector<S>& weights = step.operands[1].shape;
       return 2 * results * weights[1] * weights[2] * weights[3];

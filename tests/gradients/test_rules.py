@@ -212,6 +212,29 @@ def test_narrow_types_on_every_backend(case, device):
     autograd.assert_close(found, wanted, (4 if dtype == np.float16 else 64) * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(
+    ("image", "filters", "padding"),
+    [((3, 70, 22, 21), 83, 1), ((1, 16, 3, 5), 17, 0), ((2, 130, 9, 6), 16, (3, 0))],
+)
+def test_convolutions_by_winograd_with_weights_that_change(image, filters, padding):
+    chosen = case(f"nn.conv2d(x, y, None, 1, {padding})", f32(*image), f32(filters, image[1], 3, 3))
+    arrays = chosen.arrays()
+    wanted, weights = autograd.expected(chosen, arrays, order=1)
+    found = autograd.actual(chosen, arrays, weights, dmlx.Device("cpu"))
+    for actual, expected in zip(found, wanted, strict=True):
+        assert np.linalg.norm(actual - expected) < 1e-5 * np.linalg.norm(expected)
+
+
+def test_the_cpu_transforms_weights_that_change_and_copies_no_patches():
+    graph = dmlx.Graph()
+    x, w = graph.input("x", (4, 32, 28, 28)), graph.input("w", (32, 32, 3, 3))
+    gradient = dmlx.grad(lambda w: dmlx.sin(dmlx.conv2d(x, w, padding=1)).sum())(w)
+    program = graph.compile(gradient, device="cpu")
+    plan = str(program.profile(*(np.ones(v.shape, np.float32) for v in (x, w))))
+    assert plan.count("winograd") == 2
+    assert "gather" not in plan
+
+
 N, M, K = "n", "m", "k"
 OVER_SIZES = {
     "x * y + x[:1].sum(), x.mean(0), x.prod(1), nn.cumprod(x, 0)": [(N, M), (M,)],

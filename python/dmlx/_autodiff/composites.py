@@ -6,7 +6,7 @@ import math
 
 from .. import _ops as ops
 from .._graph import Expression
-from .._ops.building import Shape, reshaped, widened
+from .._ops.building import Shape, cast, reshaped, tensor, widened
 from .elementwise import formulas
 from .movement import summed_to
 from .rules import Gradients, Step, rule
@@ -50,11 +50,6 @@ def _norm(g: Expression, y: Expression, x: Expression, axes: Shape, order: float
     return g * ops.sign(ratio) * abs(ops.where(ratio == 0, 1, ratio)) ** (order - 1)
 
 
-def _batch_norm(g: Expression, y: Expression, x: Expression, scale: Expression) -> Expression:
-    axes = (0, *range(2, x.ndim))
-    return (g - ops.mean(g, axes, keepdims=True) - y * ops.mean(g * y, axes, keepdims=True)) * scale
-
-
 formulas("relu", lambda g, y, x: ops.where(y <= 0, 0, g))
 formulas("hardtanh", lambda g, y, x, low, high: _between(g, x, low, high))
 formulas("leaky_relu", lambda g, y, x, slope: ops.where(x > 0, g, g * slope))
@@ -80,8 +75,18 @@ formulas(
     lambda g, y, a, b: summed_to(g * ops.sigmoid(a - b), a.shape),
     lambda g, y, a, b: summed_to(g * ops.sigmoid(b - a), b.shape),
 )
-# The second operand is a function of the first, which the formula takes into account.
-formulas("batch_norm", _batch_norm, None)
+
+
+@rule("batch_norm")
+def _batch_norm(step: Step, g: Expression) -> Gradients:
+    """The last two operands are functions of the first, which the formula takes into account."""
+    x, weight, centred, scale = step.operands
+    axes = (0, *range(2, x.ndim))
+    share = 1 / cast(tensor(math.prod(x.shape[axis] for axis in axes), x._graph), x.dtype)
+    total, by_weight = ops.sum(g, axes, keepdims=True), ops.sum(g * centred, axes, keepdims=True)
+    by_weight = by_weight * scale
+    by_x = (g - total * share - centred * (by_weight * scale * share)) * (scale * weight)
+    return by_x, summed_to(by_weight, weight.shape), None, None
 
 
 @rule("first_of_equals")

@@ -11,9 +11,8 @@ import numpy as np
 from .. import _ops as ops
 from .._graph import Expression
 from .._graph.sizes import same
-from .._ops.building import apply, broadcasted, cast, permuted, reshaped, sliced
+from .._ops.building import apply, broadcasted, permuted, reshaped, sliced
 from .._ops.convolution import convolve_transposed
-from .._ops.dtypes import index_type
 from .._ops.movement import pad_or_crop
 from .._ops.pooling import max_pool_indices
 from .._ops.windows import Window
@@ -65,23 +64,12 @@ def _by_input(
 
 
 def _by_weight(x: Expression, g: Expression, window: Window, groups: int) -> Expression:
-    """One matrix product for each group, summed over the batch and all the outputs' places."""
-    x = _with_padding(x, window, 0)
-    (batch, channels, height, width), taps = x.shape, math.prod(window.size)
-    inputs, outputs = channels // groups, g.shape[1] // groups
-    if same(inputs, 1) and same(outputs, 1) and taps <= _MOST_COMPARED_TAPS:
+    is_depthwise = same(x.shape[1], groups) and same(g.shape[1], groups)
+    if is_depthwise and math.prod(window.size) <= _MOST_COMPARED_TAPS:
+        x = _with_padding(x, window, 0)
         sums = [ops.sum(g * _tap(x, window, t, g), (0, 2, 3)) for t in np.ndindex(*window.size)]
         return ops.stack(sums, -1)
-    inside = window._replace(pads=((0, 0), (0, 0)))
-    rows, columns = [cast(inside.taps(x, axis).T, index_type(height * width)) for axis in (0, 1)]
-    places = rows[:, None, :, None] * width + columns[None, :, None, :]
-    pixels = reshaped(permuted(x, (0, 2, 3, 1)), (batch, height * width, channels))
-    count = batch * g.shape[2] * g.shape[3]
-    patches = apply("gather", pixels, ops.ravel(places), axes=(1,))
-    patches = permuted(reshaped(patches, (count, taps, groups, inputs)), (2, 0, 1, 3))
-    g = permuted(reshaped(permuted(g, (0, 2, 3, 1)), (count, groups, outputs)), (1, 2, 0))
-    products = g @ reshaped(patches, (groups, count, taps * inputs))
-    return reshaped(products, (groups * outputs, taps, inputs)).mT
+    return apply("conv2d_weights", x, g, window=window.size, groups=groups, **window.attributes())
 
 
 @rule("conv2d")
@@ -92,6 +80,16 @@ def _convolution(step: Step, g: Expression) -> Gradients:
     return (
         _by_input(x, w, g, window, groups) if step.wanted[0] else None,
         _by_weight(x, g, window, groups) if step.wanted[1] else None,
+    )
+
+
+@rule("conv2d_weights")
+def _convolution_weights(step: Step, w: Expression) -> Gradients:
+    """Its result times `w` sums to what `g` times `conv2d(x, w)` does."""
+    (x, g), window, groups = step.operands, _window(step), step.attributes.get("groups", 1)
+    return (
+        _by_input(x, w, g, window, groups) if step.wanted[0] else None,
+        apply("conv2d", x, w, groups=groups, **window.attributes()) if step.wanted[1] else None,
     )
 
 

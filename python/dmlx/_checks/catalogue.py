@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import _ops as ops
 from .._graph import Graph
+from .._ops.building import apply
 from .._ops.quantization import quantized_linear
 from .._runtime.arrays import Array
 from .._runtime.device import Device
@@ -243,6 +244,13 @@ def _layers(samples: _Samples) -> Iterator[Check]:
             _causal_attention,
             precision,
         )
+    same = {"steps": (1, 1), "dilations": (1, 1), "pad_before": (1, 1), "pad_after": (1, 1)}
+    yield Check(
+        "the gradient of conv2d's weights",
+        lambda x, g: apply("conv2d_weights", x, g, window=(3, 3), **same),
+        (image, samples.floats(*image.shape)),
+        lambda x, g: np.einsum("nchwij,nohw->ocij", _windows(x, 3, 1), g),
+    )
     yield Check(
         "max_pool2d",
         lambda x: ops.max_pool2d(x, 3, 2, 1),

@@ -108,11 +108,13 @@ def rms_norm(
     return cast(_affine(normalized, weight, None, shape), x.dtype)
 
 
-def _by_batch(x: Expression, eps: float) -> Expression:
+def _by_batch(x: Expression, weight: Operand | None, eps: float) -> Expression:
     axes = (0, *range(2, x.ndim))
     centred = x - x.mean(axes, keepdims=True)
     scale = 1 / sqrt((centred * centred).mean(axes, keepdims=True) + eps)
-    return means(centred * scale, "batch_norm", x, scale)
+    given = 1 if weight is None else along(_parameter(x, weight, x.shape[1:2], "weight"), 1, x.ndim)
+    factor = tensor(given, x._graph, x.dtype)
+    return means(centred * (scale * factor), "batch_norm", x, factor, centred, scale)
 
 
 @operator
@@ -136,8 +138,8 @@ def batch_norm(
     if training:
         if running_mean is not None or running_var is not None:
             raise ArgumentError("training updates no running statistics; give None for both")
-        normalized = _by_batch(wide, real(eps, "eps"))
-        return cast(_affine(normalized, weight, bias, channels, x.ndim - 2), x.dtype)
+        scaled = _by_batch(wide, weight, real(eps, "eps"))
+        return cast(_affine(scaled, None, bias, channels, x.ndim - 2), x.dtype)
     if running_mean is None or running_var is None:
         raise ArgumentError("without training, it needs running_mean and running_var")
     deviation = sqrt(_parameter(wide, running_var, channels, "running_var") + real(eps, "eps"))

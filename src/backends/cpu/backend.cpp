@@ -1,4 +1,5 @@
 // The CPU engine as the run time sees it.
+#include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
 #include "backends/cpu/hardware.h"
 #include "backends/host_buffer.h"
@@ -23,6 +24,7 @@ class CpuBackend final : public Backend {
 
   bool has_native(const Node& node) const override {
     if (node.op == Op::GroupNorm) return false;
+    if (node.op == Op::Conv2dWeights) return has_weight_gradient(node);
     return family(node.op) == Family::Elementwise || node.op == Op::Sort ||
            node.dtype != DType::Float64;
   }

@@ -22,6 +22,7 @@ bool can_be_banded(const Plan& plan, const Step& step, const Engine& engine) {
       step.op == Op::IntegerConv2d) {
     return false;
   }
+  if (step.op == Op::Conv2dWeights) return false;
   const Window window(step);
   if (window.y.output < 12 || line_bytes(window) > engine.cache_bytes / 4) return false;
   return step.op != Op::Conv2d ||

@@ -89,11 +89,10 @@ const Plan& CpuCompiled::plan_at(SizeValues& values) {
 void CpuCompiled::choose_convolutions() {
   for (size_t i = 0; i < plan_.steps.size(); ++i) {
     Step& step = plan_.steps[i];
-    if (step.op != Op::Conv2d || step.operands[0].dtype != DType::Float32 ||
-        !builder_.is_constant(step.operands[1])) {
-      continue;
-    }
-    step.tag = winograd_side(engine_, Window(step), packed_sides_[i]);
+    if (step.op != Op::Conv2d || step.operands[0].dtype != DType::Float32) continue;
+    const bool is_constant = builder_.is_constant(step.operands[1]);
+    step.tag = winograd_side(engine_, Window(step),
+                             is_constant ? std::optional(packed_sides_[i]) : std::nullopt);
     packed_sides_[i] |= 1U << step.tag;
   }
 }

@@ -238,6 +238,7 @@ LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step) {
 }
 
 TaskPtr make_window(Builder& builder, const Step& step) {
+  if (step.op == Op::Conv2dWeights) return make_weight_gradient(builder, step);
   if (step.operands[0].dtype != DType::Float32) {
     return step.op == Op::Conv2d ? make_plain_convolution(builder, step)
                                  : make_plain_pooling(builder, step);

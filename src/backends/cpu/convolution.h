@@ -21,11 +21,15 @@ LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step);
 // Pooling, or a convolution with one filter for each channel.
 LineTaskPtr make_channelwise(Builder& builder, const Step& step);
 bool is_channelwise(const Step& step);
-// The side of the tiles with which Winograd's algorithm should be the fastest, given constant
-// weights, or 0 for the direct sum. Bit i of `packed_sides` says that side i has its weights
-// already. The result goes in the step's tag.
-int winograd_side(const Engine& engine, const Window& window, uint32_t packed_sides);
+inline constexpr int64_t kFewestWinogradChannels = 16;
+// The side of the tiles with which Winograd's algorithm should be the fastest, or 0 for the direct
+// sum. Bit i of `packed_sides` says that side i has its weights already. It has no value for
+// weights that change, which each run transforms. The result goes in the step's tag.
+int winograd_side(const Engine& engine, const Window& window, std::optional<uint32_t> packed_sides);
 TaskPtr make_winograd(Builder& builder, const Step& step);
+// Conv2dWeights, for the windows that Winograd's algorithm serves.
+bool has_weight_gradient(const Node& node);
+TaskPtr make_weight_gradient(Builder& builder, const Step& step);
 
 // The weights [O, C, KH, KW] as a matrix for each group, with a row for each tap and channel.
 Matrices filter_matrices(const Window& window, const Strides& strides);

@@ -2,6 +2,8 @@
 // transformed into as many points, each point goes through its own matrix product over the
 // channels, and the transform back gives m^2 output pixels. That takes up to 4 times fewer
 // multiplications, for up to 4 times the weights.
+#include "backends/cpu/winograd.h"
+
 #include <array>
 #include <utility>
 
@@ -22,13 +24,8 @@ double tap_weight(int64_t side, int64_t point, int64_t tap) {
   return weight;
 }
 
-struct Tiling {
-  Tiling(const Engine& engine, const Window& window, int64_t side)
-      : side(side),
-        points((side + 2) * (side + 2)),
-        down(ceil_div(window.y.output, side)),
-        across(ceil_div(window.x.output, side)),
-        tiles(window.batch * down * across) {
+struct Tiling : TileGrid {
+  Tiling(const Engine& engine, const Window& window, int64_t side) : TileGrid(window, side) {
     // A block's points stay in cache, beside all the weights if those fit too.
     const int64_t cache = engine.cache_bytes / 4;
     const bool resident = points * window.channels * window.filters <= cache * 5 / 8;
@@ -36,11 +33,6 @@ struct Tiling {
     most_tiles = resident ? 2 * kTileRows : std::clamp(fitting, 3 * kTileRows, 16 * kTileRows);
   }
 
-  int64_t side;
-  int64_t points;
-  int64_t down;
-  int64_t across;
-  int64_t tiles;
   int64_t most_tiles;  // in one block
 };
 
@@ -55,13 +47,14 @@ double estimate(const Kernels& kernels, const Window& window, int64_t rows, int6
   return std::max(products, fetches) + 0.25 * std::min(products, fetches);
 }
 
-int choose_side(const Engine& engine, const Window& window, uint32_t packed_sides) {
+int choose_side(const Engine& engine, const Window& window, std::optional<uint32_t> packed_sides) {
   const Kernels& kernels = engine.kernels;
   constexpr double kCyclesPerVector = 6;  // of a transform
   constexpr double kWorthwhile = 0.75;    // the extra weights and rounding must buy something
   constexpr double kAlreadyPacked = 0.7;  // and so must a further copy of the weights
+  constexpr double kCyclesPerNewWeight = 0.6;  // to transform one and store it
   const auto discount = [&](int side) {
-    return (packed_sides >> side & 1) != 0 ? kAlreadyPacked : 1;
+    return (packed_sides.value_or(0) >> side & 1) != 0 ? kAlreadyPacked : 1;
   };
   double best = discount(0) * kWorthwhile * estimate(kernels, window, window.pixels(), 9, 1);
   int choice = 0;
@@ -71,7 +64,8 @@ int choose_side(const Engine& engine, const Window& window, uint32_t packed_side
     const double time =
         estimate(kernels, window, tiling.tiles, tiling.points,
                  ceil_div(tiling.tiles, tiling.most_tiles)) +
-        kCyclesPerVector * static_cast<double>(tiling.tiles * tiling.points * vectors);
+        kCyclesPerVector * static_cast<double>(tiling.tiles * tiling.points * vectors) +
+        (packed_sides ? 0 : kCyclesPerNewWeight) * static_cast<double>(tiling.points * window.channels * window.filters);
     if (discount(side) * time >= best) continue;
     best = discount(side) * time;
     choice = side;
@@ -89,12 +83,24 @@ class Winograd final : public Task {
         x_(builder.place(step.operands[0])),
         epilogue_(builder, step, true),
         layout_{1, tiling.points * window_.channels, window_.filters, kernels_.panel,
-                kernels_.lanes} {
+                kernels_.lanes},
+        filters_(filter_matrices(window_, step.operands[1].strides)),
+        factors_(tap_weights(tiling.side)) {
+    const int64_t taps_bytes = window_.channels * kernels_.panel * 9 * 4;
     const auto pack = [&](const std::byte* values) {
-      return transform_weights(builder, reinterpret_cast<const float*>(values),
-                               step.operands[1].strides);
+      const Bytes packed = allocate_pages(layout_.bytes());
+      const Bytes scratch = allocate_bytes(taps_bytes * builder.threads());
+      transform_weights(builder.packing_frame(scratch.get(), taps_bytes),
+                        reinterpret_cast<const float*>(values), packed.get());
+      return Weight{packed, layout_.bytes()};
     };
-    weights_ = builder.packed(step.operands[1], Fingerprint().with(name_), pack)->data.get();
+    if (builder.is_constant(step.operands[1])) {
+      constant_ = builder.packed(step.operands[1], Fingerprint().with(name_), pack)->data.get();
+    } else {
+      source_ = builder.place(step.operands[1]);
+      workspace_ = builder.workspace(layout_.bytes());
+      taps_scratch_ = builder.scratch(taps_bytes);
+    }
     cut_blocks(builder.threads());
     // The extra cache line keeps a tile's points out of one another's sets.
     tile_floats_ = round_up(window_.channels, 16);
@@ -108,6 +114,7 @@ class Winograd final : public Task {
   std::string_view method() const override { return name_; }
 
   void run(const Frame& frame) const override {
+    if (constant_ == nullptr) transform_weights(frame, frame.at<float>(source_), frame.at(workspace_));
     const int64_t across = ceil_div(window_.filters, block_filters_);
     frame.hand_out(note_scratch_, int64_t{-1});
     frame.parallel(ceil_div(tiling_.tiles, block_tiles_) * across,
@@ -132,28 +139,16 @@ class Winograd final : public Task {
   }
 
   // Each panel is a product too: of a [points, 9] matrix and the nine taps' rows.
-  Weight transform_weights(const Builder& builder, const float* values,
-                           const Strides& strides) const {
-    std::vector<float> factors;
-    const int64_t side = tiling_.side;
-    for (int64_t index = 0; index < tiling_.points * 9; ++index) {
-      const int64_t point = index / 9;
-      factors.push_back(static_cast<float>(tap_weight(side, point / (side + 2), index % 9 / 3) *
-                                           tap_weight(side, point % (side + 2), index % 3)));
-    }
-    const Bytes packed = allocate_pages(layout_.bytes());
-    const int64_t tap_bytes = 4 * window_.channels * kernels_.panel;
-    const Bytes scratch = allocate_bytes(9 * tap_bytes * builder.threads());
-    const Matrices filters = filter_matrices(window_, strides);
+  void transform_weights(const Frame& frame, const float* values, std::byte* packed) const {
     PanelLayout untransformed = layout_;
     untransformed.depth = 9 * window_.channels;
     const auto transform = [&](int64_t panel, std::byte* own) {
       const int64_t column = panel * kernels_.panel;
-      auto* taps = reinterpret_cast<float*>(own);
-      filters.pack(kernels_, untransformed, 0, column, values, taps);
+      auto* taps = reinterpret_cast<float*>(own + taps_scratch_);
+      filters_.pack(kernels_, untransformed, 0, column, values, taps);
       Product product = {};
       product.rows = tiling_.points;
-      product.a = factors.data();
+      product.a = factors_.data();
       product.a_stride = product.depth = 9;
       product.segments = 1;
       product.b_stride = product.c_stride = window_.channels * layout_.width(column);
@@ -161,50 +156,31 @@ class Winograd final : public Task {
       for (int64_t done = 0; done < product.b_stride; done += kernels_.panel) {
         product.columns = std::min(kernels_.panel, product.b_stride - done);
         product.b = taps + done;
-        product.c = reinterpret_cast<float*>(packed.get() + layout_.offset(0, column)) + done;
+        product.c = reinterpret_cast<float*>(packed + layout_.offset(0, column)) + done;
         kernels_.multiply(product);
       }
     };
-    builder.packing_frame(scratch.get(), 9 * tap_bytes)
-        .parallel(ceil_div(window_.filters, kernels_.panel), transform);
-    return {packed, layout_.bytes()};
+    frame.parallel(ceil_div(window_.filters, kernels_.panel), transform);
   }
 
-  // Calls `visit(index in the block, image, row, column)` with each tile's first output pixel.
   template <class Visit>
   void for_each_tile(const Tile& block, const Visit& visit) const {
-    int64_t column = block.row % tiling_.across;
-    int64_t row = block.row / tiling_.across % tiling_.down;
-    int64_t image = block.row / tiling_.across / tiling_.down;
-    for (int64_t index = 0; index < block.rows; ++index) {
-      visit(index, image, row * tiling_.side, column * tiling_.side);
-      if (++column < tiling_.across) continue;
-      column = 0;
-      if (++row < tiling_.down) continue;
-      row = 0;
-      ++image;
-    }
+    tiling_.for_each_tile(block.row, block.rows, visit);
   }
 
   void transform_inputs(const Frame& frame, const Tile& block, float* points) const {
-    const WindowAxis& x = window_.x;
-    const WindowAxis& y = window_.y;
     WinogradTile tile = {};
     tile.channels = window_.channels;
     tile.point_stride = input_stride_;
     tile.image = frame.at<float>(x_);
-    tile.strides = {x.input * window_.input_pitch, window_.input_pitch};
     for_each_tile(block, [&](int64_t index, int64_t image, int64_t row, int64_t column) {
       tile.points = points + index * tile_floats_;
-      tile.first = {y.pad - row, x.pad - column};
-      tile.end = {tile.first.row + y.input, tile.first.column + x.input};
-      tile.offset =
-          ((image * y.input - tile.first.row) * x.input - tile.first.column) * window_.input_pitch;
+      aim_at_input(tile, window_, image, row, column);
       kernels_.to_winograd[tiling_.side](tile);
     });
   }
 
-  void multiply_points(const Tile& panel, const float* inputs, float* outputs) const {
+  void multiply_points(const Frame& frame, const Tile& panel, const float* inputs, float* outputs) const {
     Product product = {};
     product.rows = panel.rows;
     product.columns = panel.columns;
@@ -214,7 +190,8 @@ class Winograd final : public Task {
     product.b_stride = layout_.width(panel.column);
     product.b_type = DType::Float32;
     product.c_stride = kernels_.panel;
-    product.upcoming = weights_ + layout_.offset(0, panel.column);
+    const std::byte* weights = constant_ != nullptr ? constant_ : frame.at(workspace_);
+    product.upcoming = weights + layout_.offset(0, panel.column);
     product.upcoming_bytes = 4 * product.depth * product.b_stride;
     for (int64_t point = 0; point < tiling_.points; ++point) {
       product.a = inputs + point * input_stride_;
@@ -260,7 +237,7 @@ class Winograd final : public Task {
     for (int64_t done = 0; done < block.columns; done += kernels_.panel) {
       const Tile panel = {block.row, block.rows, block.column + done,
                           std::min(kernels_.panel, block.columns - done)};
-      multiply_points(panel, inputs, outputs);
+      multiply_points(frame, panel, inputs, outputs);
       transform_outputs(frame, panel, outputs);
     }
     if (epilogue_.cost() > 0) complete(frame, block, scratch);
@@ -290,7 +267,12 @@ class Winograd final : public Task {
   Place x_;
   Epilogue epilogue_;
   PanelLayout layout_;
-  const std::byte* weights_ = nullptr;
+  Matrices filters_;
+  std::vector<float> factors_;
+  const std::byte* constant_ = nullptr;  // the transformed weights, unless they change
+  Place source_;
+  Place workspace_;
+  int64_t taps_scratch_ = 0;
   int64_t block_tiles_ = 0;
   int64_t block_filters_ = 0;
   int64_t tile_floats_ = 0;
@@ -303,12 +285,22 @@ class Winograd final : public Task {
 
 }  // namespace
 
-int winograd_side(const Engine& engine, const Window& window, uint32_t packed_sides) {
+std::vector<float> tap_weights(int64_t side) {
+  std::vector<float> weights;
+  for (int64_t index = 0; index < (side + 2) * (side + 2) * 9; ++index) {
+    const int64_t point = index / 9;
+    weights.push_back(static_cast<float>(tap_weight(side, point / (side + 2), index % 9 / 3) *
+                                         tap_weight(side, point % (side + 2), index % 3)));
+  }
+  return weights;
+}
+
+int winograd_side(const Engine& engine, const Window& window, std::optional<uint32_t> packed_sides) {
   const auto fits = [](const WindowAxis& a) {
     return a.taps == 3 && a.step == 1 && a.dilation == 1;
   };
   const bool applies = fits(window.y) && fits(window.x) && window.groups == 1 &&
-                       std::min(window.channels, window.filters) >= 16;
+                       std::min(window.channels, window.filters) >= kFewestWinogradChannels;
   return applies ? choose_side(engine, window, packed_sides) : 0;
 }
 

@@ -225,6 +225,7 @@ struct Kernels {
   // Indexed by m, from 2.
   void (*to_winograd[kLargestWinograd + 1])(const WinogradTile& tile);
   void (*from_winograd[kLargestWinograd + 1])(const WinogradTile& tile);
+  void (*spread_winograd)(const WinogradTile& tile);  // the transpose of from_winograd[4]
 };
 
 namespace baseline {

@@ -63,6 +63,20 @@ DMLX_INLINE void from_points(const Vec (&p)[6], Vec (&y)[4]) {
   y[3] = p[5] + kInner2 * kInner * difference + kOuter2 * kOuter * outer_difference;
 }
 
+// The transpose of the one above.
+DMLX_INLINE void to_points(const Vec (&y)[4], Vec (&p)[6]) {
+  const Vec even = y[0] + kInner2 * y[2];
+  const Vec odd = y[1] + kInner2 * y[3];
+  const Vec outer_even = y[0] + kOuter2 * y[2];
+  const Vec outer_odd = y[1] + kOuter2 * y[3];
+  p[0] = y[0];
+  p[1] = even + kInner * odd;
+  p[2] = even - kInner * odd;
+  p[3] = outer_even + kOuter * outer_odd;
+  p[4] = outer_even - kOuter * outer_odd;
+  p[5] = y[3];
+}
+
 DMLX_INLINE bool is_inside(const WinogradTile& t, int64_t row, int64_t column) {
   return row >= t.first.row && row < t.end.row && column >= t.first.column && column < t.end.column;
 }
@@ -71,13 +85,13 @@ DMLX_INLINE float* pixel(const WinogradTile& t, int64_t row, int64_t column) {
   return t.image + (t.offset + row * t.strides.row + column * t.strides.column);
 }
 
-template <int kSide, bool kWhole>
+template <int kPixels, int kSide, bool kWhole>
 DMLX_INLINE void transform_input(const WinogradTile& t, int64_t channel, int64_t lanes) {
-  Vec halfway[kSide][kSide];
-  for (int j = 0; j < kSide; ++j) {
-    Vec column[kSide];
+  Vec halfway[kPixels][kSide];
+  for (int j = 0; j < kPixels; ++j) {
+    Vec column[kPixels];
     DMLX_UNROLL
-    for (int i = 0; i < kSide; ++i) {
+    for (int i = 0; i < kPixels; ++i) {
       column[i] =
           kWhole || is_inside(t, i, j) ? load_first(pixel(t, i, j) + channel, lanes) : Vec{};
     }
@@ -85,28 +99,27 @@ DMLX_INLINE void transform_input(const WinogradTile& t, int64_t channel, int64_t
   }
   float* out = t.points + channel;
   for (int i = 0; i < kSide; ++i) {
-    Vec row[kSide];
+    Vec row[kPixels];
     Vec points[kSide];
     DMLX_UNROLL
-    for (int j = 0; j < kSide; ++j) row[j] = halfway[j][i];
+    for (int j = 0; j < kPixels; ++j) row[j] = halfway[j][i];
     to_points(row, points);
     DMLX_UNROLL
     for (int j = 0; j < kSide; ++j, out += t.point_stride) store(out, points[j]);
   }
 }
 
-template <int kOutputs>
+template <int kPixels, int kSide = kPixels>
 void to_winograd(const WinogradTile& given) {
-  constexpr int kSide = kOutputs + 2;
   const WinogradTile t = given;  // a local, which the stores cannot alias
   int64_t channel = 0;
-  if (is_inside(t, 0, 0) && is_inside(t, kSide - 1, kSide - 1)) {
+  if (is_inside(t, 0, 0) && is_inside(t, kPixels - 1, kPixels - 1)) {
     for (; channel + kLanes <= t.channels; channel += kLanes) {
-      transform_input<kSide, true>(t, channel, kLanes);
+      transform_input<kPixels, kSide, true>(t, channel, kLanes);
     }
   }
   for (; channel < t.channels; channel += kLanes) {
-    transform_input<kSide, false>(t, channel, least(kLanes, t.channels - channel));
+    transform_input<kPixels, kSide, false>(t, channel, least(kLanes, t.channels - channel));
   }
 }
 
@@ -143,12 +156,13 @@ void from_winograd(const WinogradTile& given) {
 }  // namespace
 
 void add_winograd(Kernels& table) {
-  table.to_winograd[2] = to_winograd<2>;
-  table.to_winograd[3] = to_winograd<3>;
-  table.to_winograd[4] = to_winograd<4>;
+  table.to_winograd[2] = to_winograd<4>;
+  table.to_winograd[3] = to_winograd<5>;
+  table.to_winograd[4] = to_winograd<6>;
   table.from_winograd[2] = from_winograd<2>;
   table.from_winograd[3] = from_winograd<3>;
   table.from_winograd[4] = from_winograd<4>;
+  table.spread_winograd = to_winograd<4, 6>;
 }
 
 }  // namespace dmlx::cpu::DMLX_ISA

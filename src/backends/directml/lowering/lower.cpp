@@ -202,6 +202,7 @@ bool has_operator(const Node& node, const Capabilities& capabilities) {
     return capabilities.has_bytes() &&
            (node.attributes.groups == 1 || level >= DML_FEATURE_LEVEL_5_1);
   }
+  if (op == Op::Conv2dWeights) return false;
   if (op == Op::Gelu) return level >= DML_FEATURE_LEVEL_5_1;
   // The reference says nothing of MULTIHEAD_ATTENTION on a row that is masked throughout, nor of
   // what the variance is when MEAN_VARIANCE_NORMALIZATION2 leaves out the mean.

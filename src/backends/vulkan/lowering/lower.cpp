@@ -104,6 +104,7 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
 }  // namespace
 
 bool has_kernel(const Node& node) {
+  if (node.op == Op::Conv2dWeights) return false;
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
   if (node.op == Op::GroupNorm) return true;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
