@@ -14,62 +14,61 @@
 namespace dmlx {
 namespace {
 
-using Floats = float __attribute__((vector_size(16)));
-using Integers = int32_t __attribute__((vector_size(16)));
-using Block = std::array<Floats, kRoundedBlock / 4>;
+// The loops over a block are plain, and in integers where they can be, so that compilers vectorise
+// them for any processor.
+using Block = std::array<float, kRoundedBlock>;
 
 // Below this the reciprocal of a scale would overflow, so the block counts as zeros.
-constexpr float kLeastPeak = 1e-35F;
+constexpr float kLeastPeak = 1e-33F;
 
-float total(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
-
-// The nearest levels from -`half` to `half` - 1.
-Floats levels_of(Floats x, float factor, float half) {
-  const Floats low = Floats{} - half;
-  const Floats high = Floats{} + (half - 1);
-  x *= factor;
-  x = x < high ? x : high;
-  x = x > low ? x : low;
-  return (x + 0x1.8p23F) - 0x1.8p23F;
+// For a value of at most 2^22, the last bits of this sum are the nearest integer.
+int32_t nearest(float x) {
+  return static_cast<int32_t>(std::bit_cast<uint32_t>(x + 0x1.8p23F) - 0x4b400000);
 }
 
 // The element that is farthest from 0, or one that is not finite.
 float peak_of(const Block& block) {
-  Floats high = {};
-  Floats low = {};
-  Floats poison = {};
-  for (const Floats x : block) {
-    high = high > x ? high : x;
-    low = low < x ? low : x;
-    poison += x * 0;
-  }
-  const float most = std::max(std::max(high[0], high[1]), std::max(high[2], high[3]));
-  const float least = std::min(std::min(low[0], low[1]), std::min(low[2], low[3]));
-  return (most > -least ? most : least) + total(poison);
+  uint32_t largest = 0;  // the size's bits, and then the sign
+  for (const float x : block) largest = std::max(largest, std::rotl(std::bit_cast<uint32_t>(x), 1));
+  return std::bit_cast<float>(std::rotr(largest, 1));
 }
 
 // With so few levels it pays to clip the peak a little, or to leave room above it. Each candidate
 // gives levels l, for which the best scale is (x . l) / (l . l), and the squared error is less
-// than x . x by (x . l)^2 / (l . l). The scale's sign puts the peak on the side that has 8 levels.
-float four_bit_scale(Block block, float peak) {
-  const float inverse = 1 / peak;
-  for (Floats& x : block) x *= inverse;
+// than x . x by (x . l)^2 / (l . l). These sums weigh an element by 0.4 plus its share of the peak,
+// since a model depends most on its large weights. The peak gets the side that has 8 levels.
+float four_bit_scale(const Block& block, float peak) {
+  constexpr int kOne = 1 << 12;  // no sum then passes 2^31
+  const float factor = -kOne / peak;
+  std::array<int16_t, kRoundedBlock> values;
+  std::array<int16_t, kRoundedBlock> weights;
+  for (int64_t i = 0; i < kRoundedBlock; ++i) {
+    values[i] = static_cast<int16_t>(nearest(block[i] * factor));
+  }
+  for (int64_t i = 0; i < kRoundedBlock; ++i) {
+    const int16_t size = std::max(values[i], static_cast<int16_t>(-values[i]));
+    weights[i] = static_cast<int16_t>((size >> 2) + kOne / 10);
+  }
   float best_gain = 0;
   float best_scale = 0;
-  for (const float peak_level : {-7.F, -7.4F, -7.7F, -8.F, -8.3F, -8.7F}) {
-    Floats products = {};
-    Floats squares = {};
-    for (const Floats x : block) {
-      const Floats levels = levels_of(x, peak_level, 8);
-      products += x * levels;
-      squares += levels * levels;
+  // The peak's level, from 7 to 8.7, in units of 2^-11.
+  for (const int16_t reach : std::array<int16_t, 6>{14336, 15155, 15770, 16384, 16998, 17818}) {
+    int32_t products = 0;
+    int32_t squares = 0;
+    for (int64_t i = 0; i < kRoundedBlock; ++i) {
+      const auto fine = static_cast<int16_t>(static_cast<int16_t>(values[i] * reach >> 16) + 64);
+      const auto level =
+          std::min<int16_t>(std::max<int16_t>(static_cast<int16_t>(fine >> 7), -8), 7);
+      const auto weighted = static_cast<int16_t>(weights[i] * level);
+      products += weighted * values[i];
+      squares += weighted * level;
     }
-    const float scale = total(products) / total(squares);
-    const float gain = scale * total(products);
+    const float scale = static_cast<float>(products) / static_cast<float>(squares);
+    const float gain = scale * static_cast<float>(products);
     best_scale = gain > best_gain ? scale : best_scale;
     best_gain = std::max(gain, best_gain);
   }
-  return best_scale * peak;
+  return best_scale / factor;
 }
 
 // Both constants share it, so that each block's scale is searched for once.
@@ -95,14 +94,14 @@ class Rounder {
       if (scales_[index].load(std::memory_order_relaxed) == kUnknown) search(index, block);
       const float scale = scale_at(index);
       const float factor = scale == 0 ? 0 : 1 / scale;
-      std::array<int32_t, kRoundedBlock> wide;
-      for (size_t i = 0; i < block.size(); ++i) {
-        const Floats levels = levels_of(block[i], factor, bits_ == 4 ? 8 : 128);
-        const Integers whole = __builtin_convertvector(levels, Integers);
-        std::memcpy(&wide[4 * i], &whole, sizeof whole);
+      const auto high = static_cast<int16_t>((1 << (bits_ - 1)) - 1);
+      const auto low = static_cast<int16_t>(-high - 1);
+      std::array<int8_t, kRoundedBlock> levels;
+      for (int64_t i = 0; i < kRoundedBlock; ++i) {
+        const auto level = static_cast<int16_t>(nearest(block[i] * factor));
+        levels[i] = static_cast<int8_t>(std::min(std::max(level, low), high));
       }
-      std::byte* out = std::exchange(to, to + size);
-      for (int64_t i = 0; i < size; ++i) out[i] = static_cast<std::byte>(wide[i]);
+      std::memcpy(std::exchange(to, to + size), levels.data(), size);
     });
   }
 
@@ -157,9 +156,8 @@ class Rounder {
         if (row_stride == 1 && size == kRoundedBlock) {
           std::memcpy(&block, values + start, sizeof block);
         } else {
-          std::array<float, kRoundedBlock> picked = {};
-          for (int64_t i = 0; i < size; ++i) picked[i] = values[(start + i) * row_stride];
-          std::memcpy(&block, &picked, sizeof block);
+          block = {};
+          for (int64_t i = 0; i < size; ++i) block[i] = values[(start + i) * row_stride];
         }
         visit(index++, block, size);
       }

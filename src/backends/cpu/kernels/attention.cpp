@@ -45,7 +45,7 @@ DMLX_INLINE void fetch_ahead(const Element* now) {
 template <class Type, int kRows>
 void score_rows(const CacheProduct& p, int64_t row) {
   const float* a = p.a + row * p.a_stride;
-  const auto* first = static_cast<const Type::Element*>(p.cache);
+  const auto* first = static_cast<const typename Type::Element*>(p.cache);
   for (int64_t key = 0; key < p.keys; key += kAtOnce) {
     Vec sums[kRows][kAtOnce] = {};
     for_each_vector(p.width, [&](int64_t i, int64_t lanes) DMLX_LAMBDA {
@@ -70,7 +70,7 @@ void score_rows(const CacheProduct& p, int64_t row) {
 template <class Type, int kRows, int kVectors>
 DMLX_INLINE void mix_columns(const CacheProduct& p, int64_t row, int64_t column, int64_t lanes) {
   const float* a = p.a + row * p.a_stride;
-  const auto* from = static_cast<const Type::Element*>(p.cache) + column;
+  const auto* from = static_cast<const typename Type::Element*>(p.cache) + column;
   Vec sums[kRows][kVectors] = {};
   for (int64_t key = 0; key < p.keys; ++key, from += p.cache_stride) {
     DMLX_UNROLL
