@@ -96,9 +96,14 @@ int64_t InputFile::read_some(int64_t offset, std::span<std::byte> to) const {
 InputFile::Status InputFile::status() const {
   struct stat x = {};
   if (fstat(descriptor_, &x) != 0) fail_to_read(name_);
+#ifdef __APPLE__
+  const std::array times = {x.st_mtimespec, x.st_ctimespec};
+#else
+  const std::array times = {x.st_mtim, x.st_ctim};
+#endif
   return {x.st_size,
-          nanoseconds(x.st_mtim),
-          {static_cast<int64_t>(x.st_dev), static_cast<int64_t>(x.st_ino), nanoseconds(x.st_ctim)}};
+          nanoseconds(times[0]),
+          {static_cast<int64_t>(x.st_dev), static_cast<int64_t>(x.st_ino), nanoseconds(times[1])}};
 }
 
 int64_t InputFile::read_some(int64_t offset, std::span<std::byte> to) const {

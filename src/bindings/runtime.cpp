@@ -95,6 +95,13 @@ py::typing::Optional<py::tuple> call(const std::shared_ptr<Program>& program,
   });
 }
 
+std::shared_ptr<Call> begin_on_tensors(const std::shared_ptr<Program>& program,
+                                       const std::vector<Tensor>& tensors,
+                                       const std::optional<py::function>& on_progress) {
+  const WithoutGil released(on_progress ? py::handle(*on_progress) : py::handle());
+  return released_without_gil(std::make_unique<Call>(program, tensors));
+}
+
 void finish_on_arrays(Call& call, const py::tuple& arrays) {
   const std::vector<Shape>& shapes = call.output_shapes();
   std::vector<std::byte*> memory;
@@ -161,8 +168,7 @@ void bind_runtime(py::module_& module) {
   py::class_<Call, std::shared_ptr<Call>>(module, "Call")
       .def(py::init(&begin_on_arrays), "program"_a, "arrays"_a, "profiles"_a, "on_progress"_a,
            py::keep_alive<1, 3>())
-      .def(py::init(&make_without_gil<Call, std::shared_ptr<Program>, std::vector<Tensor>>),
-           "program"_a, "tensors"_a)
+      .def(py::init(&begin_on_tensors), "program"_a, "tensors"_a, "on_progress"_a = py::none())
       .def_property_readonly("shapes", &Call::output_shapes)
       .def_property_readonly("profile", &Call::profile, py::return_value_policy::copy)
       .def("finish_on_arrays", &finish_on_arrays, "arrays"_a)

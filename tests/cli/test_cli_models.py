@@ -196,3 +196,15 @@ def test_bad_input_gets_a_message(command, line, status, message):
     actual, text = command(line)
     assert actual == status, text
     assert message in text
+
+
+def test_weights_are_rounded_on_request(command):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        model (float[1, 128] x) => (float[1, 128] y) { y = MatMul(x, w) }""")
+    w = np.random.default_rng(0).standard_normal((128, 128), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, "layer.onnx")
+    assert "quantized_mat_mul" not in command("profile layer.onnx")[1]
+    assert "quantized_mat_mul" in command("profile layer.onnx --weights int8")[1]
+    assert command("compare layer.onnx --weights int4")[0] == 0

@@ -126,7 +126,7 @@ def checked_steps(function, arrays, device):
     compiled = dmlx.jit(function, device=device)
     expected = function(*[array.astype(np.float64) for array in arrays])
     assert_allclose(compiled(*arrays), expected, atol=1e-5)
-    return [step.name for step in compiled.specialize(*arrays).profile(*arrays).steps]
+    return [step.name.split()[0] for step in compiled.specialize(*arrays).profile(*arrays).steps]
 
 
 @pytest.mark.parametrize(("function", "arrays", "op"), CASES)

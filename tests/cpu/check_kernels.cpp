@@ -240,6 +240,33 @@ void check_winograd(int64_t outputs) {
   }
 }
 
+// The same numbers serve as keys and as values.
+void check_cache(DType type) {
+  constexpr int64_t kRows = 7;
+  constexpr int64_t kSize = 23;  // of the cache, both ways
+  constexpr int64_t kStride = 24;
+  const Floats a = random_floats(kRows * kSize);
+  const Floats cache = random_floats(kSize * kSize);
+  Floats stored = cache;
+  if (const Loop narrow = table().cast_loop(DType::Float32, type)) {
+    narrow(stored.data(), cache.data(), nullptr, nullptr, kSize * kSize);
+  }
+  for (const bool scores : {true, false}) {
+    Floats c(kRows * kStride);
+    const auto kernel = scores ? table().score_keys : table().mix_values;
+    kernel({a.data(), kSize, kRows, stored.data(), type, kSize, kSize, kSize, c.data(), kStride});
+    for (int64_t i = 0; i < kRows * kSize; ++i) {
+      const int64_t row = i / kSize;
+      const int64_t column = i % kSize;
+      double sum = 0;
+      for (int64_t k = 0; k < kSize; ++k) {
+        sum += a[row * kSize + k] * cache[scores ? column * kSize + k : k * kSize + column];
+      }
+      expect(scores ? "score_keys" : "mix_values", c[row * kStride + column], sum, 0);
+    }
+  }
+}
+
 bool check_all() {
   check_elementwise();
   check_transpose();
@@ -247,6 +274,7 @@ bool check_all() {
   check_axis(1);
   check_axis(7);
   check_rows();
+  for (const DType type : {DType::Float32, DType::Float16, DType::BFloat16}) check_cache(type);
   for (const int64_t taps : {3, 4, 5, 7}) {
     check_window(taps, 1);
     check_window(taps, 2);

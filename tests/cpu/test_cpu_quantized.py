@@ -77,15 +77,18 @@ def test_blocks_of_weights(kernels, rounds, dtype, low, high, block, has_zeros):
 @pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize(("scale", "size"), [(2.0**-40, 2), (1025.0, 2), (np.pi, 4)])
-def test_scales_take_two_bytes_if_all_fit_them(kernels, rounds, scale, size):
+@pytest.mark.parametrize("grids", [1, 2])
+def test_scales_and_zeros_take_two_bytes_if_all_fit_them(kernels, rounds, scale, size, grids):
     levels, x = levels_of(np.uint8, 192, 512, high=15), np.sign(normal(2, 512))
     scales = np.exp2(np.rint(normal(192, 16)))
     scales[-1] = scale
-    parts = levels, scales, np.full(scales.shape, 8)
+    zeros = np.full(scales.shape, 8) if grids == 1 else levels[:, :16].astype(int)
+    parts = levels, scales, zeros
     program = compile_on(cpu(*kernels), lambda x: quantized_linear(x, *parts, 32, rounds), x)
     units = scales.max(1)
-    assert_close(program(x) / units, x @ ((levels - 8.0) * spread(scales, 32, 512)).T / units)
-    assert 0 <= program.memory.weights - levels.size // 2 - size * scales.size < 100
+    weights = (levels - spread(zeros, 32, 512)) * spread(scales, 32, 512)
+    assert_close(program(x) / units, x @ weights.T / units)
+    assert 0 <= program.memory.weights - levels.size // 2 - grids * size * scales.size < 100
 
 
 @pytest.mark.parametrize("kernels", WITH_INTEGERS, ids="-".join)

@@ -69,7 +69,9 @@ def test_exported_models(device, name, exporter):
     print(f"relative error {error:.1e}")
     assert error < MOST_ERROR
     if device.info.backend == "cpu":
-        steps = [op for step in model.profile(**inputs).steps for op in step.name.split("+")]
+        steps = [
+            op for step in model.profile(**inputs).steps for op in step.name.split()[0].split("+")
+        ]
         assert all(steps.count(op) >= 12 * count for op, count in MODELS[name].items())
 
 

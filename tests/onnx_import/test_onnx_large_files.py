@@ -147,3 +147,13 @@ def test_a_damaged_safetensors_file(tmp_path, entry, message):
     path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(16))
     with pytest.raises(dmlx.Error, match=message):
         dmlx.read_safetensors(path)
+
+
+@pytest.mark.parametrize("binds", [False, True])
+def test_packing_shows_its_progress_on_a_terminal(monkeypatch, capsys, binds):
+    monkeypatch.setattr("dmlx._runtime.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    graph, x = dmlx.Graph(), normal(2, 64)
+    program = graph.compile(graph.input("x", ("rows", 64)) @ normal(64, 64), "cpu")
+    program.bind(x=x) if binds else program(x)
+    assert "dmlx: compiling 0/1" in capsys.readouterr().err

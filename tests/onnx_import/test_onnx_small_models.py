@@ -51,5 +51,5 @@ def test_small_exported_models(device, file):
         assert np.linalg.norm(result - wanted) < 1e-5 * np.linalg.norm(wanted)
     if device.info.backend == "cpu":
         profile = model.profile(**inputs_of(file, 2, 11))
-        steps = {op for step in profile.steps for op in step.name.split("+")}
+        steps = {op for step in profile.steps for op in step.name.split()[0].split("+")}
         assert steps >= STEPS[file.partition("-")[0]]

@@ -108,3 +108,14 @@ def test_recurrent_layers_stay_whole(kind):
 def test_importing_dmlx_does_not_import_torch():
     code = "import sys, dmlx; dmlx.from_torch; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.backends("cpu")
+@torch.no_grad()
+def test_both_routes_round_the_weights_alike():
+    torch.manual_seed(0)
+    layer, x = nn.Linear(128, 128), torch.randn(2, 3, 128)
+    y = dmlx.from_torch(layer, x, "cpu", weights="int4")(x)
+    assert 0.02 < (y - layer(x)).norm() / layer(x).norm() < 0.1
+    options = {"device": "cpu", "weights": "int4"}
+    assert_close(torch.compile(layer, backend="dmlx", options=options)(x), y)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from .. import _core
 from .._errors import ArgumentError
 from .device import Tensor
+from .progress import compile_progress
 
 
 class BindingTable(Mapping[str, Tensor]):
@@ -29,7 +30,8 @@ class BindingTable(Mapping[str, Tensor]):
         # The host has a part in a staged program, so its runs cannot be recorded.
         self._core: _core.BindingTable | None = None
         if not program.is_staged:
-            call = _core.Call(program, self._inputs)
+            with compile_progress() as report:
+                call = _core.Call(program, self._inputs, report)
             self._core = _core.BindingTable(call, [tensor._core for tensor in outputs.values()])
         self._alone = _recorded([self])
 

@@ -34,9 +34,9 @@ class Packer {
   }
 
   Weight pack() {
-    first_zero_ = zeros_.columns(0, 1).at<float>(0, 0);
+    const auto first_zero = zeros_.columns(0, 1).at<float>(0, 0);
     while (true) {
-      layout_.zero = first_zero_ + static_cast<float>(rise());
+      layout_.zero = first_zero + static_cast<float>(rise());
       const int64_t bytes = layout_.offset(round_up(columns_, layout_.panel));
       const Bytes packed = allocate_pages(bytes);
       std::atomic<int> misfits = 0;
@@ -78,25 +78,27 @@ class Packer {
     const Loop widen = kernels_.cast_loop(layout_.scale_type, DType::Float32);
     std::vector<float> line(count);
     std::vector<float> back(count);
+    const auto stores = [&](std::byte* place) {
+      if (layout_.scale_type == DType::Float32) {
+        std::memcpy(place, line.data(), 4 * count);
+        return true;
+      }
+      narrow(place, line.data(), nullptr, nullptr, count);
+      widen(back.data(), place, nullptr, nullptr, count);
+      return back == line;
+    };
     int misfits = 0;
     for (int64_t group = 0; group < layout_.groups; ++group, to += layout_.group_bytes()) {
-      for (int64_t column = 0; column < count; ++column) {
-        line[column] = scales.at<float>(group, column);
-        const float zero = zeros.at<float>(group, column);
-        if (!layout_.shares_zero) {
-          reinterpret_cast<float*>(to + layout_.scale_bytes())[column] =
-              zero + static_cast<float>(rise());
-        } else if (zero != first_zero_) {
-          misfits |= kZeros;
-        }
+      for (int64_t i = 0; i < count; ++i) line[i] = scales.at<float>(group, i);
+      if (!stores(to)) misfits |= kScales;
+      for (int64_t i = 0; i < count; ++i) {
+        line[i] = zeros.at<float>(group, i) + static_cast<float>(rise());
       }
-      if (layout_.scale_type == DType::Float32) {
-        std::memcpy(to, line.data(), 4 * count);
-        continue;
+      if (!layout_.shares_zero) {
+        if (!stores(to + layout_.scale_bytes())) misfits |= kScales;
+      } else if (std::ranges::count(line, layout_.zero) < count) {
+        misfits |= kZeros;
       }
-      narrow(to, line.data(), nullptr, nullptr, count);
-      widen(back.data(), to, nullptr, nullptr, count);
-      if (back != line) misfits |= kScales;
     }
     return misfits;
   }
@@ -145,7 +147,6 @@ class Packer {
   int64_t columns_;
   bool is_signed_;
   Layout layout_ = {};
-  float first_zero_ = 0;
 };
 
 }  // namespace

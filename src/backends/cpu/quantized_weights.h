@@ -24,9 +24,8 @@ class QuantizedWeights {
     bool shares_zero;
     float zero;
 
-    int64_t line_bytes() const { return 4 * panel; }
     int64_t scale_bytes() const { return panel * (scale_type == DType::Float32 ? 4 : 2); }
-    int64_t header_bytes() const { return scale_bytes() + (shares_zero ? 0 : line_bytes()); }
+    int64_t header_bytes() const { return scale_bytes() * (shares_zero ? 1 : 2); }
     int64_t group_bytes() const { return header_bytes() + panel * group / (has_nibbles ? 2 : 1); }
     int64_t offset(int64_t column) const {
       return kHostAlignment + column / panel * groups * group_bytes();

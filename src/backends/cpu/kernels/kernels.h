@@ -54,7 +54,7 @@ struct Product {
 };
 
 // A panel of quantised weights, as a sequence of groups of `group` rows. Each has a scale for each
-// of `Kernels::panel` columns, float32 zero points unless all share one, and the lines of its
+// of `Kernels::panel` columns, a zero point of that type unless all share one, and the lines of its
 // levels. A line has four bytes for each column, which hold four rows, or with nibbles eight: the
 // first four in the low halves of the bytes.
 struct QuantizedPanel {

@@ -13,37 +13,42 @@ DMLX_INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 
 // One group of a panel, as `QuantizedPanel` describes it.
 struct Group {
-  const char* header;
-  const float* zeros;  // or null
+  const char* scales;
+  const char* zeros;  // or null
   const char* levels;
 
   DMLX_INLINE Group(const QuantizedPanel& panel, int64_t index)
-      : header(static_cast<const char*>(panel.data) + index * panel.group_bytes) {
-    const char* rest = header + (panel.scale_type == DType::Float32 ? kLineBytes : kLineBytes / 2);
-    zeros = panel.shares_zero ? nullptr : reinterpret_cast<const float*>(rest);
-    levels = panel.shares_zero ? rest : rest + kLineBytes;
-  }
-
-  DMLX_INLINE void read_scales(DType type, Vec (&scales)[kPanelVectors]) const {
-    const auto widen = [&](auto format) DMLX_LAMBDA {
-      DMLX_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) {
-        scales[j] = format.widen(load<Shorts>(header + j * kBytesInVector / 2));
-      }
-    };
-    if (type == DType::BFloat16) return widen(BFloat16());
-    if (type == DType::Float16) return widen(Float16());
-    DMLX_UNROLL
-    for (int j = 0; j < kPanelVectors; ++j) scales[j] = load(header + j * kBytesInVector);
+      : scales(static_cast<const char*>(panel.data) + index * panel.group_bytes) {
+    const int64_t bytes = panel.scale_type == DType::Float32 ? kLineBytes : kLineBytes / 2;
+    zeros = panel.shares_zero ? nullptr : scales + bytes;
+    levels = scales + (panel.shares_zero ? bytes : 2 * bytes);
   }
 };
+
+// A group's scales or zero points.
+DMLX_INLINE void read_grid(const char* from, DType type, Vec (&values)[kPanelVectors]) {
+  const auto widen = [&](auto format) DMLX_LAMBDA {
+    DMLX_UNROLL
+    for (int j = 0; j < kPanelVectors; ++j) {
+      values[j] = format.widen(load<Shorts>(from + j * kBytesInVector / 2));
+    }
+  };
+  if (type == DType::BFloat16) return widen(BFloat16());
+  if (type == DType::Float16) return widen(Float16());
+  DMLX_UNROLL
+  for (int j = 0; j < kPanelVectors; ++j) values[j] = load(from + j * kBytesInVector);
+}
 
 template <bool kNibbles>
 void widen_rows(const QuantizedPanel& panel, int64_t index, int64_t first, int64_t count,
                 float* to) {
   const Group group(panel, index);
   Vec scales[kPanelVectors];
-  group.read_scales(panel.scale_type, scales);
+  read_grid(group.scales, panel.scale_type, scales);
+  Vec zeros[kPanelVectors];
+  DMLX_UNROLL
+  for (Vec& zero : zeros) zero = splat(panel.zero);
+  if (group.zeros != nullptr) read_grid(group.zeros, panel.scale_type, zeros);
   constexpr int kRowsInLine = kNibbles ? 8 : 4;
   const char* line = group.levels + first / kRowsInLine * kLineBytes;
   for (int64_t row = 0; row < count; row += kRowsInLine, line += kLineBytes) {
@@ -51,12 +56,11 @@ void widen_rows(const QuantizedPanel& panel, int64_t index, int64_t first, int64
     for (int j = 0; j < kPanelVectors; ++j) {
       __builtin_prefetch(line + 16 * kLineBytes + j * kBytesInVector);
       const Bits word = load<Bits>(line + j * kBytesInVector);
-      const Vec zero = group.zeros ? load(group.zeros + j * kLanes) : splat(panel.zero);
       DMLX_UNROLL
       for (int k = 0; k < kRowsInLine; ++k) {
         const Bits level = word >> (8 * (k % 4) + 4 * (k / 4)) & (kNibbles ? 0x0f : 0xff);
         store(to + ((row + k) * kPanelVectors + j) * kLanes,
-              (to_floats(bit_cast<Ints>(level)) - zero) * scales[j]);
+              (to_floats(bit_cast<Ints>(level)) - zeros[j]) * scales[j]);
       }
     }
   }
@@ -150,7 +154,7 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
                     ahead);
     ahead.next += ahead.header_pace;
     Vec scales[kPanelVectors];
-    group.read_scales(p.b.scale_type, scales);
+    read_grid(group.scales, p.b.scale_type, scales);
     const auto add_group = [&](const auto& zero_at) DMLX_LAMBDA {
       DMLX_UNROLL
       for (int i = 0; i < kRows; ++i) {
@@ -166,7 +170,9 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
     if (group.zeros == nullptr) {
       add_group([&](int) DMLX_LAMBDA { return p.b.zero; });
     } else {
-      add_group([&](int j) DMLX_LAMBDA { return load(group.zeros + j * kLanes); });
+      Vec zeros[kPanelVectors];
+      read_grid(group.zeros, p.b.scale_type, zeros);
+      add_group([&](int j) DMLX_LAMBDA { return zeros[j]; });
     }
   }
   shared = ahead;
