@@ -32,30 +32,32 @@ constexpr std::pair<double, double> kSamples[] = {
 using Layout = std::array<int64_t, 6>;
 
 constexpr Layout kRegisterLayouts[] = {
-    {128, 128, 16, 16, 16, 1}, {128, 64, 16, 16, 8, 1}, {64, 64, 16, 16, 8, 1},
-    {64, 64, 32, 16, 16, 1},   {128, 32, 16, 32, 8, 1}, {32, 64, 32, 16, 16, 1},
-    {32, 32, 32, 16, 8, 1},    {64, 16, 16, 32, 4, 1},  {16, 16, 16, 16, 4, 1},
-    {8, 64, 32, 8, 16, 1},     {64, 4, 16, 64, 1, 1},
+    {128, 128, 16, 16, 16, 1}, {128, 64, 32, 16, 8, 1}, {128, 64, 32, 16, 16, 1},
+    {64, 64, 32, 16, 8, 1},    {64, 64, 16, 16, 8, 1},  {128, 32, 16, 32, 8, 1},
+    {64, 32, 32, 16, 8, 1},    {32, 64, 32, 16, 16, 1}, {32, 32, 32, 16, 8, 1},
+    {64, 16, 16, 32, 4, 1},    {16, 16, 16, 16, 4, 1},  {8, 64, 32, 8, 16, 1},
+    {64, 4, 16, 64, 1, 1},
 };
 
 // With m, n and k counted in fragments.
 constexpr Layout kCooperativeLayouts[] = {
-    {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 2, 1}, {8, 8, 4, 2, 4, 1},  {6, 8, 4, 2, 2, 1},
-    {12, 4, 4, 4, 1, 1}, {6, 6, 4, 2, 2, 1}, {8, 4, 4, 4, 2, 1},  {4, 6, 2, 2, 2, 1},
-    {4, 4, 8, 2, 2, 2},  {4, 4, 4, 2, 2, 1}, {4, 4, 2, 2, 2, 1},  {8, 2, 2, 4, 1, 1},
-    {8, 1, 2, 4, 1, 1},  {4, 2, 8, 2, 1, 4}, {4, 2, 4, 4, 1, 1},  {2, 4, 8, 1, 2, 4},
-    {2, 2, 4, 2, 1, 2},  {2, 2, 8, 2, 1, 4}, {2, 2, 16, 1, 1, 8},
+    {12, 8, 4, 4, 2, 1}, {8, 8, 4, 2, 2, 1}, {8, 8, 4, 2, 4, 1}, {6, 8, 4, 2, 2, 1},
+    {12, 4, 4, 4, 1, 1}, {6, 6, 4, 2, 2, 1}, {8, 4, 4, 4, 2, 1}, {8, 4, 2, 2, 2, 1},
+    {4, 6, 2, 2, 2, 1},  {4, 4, 8, 2, 2, 2}, {4, 4, 4, 2, 2, 1}, {4, 4, 2, 2, 2, 1},
+    {8, 2, 2, 4, 1, 1},  {8, 1, 2, 4, 1, 1}, {4, 2, 8, 2, 1, 4}, {4, 2, 4, 4, 1, 1},
+    {2, 4, 8, 1, 2, 4},  {2, 2, 4, 2, 1, 2}, {2, 2, 8, 2, 1, 4}, {2, 2, 16, 1, 1, 8},
 };
 
-// One core, in clock cycles, fitted to 300 timings of 30 products on an NVIDIA H100. Only the
+// One core, in clock cycles, fitted to 400 timings of 40 products on an NVIDIA H100. Only the
 // ratios matter.
 constexpr double kMatrixProductsPerCycle = 1045;
 constexpr double kPlainProductsPerCycle = 128;
-constexpr double kSharedBytesPerCycle = 260;
+constexpr double kSharedItemsPerCycle = 130;
 constexpr double kCacheBytesPerCycle = 100;
 constexpr double kStreamedBytesPerCycle = 37;  // of weights that are read once
 constexpr double kSumsStoredPerCycle = 3.2;
 constexpr double kPartialBytesPerCycle = 6;
+constexpr double kStalledThreads = 40;  // of those that a core holds, in ordinary arithmetic
 constexpr double kSlabLatency = 780;
 constexpr double kKernelLatency = 5000;
 
@@ -109,7 +111,7 @@ double slab_cycles(const Tiling& tiling, const ProductSize& size) {
   const bool is_cooperative = tiling.kernel == ProductKernel::Cooperative;
   const double reread = real((tiling.m * tiling.grid_n + tiling.n * tiling.grid_m) * tiling.k);
   return products / (is_cooperative ? kMatrixProductsPerCycle : kPlainProductsPerCycle) +
-         reread * (is_cooperative ? 2 : 4) / kSharedBytesPerCycle + fetched / kCacheBytesPerCycle;
+         reread / kSharedItemsPerCycle + fetched / kCacheBytesPerCycle;
 }
 
 // As many as a core's registers and shared memory hold.
@@ -130,7 +132,10 @@ double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Cap
   const double sums = real(tiling.m * tiling.n * tiling.grid_k);
   const double resident = std::clamp(resident_groups(tiling, device), 1.0, groups);
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
-  const double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
+  double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
+  if (tiling.kernel == ProductKernel::Registers) {
+    busy *= 1 + kStalledThreads / (resident * real(tiling.threads));
+  }
   const double cycles = std::hypot(busy, std::ceil(groups / resident) * slabs * kSlabLatency);
   if (!tiling.is_split) return cycles;
   const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
