@@ -190,3 +190,25 @@ def test_both_branches_of_a_residual_block_store_bytes():
     kernels = [name for name in run(block, x)[1] if name != "copy"]
     assert len(kernels) == 2
     assert all(name.startswith("integer_conv2d") and name.endswith("cast") for name in kernels)
+
+
+def test_bytes_are_read_from_slices_and_written_into_concatenations(device):
+    x, w = levels(U8, 1, 16, 5, 6), levels(I8, 8, 8, 3, 3)
+
+    def block(x, convolve, pool):
+        first = (convolve(x[:, 8:]) >> 9).astype(U8)
+        return np.concatenate([first, (convolve(first) >> 9).astype(U8), pool(first)], 1)
+
+    def on_device(x):
+        return block(
+            x,
+            lambda x: dmlx.conv_integer(x, w, 128, padding=1),
+            lambda x: dmlx.max_pool2d(x, 3, 1, 1),
+        )
+
+    def pool(x):
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+        return sliding_window_view(padded, (3, 3), (2, 3)).max((4, 5))
+
+    expected = block(x, lambda x: correlated(x.astype(int) - 128, w.astype(int), 1), pool)
+    assert_array_equal(dmlx.jit(on_device, device=device)(x), expected, strict=True)
