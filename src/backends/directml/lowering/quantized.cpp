@@ -1,5 +1,7 @@
 // DirectML's operators for quantised values (rules 105 to 107).
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "backends/directml/lowering/operators.h"
 
