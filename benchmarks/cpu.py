@@ -11,7 +11,7 @@ from .cache import Exported
 from .case import DMLX, Case, Runner, Settings, Workload, random_arrays
 
 PEERS = ("onnxruntime", "openvino", "numpy", "numexpr", "torch", "torch-compile", "dmlx-onnx")
-PEERS += tuple(language.PEERS)
+PEERS += ("dmlx-export", *language.PEERS)
 MODELS = [("resnet50", 1), ("resnet50", 8), ("mobilenetv2", 1), ("minilm", 1), ("vit", 1)]
 MODELS += [(name, 1) for name in ("efficientnet", "regnet", "convnext", "hifigan")]
 PRODUCTS = [  # M, K, N
@@ -45,7 +45,7 @@ def _model(model: Exported, batch: int, settings: Settings) -> Workload:
 
 
 def _from_pytorch(model: Exported, settings: Settings) -> Workload:
-    """dmlx as PyTorch's backend, beside PyTorch's own two ways and dmlx on the ONNX export."""
+    """dmlx as PyTorch's backend, beside PyTorch's own two ways, `from_torch` and `from_onnx`."""
     inputs = model.inputs(1)
 
     def by(engine: str) -> Runner:
@@ -56,6 +56,7 @@ def _from_pytorch(model: Exported, settings: Settings) -> Workload:
 
     runners = {
         DMLX: partial(by, "through_dmlx"),
+        "dmlx-export": partial(by, "from_torch"),
         "dmlx-onnx": partial(engines.dmlx_onnx, settings, model.onnx, inputs),
         "torch": partial(by, "eager"),
         "torch-compile": partial(by, "compiled"),

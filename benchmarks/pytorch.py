@@ -49,6 +49,13 @@ def through_dmlx(settings: Settings, function: Callable, arrays: Sequence[np.nda
     return eager(settings, fast, arrays)
 
 
+def from_torch(settings: Settings, module: nn.Module, arrays: Sequence[np.ndarray]) -> Runner:
+    import dmlx
+
+    model = dmlx.from_torch(module, tuple(arrays), dmlx_device(settings), tune=settings.tune)
+    return eager(settings, model, arrays)
+
+
 class _Replay:
     """`function` over fixed tensors, as a CUDA graph. Other devices have none, and call it."""
 

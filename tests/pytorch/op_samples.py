@@ -1,6 +1,6 @@
-"""Runs PyTorch's own operator samples through the backend in float32, against eager PyTorch.
+"""Runs PyTorch's own operator samples through the backend, against eager PyTorch.
 
-    python tests/pytorch/op_samples.py [--device cpu] [--samples N] [NAME ...]
+    python tests/pytorch/op_samples.py [--device cpu] [--dtype float32] [--samples N] [NAME ...]
 
 It prints each operator with a sample that is not right, then the totals, and fails if any is wrong.
 """
@@ -66,6 +66,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="operators to run (default: all)")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", default="float32", type=lambda name: getattr(torch, name))
     parser.add_argument("--samples", type=int, help="at most so many of each, evenly spread")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -73,10 +74,10 @@ def main():
     for op in op_db:
         if options.names and op.name not in options.names:
             continue
-        if torch.float32 not in op.supported_dtypes("cpu"):
+        if options.dtype not in op.supported_dtypes("cpu"):
             continue
         torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", torch.float32))
+        samples = list(op.sample_inputs("cpu", options.dtype))
         count = min(options.samples or len(samples), len(samples))
         chosen = [samples[(2 * i + 1) * len(samples) // (2 * count)] for i in range(count)]
         outcomes = [outcome(op, sample, device) for sample in chosen]

@@ -1,5 +1,6 @@
 """`dmlx.from_torch` against the module that it was given."""
 
+import pickle
 import subprocess
 import sys
 
@@ -54,7 +55,7 @@ def test_an_exported_program_serves_all_its_sizes(exported, device):
 
 
 @torch.no_grad()
-def test_a_module_takes_arrays_and_follows_its_weights():
+def test_a_module_takes_arrays_and_follows_its_weights_also_into_a_pickle(monkeypatch):
     layer, x = nn.Linear(4, 2), torch.randn(3, 4)
     model = dmlx.from_torch(layer, x, "cpu")
     result = model(x.numpy().astype(np.float64))
@@ -64,9 +65,11 @@ def test_a_module_takes_arrays_and_follows_its_weights():
     assert model.profile(x).steps
     layer.weight = nn.Parameter(torch.randn(2, 4))
     layer.bias.data += 1
-    assert_close(model(x), layer(x))
-    with pytest.raises(dmlx.ShapeError, match="not exported for these inputs"):
-        model(torch.randn(5, 4))
+    monkeypatch.setenv("DMLX_DEVICE", "cpu")
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        assert_close(each(x), layer(x))
+        with pytest.raises(dmlx.ShapeError, match="not exported for these inputs"):
+            each(torch.randn(5, 4))
 
 
 def test_branches_and_sizes_from_data():

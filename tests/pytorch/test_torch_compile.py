@@ -168,3 +168,19 @@ def test_training_matches_eager(device, compile_with_dmlx):
         optimiser.step()
     assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-4)
     assert translations(compile_with_dmlx) == 2
+
+
+@pytest.mark.backends("vulkan", "directml:0")
+def test_saved_values_stay_on_the_gpu_unless_a_hook_wants_them(device, compile_with_dmlx):
+    from dmlx._torch import saved
+
+    x = torch.randn(3, 4).t().requires_grad_()
+    compiled = compile_with_dmlx(lambda x: x.sin().sin(), device)
+    [expected] = torch.autograd.grad(x.sin().sin().sum(), x)
+    y = compiled(x)
+    assert len(saved._tensors) == 2
+    assert_close(torch.autograd.grad(y.sum(), x)[0], expected)
+    assert not saved._tensors
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copied: copied):
+        y = compiled(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], expected)

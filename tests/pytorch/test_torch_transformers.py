@@ -55,6 +55,48 @@ def whisper():
     }
 
 
+def t5():
+    config = hf.T5Config(vocab_size=40, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2)
+    return hf.T5ForConditionalGeneration(config), lambda n: {
+        **tokens(n),
+        "decoder_input_ids": torch.randint(40, (n, 2 * n + 1)),
+    }
+
+
+def swin():
+    config = hf.SwinConfig(image_size=16, patch_size=2, embed_dim=8, window_size=2)
+    config.depths, config.num_heads, config.num_layers = [2], [2], 1
+    return hf.SwinModel(config), lambda n: {"pixel_values": torch.randn(n, 3, 16, 16)}
+
+
+def convnext():
+    config = hf.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])
+    config.layer_scale_init_value = 1.0
+    return hf.ConvNextModel(config), lambda n: {"pixel_values": torch.randn(n, 3, 16 * n, 24)}
+
+
+def wav2vec2():
+    stem = {"conv_dim": (8, 8), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
+    places = {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    model = hf.Wav2Vec2Model(hf.Wav2Vec2Config(**SMALL, **stem, **places))
+    return model, lambda n: {"input_values": torch.randn(n, 50 * n)}
+
+
+def fnet():
+    config = hf.FNetConfig(vocab_size=40, hidden_size=16, num_hidden_layers=1, intermediate_size=24)
+    return hf.FNetModel(config), lambda n: {"input_ids": torch.randint(40, (n, 6))}
+
+
+def mamba():
+    config = hf.MambaConfig(vocab_size=40, hidden_size=8, num_hidden_layers=1, use_cache=False)
+    return hf.MambaForCausalLM(config), lambda n: {"input_ids": torch.randint(40, (n, 4))}
+
+
+def mixtral():
+    experts = {"num_local_experts": 3, "num_key_value_heads": 1}
+    return hf.MixtralForCausalLM(hf.MixtralConfig(**SMALL, **experts, vocab_size=40)), tokens
+
+
 def slow(*values):
     return [pytest.param(value, marks=pytest.mark.models) for value in values]
 
@@ -84,7 +126,10 @@ def test_generate_gives_the_same_tokens(make, device, compile_with_dmlx):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("make", [resnet, vit, bert, gpt2, llama, whisper])
+@pytest.mark.parametrize(
+    "make",
+    [resnet, vit, bert, gpt2, llama, whisper, t5, swin, convnext, wav2vec2, fnet, mamba, mixtral],
+)
 def test_gradients_match_eager(make, device, compile_with_dmlx):
     model, inputs = make()
     compiled = compile_with_dmlx(model.train(make is resnet), device)

@@ -7,8 +7,8 @@ import math
 from .. import _ops as ops
 from .._graph import Expression
 from .._graph.sizes import larger, same
-from .._ops.building import along, cast, or_filled, reshaped, widened
-from .._ops.indexing import positions
+from .._ops.attention import scores_of, softmax_or_zeros
+from .._ops.building import cast, reshaped, widened
 from .elementwise import formulas
 from .movement import summed_to
 from .rules import Gradients, Step, rule
@@ -51,18 +51,6 @@ formulas("layer_norm", _layer_norm)
 formulas("rms_norm", _rms_norm)
 
 
-def _probabilities(scores: Expression, masks: list[Expression], causal: bool) -> Expression:
-    if masks:
-        scores = scores + masks[0]
-    if causal:
-        queries, keys = [positions(scores, count) for count in scores.shape[2:]]
-        scores = ops.where(keys <= along(queries, 0, 2), scores, -math.inf)
-    if not masks:
-        return ops.softmax(scores)
-    sees_nothing = ops.max(or_filled(scores, -1, 0), -1, keepdims=True) == -math.inf
-    return ops.where(sees_nothing, 0, ops.softmax(ops.where(sees_nothing, 0, scores)))
-
-
 @rule("attention")
 def _attention(step: Step, g: Expression) -> Gradients:
     """Works the probabilities out again, as the forward kernel does not keep them."""
@@ -78,7 +66,9 @@ def _attention(step: Step, g: Expression) -> Gradients:
         products = by_group(widened(of_queries)) @ widened(of_keys).mT
         return reshaped(products, (batch, heads, length, keys))
 
-    p = _probabilities(pairs(q, k) * scale, masks, step.attributes.get("causal", False))
+    mask, causal = masks[0] if masks else None, step.attributes.get("causal", False)
+    scores = scores_of(pairs(q, k) * scale, mask, causal)
+    p = softmax_or_zeros(scores) if masks else ops.softmax(scores)
     expected = ops.sum(widened(g) * widened(step.result), -1, keepdims=True)
     by_scores = p * (pairs(g, v) - expected)
     by_products = by_group(cast(by_scores * scale, q.dtype))

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _ops
 from .._errors import ArgumentError, UnsupportedError
 from .._graph import Expression, Graph
 from .._graph.sizes import Size
 from .._graph.structures import is_array, leaves_of, map_leaves
 from .._ops.building import is_complex, tensor
-from .._ops.complex_numbers import Complex
+from .._ops.complex_numbers import Complex, as_pairs, from_pairs
 from .._ops.tracers import scope
 from .._runtime.arrays import Array, as_array, require_plain_operators, require_plain_values
 from .._runtime.device import Tensor
@@ -31,13 +30,13 @@ class _Slot:
     restore: Callable[[Any], Any] | None
 
 
-def _as_pairs(array: Any) -> Array:
+def _pairs_of(array: Any) -> Array:
     require_plain_values(array)
     packed = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     return packed[..., None].view(packed.real.dtype)
 
 
-def _from_pairs(pairs: Any) -> Array:
+def _complex_of(pairs: Any) -> Array:
     if not isinstance(pairs, np.ndarray):
         raise UnsupportedError("a Tensor holds no complex numbers; return .real and .imag")
     return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
@@ -52,7 +51,7 @@ def as_argument(value: Any, position: int) -> Array | Tensor | Expression:
     if isinstance(value, Tensor | Expression):
         return value
     require_plain_operators(value)
-    return _as_pairs(value) if is_complex(value) else as_array(value, f"array {position}")
+    return _pairs_of(value) if is_complex(value) else as_array(value, f"array {position}")
 
 
 def _warn_of_lost_updates(arguments: list[Variable], results: list[Any]) -> None:
@@ -68,9 +67,9 @@ def _output(result: Any, graph: Graph) -> Expression:
     if isinstance(result, Size):
         return tensor(result)
     if not isinstance(result, Expression):
-        return graph.constant(_as_pairs(result) if is_complex(result) else result)
+        return graph.constant(_pairs_of(result) if is_complex(result) else result)
     value: Expression = value_of(result)
-    return _ops.stack(value._parts, -1) if isinstance(value, Complex) else value
+    return as_pairs(value) if isinstance(value, Complex) else value
 
 
 def trace(
@@ -78,7 +77,7 @@ def trace(
 ) -> tuple[list[Expression], Any]:
     """Calls `function` with `inputs` for its arrays. Gives its outputs, and what `filled` takes."""
     values = [
-        Complex(x[..., 0], x[..., 1]) if is_complex(given) else x
+        from_pairs(x) if is_complex(given) else x
         for given, x in zip(filter(is_array, leaves_of((args, kwargs))), inputs, strict=True)
     ]
     arguments: list[Variable] = []
@@ -94,7 +93,7 @@ def trace(
         if not (is_array(leaf) or isinstance(leaf, Size)):
             return leaf
         results.append(leaf)
-        restore = _as_size if isinstance(leaf, Size) else _from_pairs if is_complex(leaf) else None
+        restore = _as_size if isinstance(leaf, Size) else _complex_of if is_complex(leaf) else None
         return _Slot(len(results) - 1, restore)
 
     with new_scope(graph):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -270,3 +272,8 @@ def round(x: Operand, decimals: int = 0) -> Expression:
     if decimals > 0:
         return in_working_type(lambda v: rint(v * scale) / scale, x)
     return in_working_type(lambda v: rint(v / scale) * scale, x)
+
+
+def truncated_quotient(a: Any, b: Any) -> Any:
+    """That of integers, rounded towards 0 as in C. Both may be NumPy's arrays."""
+    return a // b if a.dtype.kind == "u" else (a - np.fmod(a, b)) // b

@@ -7,6 +7,7 @@ import math
 from .._errors import ArgumentError, DTypeError, ShapeError
 from .._graph import Expression
 from .._graph.sizes import agree, at_most, is_fixed, same, shapes_agree
+from .activations import softmax
 from .building import (
     Operand,
     Shape,
@@ -15,6 +16,7 @@ from .building import (
     cast,
     common_shape,
     operator,
+    or_filled,
     promote,
     real,
     require_float,
@@ -25,6 +27,7 @@ from .building import (
     widened,
 )
 from .dtypes import BOOL, is_float, working_type
+from .indexing import positions
 from .logic import where
 from .movement import concatenate, repeat, stack
 from .transcendental import sqrt
@@ -163,3 +166,18 @@ def rotary_embedding(
     if interleaved:
         parts = [flatten(stack(parts, -1), -2)]
     return concatenate(parts if same(2 * pairs, x.shape[-1]) else [*parts, x[..., 2 * pairs :]], -1)
+
+
+def scores_of(products: Expression, mask: Expression | None, causal: bool) -> Expression:
+    """Attention's scaled products [..., queries, keys], with an additive or a causal mask."""
+    scores = products if mask is None else products + mask
+    if not causal:
+        return scores
+    queries, keys = [positions(scores, count) for count in scores.shape[-2:]]
+    return where(keys <= queries[:, None], scores, -math.inf)
+
+
+def softmax_or_zeros(scores: Expression, axis: int = -1) -> Expression:
+    """Zeros where every score is -infinity."""
+    sees_nothing = or_filled(scores, axis, 0).max(axis, keepdims=True) == -math.inf
+    return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), axis))

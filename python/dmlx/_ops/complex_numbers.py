@@ -17,7 +17,7 @@ from .building import (
     operator,
     tensor,
 )
-from .movement import zeros_like
+from .movement import stack, zeros_like
 from .transcendental import arctan2, rad2deg
 
 # The imaginary part of a real number is None, which saves its products and keeps 0 * inf out.
@@ -70,3 +70,12 @@ def conjugate(x: Operand) -> Expression:
 def angle(z: Operand, deg: bool = False) -> Expression:
     radians = arctan2(imag(z), real(z))
     return rad2deg(radians) if deg else radians
+
+
+def as_pairs(z: Expression) -> Expression:
+    """The real and imaginary parts along a new last axis, as they lie in an array's memory."""
+    return stack([real(z), imag(z)], -1)
+
+
+def from_pairs(pairs: Expression) -> Complex:
+    return Complex(pairs[..., 0], pairs[..., 1])

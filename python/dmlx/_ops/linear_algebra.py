@@ -141,7 +141,7 @@ def inv(a: Operand) -> Expression:
     return solve(a, identity_like(a))
 
 
-def _pivots(a: Expression) -> tuple[Expression, Expression]:
+def pivots_of(a: Expression) -> tuple[Expression, Expression]:
     upper, parity = _eliminated(widened(a))
     return diagonal(upper, 0, -2, -1), parity[..., 0, 0]
 
@@ -150,14 +150,14 @@ def _pivots(a: Expression) -> tuple[Expression, Expression]:
 def det(a: Operand) -> Expression:
     """The determinant of each matrix."""
     a = square_matrices(a)
-    pivots, parity = _pivots(a)
+    pivots, parity = pivots_of(a)
     return cast(reductions.prod(pivots, -1) * parity, a.dtype)
 
 
 @operator
 def slogdet(a: Operand) -> SlogdetResult:
     a = square_matrices(a)
-    pivots, parity = _pivots(a)
+    pivots, parity = pivots_of(a)
     signs, size = reductions.prod(sign(pivots), -1) * parity, reductions.sum(log(abs(pivots)), -1)
     return SlogdetResult(cast(signs, a.dtype), cast(size, a.dtype))
 

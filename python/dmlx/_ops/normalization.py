@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from .._errors import ArgumentError, ShapeError
 from .._graph import Expression
@@ -106,6 +107,11 @@ def rms_norm(
         eps = 2.0**-52 if x.dtype.itemsize == 8 else 2.0**-23
     normalized = _over_last_axes("rms_norm", x, shape, eps)
     return cast(_affine(normalized, weight, None, shape), x.dtype)
+
+
+def inverse_deviation(x: Expression, axes: Any, eps: float, keepdims: bool) -> Expression:
+    """What a norm multiplies by, which frameworks save for their backward passes."""
+    return 1 / sqrt(x.var(axes, keepdims=keepdims) + eps)
 
 
 def _by_batch(x: Expression, weight: Operand | None, eps: float) -> Expression:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from .._errors import ShapeError
 from .._graph import Expression
@@ -22,10 +23,11 @@ from .building import (
     promote,
     reshaped,
     tensors,
+    widened,
 )
-from .dtypes import BOOL, INT32
+from .dtypes import BOOL, INT32, is_float
 from .meanings import means
-from .views import diagonal, moveaxis, ravel
+from .views import broadcast_to, diagonal, moveaxis, ravel
 
 
 @operator
@@ -67,6 +69,23 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Expressi
         raise ShapeError(f"a weight [outputs, inputs] of {weight.shape} does not fit {x.shape}")
     product = matmul(x, weight.T)
     return product if bias is None else product + bias
+
+
+def scaled_product(
+    a: Expression, b: Expression, c: Expression | None, alpha: Any, beta: Any
+) -> Expression:
+    """BLAS's `alpha * (a @ b) + beta * c`, which does not read `c` if `beta` is 0."""
+    dtype = a.dtype
+    if is_float(dtype) and (alpha != 1 or beta not in (0, 1)):  # more than a bias would round twice
+        a, c = widened(a), c if c is None else widened(c)
+    y = matmul(a, b)
+    if not is_float(dtype):  # a float factor would cost large integers their last digits
+        alpha, beta = (int(factor) if factor % 1 == 0 else factor for factor in (alpha, beta))
+    if alpha != 1:
+        y = y * alpha
+    if c is not None and beta != 0:
+        y = y + broadcast_to(c if beta == 1 else c * beta, y.shape)
+    return y.astype(dtype)
 
 
 @operator

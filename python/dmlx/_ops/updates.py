@@ -7,11 +7,12 @@ of the updates for a repeated index wins.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from .._errors import ShapeError
 from .._graph import Expression
 from .._graph.sizes import at_most, is_negative
-from .arithmetic import clip
+from .arithmetic import clip, maximum
 from .building import (
     AxisError,
     Operand,
@@ -27,8 +28,9 @@ from .building import (
     require_shape,
     reshaped,
     tensor,
+    widened,
 )
-from .dtypes import BOOL, INT32
+from .dtypes import BOOL, INT32, is_float
 from .indexing import (
     checked_indices,
     coordinates,
@@ -38,6 +40,7 @@ from .indexing import (
     shape_within,
 )
 from .logic import where
+from .movement import ones_like
 
 COMBINE = {None: None, "add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 
@@ -51,6 +54,23 @@ def scattered(
     updates = reshaped(updates, replaced(x.shape, axis, index.size))
     merging = {} if reduce is None else {"combine": COMBINE[reduce]}
     return apply("scatter", x, reshaped(index, (index.size,)), updates, axes=(axis,), **merging)
+
+
+def scattered_mean(
+    add: Callable[[Expression, Expression], Expression],
+    x: Expression,
+    updates: Expression,
+    counted: Expression,
+) -> Expression:
+    """The mean of the updates that `add` sends to each place, and of `x` where `counted` is 1.
+
+    `x` must be 0 wherever an update arrives and it is not counted.
+    """
+    counts = maximum(add(counted, ones_like(updates, counted.dtype)), 1)
+    if not is_float(x.dtype):
+        return add(x, updates) // cast(counts, x.dtype)
+    totals = add(widened(x), widened(updates))
+    return cast(totals / cast(counts, totals.dtype), x.dtype)
 
 
 def _with_updates(x: Operand, indices: object, updates: Operand) -> tuple[Expression, Expression]:

@@ -9,13 +9,14 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from .._errors import ArgumentError
 from .._runtime.device import as_device
 from .._runtime.recipe import Options
 from .decompositions import decompositions, whole_resizing
 from .graph_model import GraphModel
+from .registry import viewed
 
 _DEFAULTS: dict[str, Any] = {"device": None, **vars(Options())}
 
@@ -34,8 +35,22 @@ def compile_graph(
     device = as_device(chosen.pop("device"))
     settings = Options(**chosen)
 
-    def compiled(graph: GraphModule, parameters: Sequence[int]) -> Callable[..., Any]:
-        model = GraphModel(graph, parameters, device, settings, as_traced=True)
+    staying: dict[int, str] = {}
+
+    def partition(*arguments: Any, num_fwd_outputs: int, **options: Any) -> Any:
+        graphs = _partition(*arguments, num_fwd_outputs=num_fwd_outputs, **options)
+        if device.info.backend != "cpu":
+            staying.update(_saved_tensors(graphs[0], graphs[1], num_fwd_outputs))
+        return graphs
+
+    def forward(graph: GraphModule, _: Any) -> Callable[..., Any]:
+        outputs = dict(enumerate(map(str, graph.graph.output_node().args[0])))
+        return compiled(graph, (), saves={i for i, _ in staying.items() & outputs.items()})
+
+    def compiled(
+        graph: GraphModule, parameters: Sequence[int], **saving: Any
+    ) -> Callable[..., Any]:
+        model = GraphModel(graph, parameters, device, settings, as_traced=True, **saving)
 
         def run(arguments: list[Any]) -> list[Any]:
             return model._run_flat(arguments)
@@ -46,8 +61,9 @@ def compile_graph(
     with whole_resizing():
         return aot_autograd(
             inference_compiler=lambda graph, _: compiled(graph, _steady_inputs()),
-            fw_compiler=lambda graph, _: compiled(graph, ()),
-            partition_fn=_partition,
+            fw_compiler=forward,
+            bw_compiler=lambda graph, _: compiled(graph, (), takes_saved=bool(staying)),
+            partition_fn=partition,
             decompositions=decompositions(),
         )(module, example_inputs)
 
@@ -59,6 +75,19 @@ def _partition(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
         node.update_arg(5, node.args[4])
     joint.graph.eliminate_dead_code()
     return default_partition(joint, *arguments, **options)
+
+
+def _saved_tensors(forward: GraphModule, backward: GraphModule, first: int) -> dict[int, str]:
+    """The places and names of the outputs whose values only the backward program reads."""
+    gradients = backward.graph.output_node().args[0]
+    passed_on = {viewed(x).name for x in gradients if isinstance(x, Node)}
+    return {
+        place: node.name
+        for place, node in list(enumerate(forward.graph.output_node().args[0]))[first:]
+        if isinstance(example := node.meta.get("val"), torch.Tensor)
+        and not example.is_complex()
+        and node.name not in passed_on
+    }
 
 
 def _steady_inputs() -> list[int]:

@@ -16,7 +16,6 @@ from . import converters  # noqa: F401
 from .converters.windows import RESIZING
 from .registry import find
 
-_WRITING_IN_PLACE = ("complex", "polar")  # their decompositions do, which AOTAutograd forbids
 _EARLY_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
 
@@ -28,7 +27,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         if isinstance(op, torch._ops.OpOverload)
         and op.namespace == "aten"
         and not op._schema.is_mutable
-        and op.overloadpacket.__name__ not in _WRITING_IN_PLACE
     }
     every = further | dict(core_aten_decompositions().items())
     return {op: function for op, function in every.items() if not find(op)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,7 +16,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from .._errors import ArgumentError, CallError, DTypeError, ShapeError, UnsupportedError
+from .._errors import ArgumentError, CallError, DTypeError, ShapeError
 from .._runtime.arrays import as_array, convert
 from .._runtime.device import Device
 from .._runtime.profile import Profile
@@ -55,6 +57,7 @@ class Model(GraphModel):
         options: Options,
     ) -> None:
         state = {**program.state_dict, **program.constants}
+        self._source = program
         self._guards = getattr(program.module(), "_guards_fn", None)
         with warnings.catch_warnings():  # PyTorch warns of its own use of a deprecated class
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
@@ -66,6 +69,7 @@ class Model(GraphModel):
         self._state = {
             i: _reader(x.target, parts, state) for i, x in enumerate(inputs) if i not in self._given
         }
+        self._readers = {inputs[i].target: read for i, read in self._state.items()}
         places = {x.target or x.arg.name: i for i, x in enumerate(inputs)}
         self._returned = [i for i, x in enumerate(outputs) if x.kind == OutputKind.USER_OUTPUT]
         self._updates = {
@@ -107,7 +111,19 @@ class Model(GraphModel):
         return self._serve(request, lambda found: found.program._profile(request.inputs))
 
     def __reduce__(self) -> Any:
-        raise UnsupportedError("pickle the module, or what specialize gives, in this model's place")
+        """It takes the parameters as they are now to the receiver's default device."""
+        program = copy.copy(self._source)
+        now = {name: read() for name, read in self._readers.items()}
+        program._state_dict = {name: now.get(name, x) for name, x in program.state_dict.items()}
+        program._constants = {name: now.get(name, x) for name, x in program.constants.items()}
+        torch.export.save(program, file := io.BytesIO())
+        return _loaded, (file.getvalue(), self._options)
+
+    def __copy__(self) -> Model:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
 
     def _arguments(
         self, inputs: Sequence[Any], named: Mapping[str, Any]
@@ -147,6 +163,10 @@ class Model(GraphModel):
         self._checked.add(summary)
 
 
+def _loaded(saved: bytes, options: Options) -> Model:
+    return Model(torch.export.load(io.BytesIO(saved)), None, None, options)
+
+
 def _reader(name: Any, parts: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
     """Reads from the module if there is one, as it may be given new Parameter objects."""
     path, _, last = name.rpartition(".")
@@ -167,5 +187,7 @@ def _as_traced(value: Any, node: torch.fx.Node) -> Any:
         if value.dtype == example.dtype:
             return value
         value = to_array(value)
+    if example.is_complex():
+        return torch.tensor(np.asarray(value), dtype=example.dtype)
     array = convert(as_array(value, node.name), numpy_type(example.dtype), node.name)
     return to_tensor(np.require(array, requirements="W"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ from torch.fx import GraphModule
 from .._graph import Expression, Graph, Outputs
 from .._model import Model, Port, Request, Translation
 from .._ops.building import permuted
-from .._runtime.device import Device, as_device
+from .._ops.complex_numbers import from_pairs
+from .._runtime.device import Device, Tensor, as_device
 from .._runtime.recipe import Options
+from . import saved
 from .baking import Baked, Baker
 from .results import Results
-from .tensors import inverse, memory_order, numpy_type, to_array, to_tensor
+from .tensors import in_reals, inverse, memory_order, numpy_type, to_array, to_tensor
 from .translate import Translator, is_random, needed, require_support
 
 _KEY = Port("random key", np.dtype(np.uint32), (2,))
@@ -34,6 +36,7 @@ class GraphModel(Model):
     """`parameters` are the positions of arguments that seldom change.
 
     With `as_traced`, arguments have the strides that they were traced with, and so must results.
+    The outputs at the positions `saves` stay on the device, for a model that `takes_saved`.
     """
 
     def __init__(
@@ -43,17 +46,22 @@ class GraphModel(Model):
         device: Device | str | None,
         options: Options,
         as_traced: bool,
+        saves: Collection[int] = (),
+        takes_saved: bool = False,
     ) -> None:
         super().__init__(options)
         require_support(module)
         self._module = module
         self._device = as_device(device)
         self._as_traced = as_traced
+        self._saved, self._takes_saved = saves, takes_saved
         self._is_random = is_random(module)
         self._placeholders = module.graph.find_nodes(op="placeholder")
         live = set(needed(module))
         used = {i: x.meta["val"] for i, x in enumerate(self._placeholders) if x in live}
-        self._tensors = {i: x for i, x in used.items() if isinstance(x, torch.Tensor)}
+        tensors = {i: x for i, x in used.items() if isinstance(x, torch.Tensor)}
+        self._complex = [i for i, x in tensors.items() if x.is_complex()]
+        self._tensors = {i: in_reals(x) for i, x in tensors.items()}
         # A tensor crosses in the order of its memory, so that a transposed one is not copied.
         self._orders = {
             i: order
@@ -79,8 +87,17 @@ class GraphModel(Model):
         request = self._request(arguments)
 
         def run(translation: Translation) -> Any:
-            arrays = translation.program.run(request.inputs)
-            return translation.structure(arguments, [to_tensor(array) for array in arrays])
+            inputs, results = request.inputs, translation.structure
+            kept = results.saved if results.saved and not saved.is_observed() else ()
+            if kept:  # given a Tensor, a program gives Tensors
+                inputs = [self._device.tensor(array) for array in inputs]
+            outputs = [
+                saved.stand_in(x)
+                if place in kept and isinstance(x, Tensor)
+                else to_tensor(np.asarray(x))
+                for place, x in enumerate(translation.program.run(inputs))
+            ]
+            return results(arguments, outputs)
 
         return self._serve(request, run)  # type: ignore[no-any-return]
 
@@ -88,9 +105,15 @@ class GraphModel(Model):
         return [a for a in map(_axis, self._tensors[position].shape) if isinstance(a, str)]
 
     def _request(self, arguments: Sequence[Any], fixed: bool = False) -> Request:
-        baked, arrays, numbers = self._baker.baked(arguments), [], []
+        if self._complex:
+            arguments = [in_reals(x) if i in self._complex else x for i, x in enumerate(arguments)]
+        baked, numbers, arrays = self._baker.baked(arguments), [], list[Any]()
         for i in self._passed(baked):
-            array = to_array(arguments[i])
+            if self._takes_saved and (kept := saved.behind(arguments[i])) is not None:
+                arrays.append(kept)
+                continue
+            # None stands for the empty tensor that puts a graph's side effects in order.
+            array = np.empty(0, np.float32) if arguments[i] is None else to_array(arguments[i])
             arrays.append(array.transpose(self._orders[i]) if i in self._orders else array)
         for i in self._numbers:
             if type(number := arguments[i]) is int and abs(number) <= _LARGEST_AXIS and not fixed:
@@ -133,6 +156,8 @@ class GraphModel(Model):
             x = next(given)
             arguments[i] = x = permuted(x, inverse(self._orders[i])) if i in self._orders else x
             sizes.update(zip(map(_axis, self._tensors[i].shape), x.shape, strict=True))
+        for i in self._complex:
+            arguments[i] = from_pairs(arguments[i])
         for i, name in self._sizes.items():
             arguments[i] = sizes[name]
         for i, number in zip(self._numbers, key.numbers, strict=True):
@@ -140,7 +165,7 @@ class GraphModel(Model):
                 number = next(given).shape[0] * (1 if number == "+" else -1)
             arguments[i] = number
         values = Translator(graph, next(given, None)).values(self._module, arguments)
-        results = Results(self._module, graph, values, self._as_traced)
+        results = Results(self._module, graph, values, self._as_traced, self._saved)
         return results.expressions, results
 
 

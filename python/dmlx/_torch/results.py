@@ -6,7 +6,7 @@ Code after the graph relies on both: it may call `view`, or write to a slice of 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map
 from .._graph import Expression, Graph
 from .._graph.sizes import Size
 from .._ops.building import permuted, tensor
+from .._ops.complex_numbers import Complex, as_pairs
 from .registry import is_view, viewed
 from .tensors import inverse, memory_order
 
@@ -25,16 +26,30 @@ _Maker: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
 
 class Results:
     def __init__(
-        self, module: GraphModule, graph: Graph, values: dict[Node, Any], as_traced: bool
+        self,
+        module: GraphModule,
+        graph: Graph,
+        values: dict[Node, Any],
+        as_traced: bool,
+        saved: Collection[int],
     ) -> None:
+        """The outputs at the positions `saved` are for a backward pass, and alias nothing."""
         outputs: Any = module.graph.output_node().args[0]
         self._inputs = {x: i for i, x in enumerate(module.graph.find_nodes(op="placeholder"))}
-        self._sharing = Counter(viewed(x) for x in outputs if isinstance(x, Node))
+        seen = [x for i, x in enumerate(outputs) if i not in saved]
+        self._sharing = Counter(viewed(x) for x in seen if isinstance(x, Node))
         self._as_traced = as_traced
         self._values = values
         self._made: dict[Node, _Maker] = {}
         self.expressions: list[Expression] = []
-        self._makers = [self._maker(output) for output in outputs]
+        self.saved: set[int] = set()  # their places among the expressions
+        self._makers = []
+        for position, output in enumerate(outputs):
+            if position in saved:
+                self.saved.add(len(self.expressions))
+            self._makers.append(
+                self._computed(output) if position in saved else self._maker(output)
+            )
         if not self.expressions:
             self.expressions.append(graph.constant(False))  # a program needs an output
         del self._values
@@ -65,6 +80,9 @@ class Results:
             view: Any = node.target
             positional, named = self._maker(node.args), self._maker(node.kwargs)
             return lambda *given: view(*positional(*given), **named(*given))
+        return self._computed(node)
+
+    def _computed(self, node: Node) -> _Maker:
         value, example, place = self._values[node], node.meta.get("val"), len(self.expressions)
         if not isinstance(value, Expression | Size):
             return lambda *_: value
@@ -72,6 +90,11 @@ class Results:
             self.expressions.append(tensor(value))
             return lambda _, results: results[place].item()
         order = memory_order(example) if self._as_traced else list(range(example.ndim))
+        if isinstance(value, Complex):
+            self.expressions.append(as_pairs(value.transpose(order)))
+            return lambda _, results: (
+                torch.view_as_complex(results[place]).permute(inverse(order)).detach()
+            )
         self.expressions.append(permuted(tensor(value), order))
         if order == (back := inverse(order)) == sorted(order):
             return lambda _, results: results[place]

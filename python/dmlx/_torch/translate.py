@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._higher_order_ops.effects import with_effects
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -18,11 +19,11 @@ from .. import random
 from .._errors import DTypeError, Error, UnsupportedError
 from .._graph import Expression, Graph
 from .._graph.sizes import larger, smaller
-from .._ops.building import tensor
 from . import converters  # noqa: F401
 from .registry import RANDOM, Call, find
-from .tensors import numpy_type, to_array
+from .tensors import numpy_type, to_array, typed
 
+_LINALG_CHECK = torch.ops.aten._linalg_check_errors.default
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
 # Python's other functions of numbers serve as they are.
@@ -67,6 +68,8 @@ def require_support(module: GraphModule) -> None:
     for node in _all_needed(module):
         if node.op == "call_function" and not (find(node.target) or _is_python(node.target)):
             missing.add(str(node.target))
+        if node.target is with_effects and node.args[1] is not _LINALG_CHECK:
+            missing.add(str(node.args[1]))
         if node.target is torch.ops.higher_order.while_loop:
             body = getattr(node.graph.owning_module, node.args[1].target)
             if is_random(body):  # each round would draw the same numbers
@@ -116,7 +119,7 @@ class Translator:
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, GraphModule):
             return partial(self._outputs, value)
-        return self._graph.constant(to_array(value))
+        return typed(to_array(value), self._graph, numpy_type(value.dtype))
 
     def _outputs(self, module: GraphModule, *arguments: Any) -> Any:
         return self.values(module, arguments)[module.graph.output_node()]
@@ -139,7 +142,7 @@ class Translator:
         if not isinstance(example, torch.Tensor):
             return result
         result = result() if callable(result) else result
-        return tensor(result, self._graph, numpy_type(example.dtype))
+        return typed(result, self._graph, numpy_type(example.dtype))
 
 
 def _by_schema(schema: Any, arguments: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -2,11 +2,15 @@
 
 from . import (  # noqa: F401
     backward,
+    bags,
+    complex_numbers,
     elementwise,
     indexing,
     layers,
+    matrices,
     random,
     reductions,
     shapes,
+    special,
     windows,
 )

@@ -8,17 +8,18 @@ import numpy as np
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from ... import _ops as ops
-from ..._ops.building import tensor
+from ..._ops.arithmetic import truncated_quotient
+from ..._ops.building import is_complex, tensor
 from ..._ops.dtypes import BOOL, DType, is_float, working_type
 from ..registry import Call, Converter, converter, table
-from ..tensors import numpy_type
+from ..tensors import numpy_type, typed
 
 
 def operand(call: Call, value: Any, dtype: DType) -> Any:
     """As a tensor of `dtype`, where an integer that is too large wraps around."""
     if value is None:
         return None
-    return tensor(np.array(value) if type(value) in (int, float) else value, call.graph, dtype)
+    return typed(np.array(value) if type(value) in (int, float) else value, call.graph, dtype)
 
 
 def wide(dtype: DType) -> DType:
@@ -31,6 +32,8 @@ def _promoting(function: Converter) -> Converter:
     def convert(call: Call, *operands: Any, **options: Any) -> Any:
         has_float = any(type(x) is float for x in operands)
         dtype = wide(call.dtype) if has_float else call.dtype
+        if any(map(is_complex, operands)):  # the result may be real, as that of `abs` is
+            dtype = np.result_type(dtype, np.complex64)
         return function(*[operand(call, x, dtype) for x in operands], **options)
 
     return convert
@@ -48,14 +51,14 @@ def _comparing(function: Converter) -> Converter:
 def times(x: Any, factor: Any) -> Any:
     if type(factor) in (int, float, bool) and factor == 1:
         return x
-    return x * tensor(factor, x._graph, wide(x.dtype))
+    return x * (factor if is_complex(x) else tensor(factor, x._graph, wide(x.dtype)))
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
         return a // b
     if rounding_mode == "trunc":
-        return ops.trunc(a / b) if is_float(a.dtype) else (a - ops.fmod(a, b)) // b
+        return ops.trunc(a / b) if is_float(a.dtype) else truncated_quotient(a, b)
     return a / b
 
 

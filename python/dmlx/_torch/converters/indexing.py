@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import _ops as ops
-from ..._errors import UnsupportedError
 from ..._graph.sizes import same
 from ..._ops.assembly import atleast_1d
 from ..._ops.building import along, reshaped, tensor
-from ..._ops.dtypes import BOOL, INT32, UINT8, is_float
+from ..._ops.dtypes import BOOL, INT32, UINT8
 from ..._ops.indexing import positions, span_of
+from ..._ops.updates import scattered_mean
 from ..registry import table
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
@@ -68,22 +69,21 @@ def _scatter(x: Any, dim: int, index: Any, source: Any, reduce: str | None = Non
     return reshaped(updated, x.shape)
 
 
-def _scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
+def scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
     start = x
     if not include_self:  # any one of the updates is neutral to an extreme
         start = _scatter(x, dim, index, source if how[0] == "a" else int(how == "prod"))
-    total = _scatter(start, dim, index, source, _REDUCTIONS[how])
+    scatter = partial(_scatter, dim=dim, index=index, reduce=_REDUCTIONS[how])
     if how != "mean":
-        return total
-    counts = _scatter(ops.full_like(x, int(include_self), INT32), dim, index, 1, "add")
-    counts = ops.maximum(counts, 1).astype(x.dtype)
-    return total / counts if is_float(x.dtype) else total // counts
+        return scatter(start, source=source)
+    counted = ops.full_like(x, int(include_self), INT32)
+    return scattered_mean(lambda to, more: scatter(to, source=more), start, source, counted)
 
 
 def _index_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
     source = atleast_1d(source)
     index = ops.broadcast_to(along(index.ravel(), dim % source.ndim, source.ndim), source.shape)
-    return _scatter_reduce(x, dim, index, source, how, include_self)
+    return scatter_reduce(x, dim, index, source, how, include_self)
 
 
 def _put(x: Any, index: Any, source: Any, accumulate: bool) -> Any:
@@ -98,22 +98,14 @@ def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     return ops.where(mask, ops.take(source, ranks), x)
 
 
-def _embedding_bag(weight: Any, indices: Any, offsets: Any, *options: Any) -> Any:
-    _, mode, _, factors, include_last_offset, padding = options
-    starts = offsets[:-1] if include_last_offset else offsets
-    places, count = positions(indices, indices.size), starts.size
-    # Padding goes to a spare bag.
-    bags = ops.where(indices == padding, count, ops.searchsorted(offsets, places, "right") - 1)
-    rows = ops.take(weight, indices, 0)
-    rows = rows if factors is None else rows * factors[:, None]
-    empty = ops.zeros_like(rows, shape=(count + 1, weight.shape[1]))
-    index = ops.broadcast_to(bags[:, None], rows.shape)
-    pooled = _scatter_reduce(empty, 0, index, rows, ("sum", "mean", "amax")[mode], mode == 0)
-
-    def for_backward() -> None:
-        raise UnsupportedError("the gradient of an embedding bag is not supported")
-
-    return pooled[:count], for_backward, for_backward, for_backward
+def _first_nonzero(x: Any, *, size: int, fill_value: int) -> Any:
+    flags = ops.ravel(x != 0)
+    places = ops.searchsorted(ops.cumsum(flags), positions(x, size), "right")
+    if not x.ndim or same(x.size, 0):
+        return ops.full_like(places, fill_value, shape=(size, x.ndim))
+    steps = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    found = ops.stack([places // step % n for step, n in zip(steps, x.shape, strict=True)], 1)
+    return ops.where(places[:, None] < x.size, found, fill_value)
 
 
 def _search(a: Any, v: Any, *, out_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
@@ -132,11 +124,10 @@ table(
         "index_put _unsafe_index_put": _index_put,
         "index_select": _index_select,
         "embedding": lambda weight, indices, *gradient_options: ops.take(weight, indices, 0),
-        "_embedding_bag _embedding_bag_forward_only": _embedding_bag,
         "gather": _gather,
         "scatter": _scatter,
         "scatter_add": partial(_scatter, reduce="add"),
-        "scatter_reduce": _scatter_reduce,
+        "scatter_reduce": scatter_reduce,
         "index_reduce": _index_reduce,
         "put": _put,
         "slice_scatter": _slice_scatter,
@@ -144,6 +135,7 @@ table(
         "diagonal_scatter": _diagonal_scatter,
         "masked_scatter": _masked_scatter,
         "nonzero": ops.argwhere,
+        "nonzero_static": _first_nonzero,
         "masked_select": lambda x, mask: ops.extract(*ops.broadcast_arrays(mask, x)),
         "searchsorted": _search,
         "repeat_interleave.Tensor": lambda counts, output_size: ops.searchsorted(

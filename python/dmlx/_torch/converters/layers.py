@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
+from string import ascii_letters
 from typing import Any
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._ops.attention import scores_of
 from ..._ops.building import reshaped, widened
+from ..._ops.normalization import inverse_deviation
+from ..._ops.products import scaled_product
 from ..registry import Converter, table
-from .elementwise import times
 
 
 def _addmm(bias: Any, a: Any, b: Any, *, beta: Any, alpha: Any) -> Any:
-    product = times(a @ b, alpha)
-    return product if beta == 0 else product + times(bias, beta)
+    return scaled_product(a, b, bias, alpha, beta)
 
 
 def _statistics(x: Any, axes: Any, eps: float, keepdims: bool) -> tuple[Any, Any]:
     """What a norm saves for its backward pass: the mean and the reciprocal deviation."""
     return (
         lambda: ops.mean(widened(x), axes, keepdims=keepdims),
-        lambda: ops.rsqrt(ops.var(widened(x), axes, keepdims=keepdims) + eps),
+        lambda: inverse_deviation(widened(x), axes, eps, keepdims),
     )
 
 
@@ -50,9 +51,7 @@ def _flash_attention(
     def log_of_denominator() -> Any:
         keys = ops.repeat(widened(k), q.shape[-3] // k.shape[-3], -3)
         scores = widened(q) @ keys.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-        if is_causal:
-            scores = ops.where(ops.tril(ops.ones_like(scores, bool)), scores, -math.inf)
-        return ops.logsumexp(scores if attn_mask is None else scores + attn_mask, -1)
+        return ops.logsumexp(scores_of(scores, attn_mask, is_causal), -1)
 
     return attend(
         q, k, v, dropout_p, is_causal, attn_mask=attn_mask, scale=scale
@@ -91,6 +90,17 @@ def _distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
     return ops.vector_norm(a[..., None, :] - b[..., None, :, :], axis=-1, ord=p)
 
 
+def _trilinear(a: Any, b: Any, c: Any, *options: Any) -> Any:
+    """Each operand gains the axes that its list names. The fourth list is summed over."""
+    *gained, summed, _ = options
+    letters = ascii_letters[: a.ndim + len(gained[0])]
+    *given, result = [
+        "".join(x for axis, x in enumerate(letters) if axis not in axes)
+        for axes in (*gained, summed)
+    ]
+    return ops.einsum(f"{','.join(given)}->{result}", a, b, c)
+
+
 def _pairwise_distances(x: Any, p: float) -> Any:
     distances = _distances(x, x, p)
     return distances[ops.triu(ops.ones_like(distances, bool), 1)]
@@ -104,6 +114,7 @@ table(
             bias, ops.flatten(ops.moveaxis(a, 0, 1), 1), ops.flatten(b, 0, 1), **factors
         ),
         "linear": ops.linear,
+        "_trilinear": _trilinear,
         "native_layer_norm": _layer_norm,
         "native_group_norm": _group_norm,
         "_native_batch_norm_legit_no_training": _batch_norm,

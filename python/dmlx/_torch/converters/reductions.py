@@ -7,7 +7,8 @@ from typing import Any
 
 from ... import _ops as ops
 from ..._ops.assembly import atleast_1d
-from ..._ops.building import along, broadcasted, replaced, reshaped, tensor
+from ..._ops.attention import softmax_or_zeros
+from ..._ops.building import along, broadcasted, or_filled, replaced, reshaped, tensor
 from ..._ops.indexing import positions
 from ..._ops.series import accumulate
 from ..registry import Call, Converter, converter, table
@@ -54,11 +55,6 @@ def _variance(x: Any, dims: Any, *, correction: Any, keepdim: bool = False) -> A
 def _variance_and_mean(x: Any, dims: Any, *, correction: Any, keepdim: bool) -> Any:
     variance = _variance(x, dims, correction=correction, keepdim=keepdim)
     return variance, ops.mean(x, _axes(x, dims), keepdims=keepdim)
-
-
-def _safe_softmax(x: Any, dim: int) -> Any:
-    sees_nothing = ops.all(x == float("-inf"), dim, keepdims=True)
-    return ops.where(sees_nothing, x.dtype.type(0), ops.softmax(x, dim))
 
 
 def _sort(x: Any, dim: int, descending: bool, stable: Any = None) -> Any:
@@ -112,6 +108,33 @@ def _unique(x: Any, is_sorted: bool, return_inverse: bool, return_counts: bool) 
     return values, inverse, counts if return_counts else counts[:0]
 
 
+def _runs(x: Any, return_inverse: bool, return_counts: bool, dim: int | None) -> Any:
+    """`unique_consecutive`."""
+    rows = ops.ravel(x) if dim is None or not x.ndim else ops.moveaxis(x, dim, 0)
+    differs = ops.any(rows != ops.roll(rows, 1, 0), tuple(range(1, rows.ndim)))
+    is_first = differs | (positions(rows, rows.shape[0]) == 0)
+    starts = ops.flatnonzero(is_first)
+    inverse = ops.cumsum(is_first) - 1
+    ends = ops.searchsorted(inverse, positions(starts, starts.size), "right")
+    return (
+        ops.take(x, starts, dim if x.ndim else None),
+        (reshaped(inverse, x.shape) if dim is None else inverse) if return_inverse else starts[:0],
+        ends - starts if return_counts else starts[:0],
+    )
+
+
+def _histogram(x: Any, bins: int, low: Any, high: Any) -> Any:
+    """Equal limits stand for those of the data."""
+    x = ops.ravel(x)
+    if low == high:
+        low, high = [find(or_filled(x, 0, 0)) for find in (ops.min, ops.max)]
+        low, high = low - (low == high), high + (low == high)
+    places = ops.minimum(((x - low) * bins / (high - low)).astype("int32"), bins - 1)
+    inside = (x >= low) & (x <= high)
+    counts = ops.zeros_like(places, shape=(bins,))
+    return ops.index_add(counts, 0, ops.where(inside, places, 0), inside)
+
+
 @converter("linalg_vector_norm")
 def _norm(call: Call, x: Any, order: Any, dims: Any, keepdim: bool) -> Any:
     return ops.vector_norm(
@@ -136,7 +159,8 @@ table(
         "cumprod": ops.cumprod,
         "_softmax": ops.softmax,
         "_log_softmax": ops.log_softmax,
-        "_safe_softmax": _safe_softmax,
+        "_safe_softmax": softmax_or_zeros,
+        "logcumsumexp": lambda x, dim: accumulate(x, ops.logaddexp, dim),
     },
     _along,
 )
@@ -158,5 +182,7 @@ table(
         "cummax": partial(_running, ops.maximum),
         "cummin": partial(_running, ops.minimum),
         "_unique2": _unique,
+        "unique_consecutive": _runs,
+        "histc": _histogram,
     }
 )

@@ -12,7 +12,8 @@ from ... import _ops as ops
 from ..._errors import UnsupportedError
 from ..._graph.sizes import is_fixed, same, same_shape
 from ..._ops.assembly import sliding_window_view
-from ..._ops.building import broadcasted, permuted, read_sizes, reshaped, sliced, tensor
+from ..._ops.building import broadcasted, is_complex, permuted, read_sizes, reshaped, sliced, tensor
+from ..._ops.complex_numbers import Complex, imag, real
 from ..._ops.dtypes import BOOL, INT64, is_float
 from ..._ops.indexing import positions
 from ..._ops.movement import pad_or_crop
@@ -46,6 +47,9 @@ def _broadcast_in_dim(x: Any, shape: list[int], dims: list[int]) -> Any:
 
 
 def _pad(x: Any, amounts: list[int], mode: str, value: Any = 0) -> Any:
+    if is_complex(x):
+        parts = zip((real(x), imag(x)), (value.real, value.imag), strict=True)
+        return Complex(*[_pad(part, amounts, mode, fill) for part, fill in parts])
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     return pad_or_crop(x, pairs[::-1], mode, value)
 
@@ -77,7 +81,7 @@ def _concatenate(call: Call, parts: list[Any], dim: int) -> Any:
 
 @converter("full", "empty.memory_format")
 def _full(call: Call, size: list[int], value: Any = 0) -> Any:
-    return broadcasted(operand(call, value, call.dtype), size)
+    return ops.broadcast_to(operand(call, value, call.dtype), size)
 
 
 @converter("empty_strided", "empty_permuted")

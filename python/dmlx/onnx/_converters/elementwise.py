@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._errors import UnsupportedError
+from ..._ops.arithmetic import truncated_quotient
 from ..._ops.building import in_working_type, widened
 from ..._ops.dtypes import is_float
 from .._registry import Operand, converts
@@ -106,10 +107,7 @@ def _cast_like(call: Call, x: Operand, like: Operand, **_for_float8: Any) -> Ope
 
 @converts("Div", folds=True)
 def _div(call: Call, a: Operand, b: Operand) -> Operand:
-    if is_float(a.dtype):
-        return a / b
-    # Integer quotients round towards zero.
-    return a // b if a.dtype.kind == "u" else (a - np.fmod(a, b)) // b
+    return a / b if is_float(a.dtype) else truncated_quotient(a, b)
 
 
 @converts("Mod", folds=True)

@@ -7,10 +7,11 @@ import numpy as np
 
 from ... import _ops as ops
 from ..._graph.sizes import same
-from ..._ops.building import along, axis_index, widened
+from ..._ops.building import along, axis_index
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
 from ..._ops.selection import suppress
+from ..._ops.updates import scattered_mean
 from .._registry import Operand, converts
 from .._translate import Call, Value
 from .common import at, ints, one_of
@@ -44,9 +45,9 @@ def _scattered(
     one_of("reduction", reduction, [*_REDUCTIONS, "mean"] if is_float(x.dtype) else _REDUCTIONS)
     if reduction != "mean":
         return scatter(x, updates, _REDUCTIONS[reduction])
-    wide, updates = widened(x), widened(updates)
-    counts = scatter(ops.ones_like(wide), ops.ones_like(updates), "add")
-    return (scatter(wide, updates, "add") / counts).astype(x.dtype)
+    return scattered_mean(
+        lambda *pair: scatter(*pair, "add"), x, updates, ops.ones_like(x, np.int32)
+    )
 
 
 @converts("Scatter", "ScatterElements", literal=(1,))

@@ -2,9 +2,8 @@
 
 from ... import _ops as ops
 from ..._errors import ShapeError
-from ..._ops.building import widened
-from ..._ops.dtypes import is_float
 from ..._ops.linear_algebra import det
+from ..._ops.products import scaled_product
 from .._registry import Operand, converts
 from .._translate import Call
 
@@ -28,17 +27,9 @@ def _gemm(
 ) -> Operand:
     if b.ndim != 2:
         raise ShapeError(f"B must be a matrix, but has the shape {b.shape}")
-    dtype = a.dtype
-    if is_float(dtype) and (alpha != 1 or beta not in (0, 1)):  # more than a bias would round twice
-        a, c = widened(a), c if c is None else widened(c)
-    y = ops.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
-    if not is_float(dtype):  # a float factor would cost large integers their last digits
-        alpha, beta = (int(factor) if factor % 1 == 0 else factor for factor in (alpha, beta))
-    if alpha != 1:
-        y = y * alpha
-    if c is not None and beta != 0:
-        y = y + ops.broadcast_to(c if beta == 1 else c * beta, y.shape)
-    return y.astype(dtype)
+    return scaled_product(
+        a.mT if transA and a.ndim > 1 else a, b.T if transB else b, c, alpha, beta
+    )
 
 
 @converts("Einsum")

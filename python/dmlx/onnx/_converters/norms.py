@@ -5,7 +5,7 @@ import numpy as np
 from ... import _ops as ops
 from ..._errors import UnsupportedError
 from ..._ops.building import axis_index, or_filled, widened
-from ..._ops.normalization import response_norm
+from ..._ops.normalization import inverse_deviation, response_norm
 from .._registry import Operand, converts
 from .._translate import Call
 from .._types import dtype_of
@@ -77,8 +77,11 @@ def _layer_normalization(
     if not any(call.node.outputs[1:]):
         return (y,)
     stashed, axes = x.astype(dtype_of(stash_type)), range(axis, x.ndim)
-    inverse_deviation = ops.rsqrt(ops.var(stashed, axes, keepdims=True) + epsilon)
-    return y, ops.mean(stashed, axes, keepdims=True), inverse_deviation
+    return (
+        y,
+        ops.mean(stashed, axes, keepdims=True),
+        inverse_deviation(stashed, axes, epsilon, True),
+    )
 
 
 @converts("RMSNormalization")

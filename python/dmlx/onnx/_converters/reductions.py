@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _ops as ops
+from ..._ops.arithmetic import truncated_quotient
 from ..._ops.building import along, axis_index, axis_indices, or_filled, widened
 from ..._ops.dtypes import is_float
 from ..._ops.indexing import positions
@@ -36,7 +37,7 @@ def _mean(x: Operand, axes: _Axes) -> Operand:
     if is_float(x.dtype):
         return ops.mean(x, axes, keepdims=True)
     total, count = ops.sum(x, axes, keepdims=True), math.prod([x.shape[axis] for axis in axes])
-    return (total - ops.fmod(total, count)) // count
+    return truncated_quotient(total, count)
 
 
 def _extreme(x: Operand, axes: _Axes, *, largest: bool) -> Operand:
