@@ -4,8 +4,10 @@ Each network is written once, over `nn`, which is dmlx or `torch.nn.functional`.
 the device, and each step takes its batch from NumPy and gives its loss to NumPy.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -99,7 +101,7 @@ def transformer(batch: int) -> Task:
     return Task(_transformer_logits, shapes, text[:, :-1].copy(), text[:, 1:].flatten())
 
 
-def _dmlx(settings: Settings, task: Task) -> Runner:
+def _dmlx_step(settings: Settings, task: Task) -> Any:
     import dmlx
 
     def loss(parameters: dict, inputs: Any, labels: Any) -> Any:
@@ -116,8 +118,21 @@ def _dmlx(settings: Settings, task: Task) -> Runner:
             velocities,
         )
 
+    return step
+
+
+def _initial_state(settings: Settings, task: Task) -> list[dict]:
     device, initial = engines.dmlx_device(settings), task.parameters()
-    state = [{name: device.tensor(x * factor) for name, x in initial.items()} for factor in (1, 0)]
+    return [{name: device.tensor(x * factor) for name, x in initial.items()} for factor in (1, 0)]
+
+
+def _joined(velocities: Iterable) -> np.ndarray:
+    return np.concatenate([v.numpy().ravel() for v in velocities])
+
+
+def _called(make_step: Callable, settings: Settings, task: Task) -> Runner:
+    """A call of the `jit` function for each step, as eager PyTorch is called."""
+    step, state = make_step(), _initial_state(settings, task)
 
     def call() -> np.ndarray:
         value, *state[:] = step(*state, task.inputs, task.labels)
@@ -125,13 +140,40 @@ def _dmlx(settings: Settings, task: Task) -> Runner:
 
     def answer() -> np.ndarray:
         call()
-        return np.concatenate([v.numpy().ravel() for v in state[1].values()])
+        return _joined(state[1].values())
 
     def profile() -> object:
         program = step.specialize(*state, task.inputs, task.labels)
         return program.profile(*state[0].values(), *state[1].values(), task.inputs, task.labels)
 
     return Runner(call, answer, profile=profile)
+
+
+def _replayed(make_step: Callable, settings: Settings, task: Task) -> Runner:
+    """Recorded once, as a CUDA graph is: from one set of Tensors to another, and back."""
+    states = [_initial_state(settings, task) for _ in range(2)]
+    program = make_step().specialize(*states[0], task.inputs, task.labels)
+    batch = [program.device.tensor(x) for x in (task.inputs, task.labels)]
+    sets = [[*parameters.values(), *velocities.values()] for parameters, velocities in states]
+    loss, *updated = program.outputs
+    tables = itertools.cycle(
+        [
+            program.bind(dict(zip([*program.inputs, *updated], old + batch + new, strict=True)))
+            for old, new in (sets, sets[::-1])
+        ]
+    )
+
+    def call() -> np.ndarray:
+        batch[0].write(task.inputs)
+        batch[1].write(task.labels)
+        (table := next(tables)).run()
+        return table[loss].numpy()
+
+    def answer() -> np.ndarray:
+        call()
+        return _joined(states[1][1].values())
+
+    return Runner(call, answer, profile=lambda: program.profile(*sets[0], *batch))
 
 
 def _torch_step(task: Task, device: str) -> tuple[Callable, np.ndarray]:
@@ -174,7 +216,10 @@ def _workload(make: Callable[[], Task], peers: dict[str, str], settings: Setting
     task = make()
     with pytorch.few_threads():
         expected = _torch_step(task, "cpu")[1]
-    runners = {DMLX: partial(_dmlx, settings, task)}
+    arguments = functools.cache(partial(_dmlx_step, settings, task)), settings, task
+    runners = {DMLX: partial(_called, *arguments)}
+    if "cuda_graph" in peers.values():
+        runners = {DMLX: partial(_replayed, *arguments), "dmlx-jit": runners[DMLX]}
     runners |= {name: partial(_torch, style, settings, task) for name, style in peers.items()}
     return Workload(runners, expected, TOLERANCE)
 

@@ -24,7 +24,7 @@ from .surroundings import Surroundings
 
 def _signature(value: Any, arrays: list[Any], dynamic: bool) -> Hashable:
     """What decides the trace. The arrays go to `arrays`, in the order of `map_leaves`."""
-    if type(value) is np.ndarray and value.dtype.kind != "c":
+    if (type(value) is np.ndarray or type(value) is Tensor) and value.dtype.kind != "c":
         arrays.append(value)
         return value.ndim if dynamic else value.shape, value.dtype
     if is_array(value):

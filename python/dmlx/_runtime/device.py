@@ -170,10 +170,12 @@ class Tensor:
     """An array in a device's memory. Make one with `Device.tensor` or `Device.empty`."""
 
     def __init__(self, device: Device, shape: ShapeLike, dtype: DTypeLike) -> None:
-        self._device = device
-        self._shape = as_shape(shape)
-        self._dtype = as_dtype(dtype)
-        self._core = _core.Tensor(device._core, self._dtype, self._shape)
+        self._allocate(device, as_shape(shape), as_dtype(dtype))
+
+    def _allocate(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
+        self._device, self._shape, self._dtype = device, shape, dtype
+        self._core = _core.Tensor(device._core, dtype, shape)
+        return self
 
     @property
     def device(self) -> Device:

@@ -214,7 +214,9 @@ class Program(Runnable, Drawable):
         results = {}
         for name, (shape, dtype) in self._ports(call).items():
             given = _fitting(out, name, shape)
-            results[name] = given if isinstance(given, Tensor) else self._device.empty(shape, dtype)
+            if not isinstance(given, Tensor):  # a training step has hundreds, so skip the checks
+                given = object.__new__(Tensor)._allocate(self._device, shape, dtype)
+            results[name] = given
         call.finish([tensor._core for tensor in results.values()])
         return results
 
