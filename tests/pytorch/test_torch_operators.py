@@ -1,6 +1,7 @@
 """The translations with arithmetic of their own, against PyTorch's."""
 
 import pytest
+import scipy.special
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
@@ -30,7 +31,9 @@ def test_special_functions_keep_their_digits_in_the_tails(dtype, tolerance, comp
     found = compile_with_dmlx(lambda: (small(x, p), large(x)))()
     near = {"rtol": tolerance, "equal_nan": True, "check_dtype": False}
     assert_close(found[0], small(x, p), atol=1e-37, **near)
-    assert_close(found[1], large(x.double()), atol=tolerance, **near)
+    trigamma = scipy.special.polygamma(1, x.double().numpy())  # PyTorch's has only 9 digits
+    expected = *large(x.double())[:2], torch.from_numpy(trigamma)
+    assert_close(found[1], expected, atol=tolerance, **near)
 
 
 def test_complex_tensors_enter_leave_and_have_gradients(compile_with_dmlx):

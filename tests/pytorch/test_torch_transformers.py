@@ -94,6 +94,7 @@ def mamba():
 
 def mixtral():
     experts = {"num_local_experts": 3, "num_key_value_heads": 1}
+    experts["experts_implementation"] = "batched_mm"
     return hf.MixtralForCausalLM(hf.MixtralConfig(**SMALL, **experts, vocab_size=40)), tokens
 
 
@@ -126,6 +127,7 @@ def test_generate_gives_the_same_tokens(make, device, compile_with_dmlx):
 
 
 @pytest.mark.models
+@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 @pytest.mark.parametrize(
     "make",
     [resnet, vit, bert, gpt2, llama, whisper, t5, swin, convnext, wav2vec2, fnet, mamba, mixtral],

@@ -46,7 +46,7 @@ def _scattered(
     if reduction != "mean":
         return scatter(x, updates, _REDUCTIONS[reduction])
     return scattered_mean(
-        lambda *pair: scatter(*pair, "add"), x, updates, ops.ones_like(x, np.int32)
+        lambda to, more: scatter(to, more, "add"), x, updates, ops.ones_like(x, np.int32)
     )
 
 
