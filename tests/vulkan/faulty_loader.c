@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { kOutOfDeviceMemory = -2, kDeviceLost = -4 };
+enum { kOutOfDeviceMemory = -2, kDeviceLost = -4, kSmallLimit = 32 << 20 };
 enum { kLocal = 1, kVisible = 2, kCoherent = 4, kCached = 8 };
 
 typedef struct {
@@ -18,6 +18,12 @@ typedef struct Header {
   uint32_t type;
   struct Header* next;
 } Header;
+
+typedef struct {
+  Header header;
+  uint32_t identities[12], subgroups[4], others[5];
+  uint64_t largest_allocation;
+} Properties11;
 
 typedef struct {
   Header header;
@@ -150,7 +156,9 @@ REPLACE(void, GetPhysicalDeviceProperties, void* adapter, Properties* properties
 REPLACE(void, GetPhysicalDeviceProperties2, void* adapter, Header* properties) {
   real_GetPhysicalDeviceProperties2(adapter, properties);
   for (Header* part = properties->next; part; part = part->next) {
-    if (part->type == 52) {
+    if (part->type == 50) {
+      if (is_fault("small_allocations")) ((Properties11*)part)->largest_allocation = kSmallLimit;
+    } else if (part->type == 52) {
       Properties12* v12 = (Properties12*)part;
       if (is_fault("amd")) v12->driver = 1;
       if (is_fault("updated")) strcpy(v12->version, "an updated driver");
@@ -213,6 +221,7 @@ REPLACE(int, AllocateMemory, void* device, const AllocateInfo* info, void* callb
         void** memory) {
   require_owner();
   if (is_fault("memory") || (is_fault("carve_out") && info->type == 0)) return kOutOfDeviceMemory;
+  if (is_fault("small_allocations") && info->size > kSmallLimit) abort();
   AllocateInfo real = *info;
   if (has_fake_types()) real.type = 0;
   const int result = real_AllocateMemory(device, &real, callbacks, memory);
@@ -249,7 +258,7 @@ REPLACE(int, CreateShaderModule, void* device, const ModuleInfo* info, void* cal
   uint32_t* code = memcpy(malloc(info->size), info->code, info->size);
   for (size_t at = 5; at < info->size / 4; at += code[at] >> 16) {
     const uint32_t opcode = code[at] & 0xffff;
-    if (opcode == kShuffle && is_fault("wrong_shuffles")) code[at] += kShuffleXor - kShuffle;
+    if (opcode == kShuffleXor && is_fault("wrong_shuffles")) code[at] -= kShuffleXor - kShuffle;
   }
   const char* path = getenv("SPIRV_FILE");
   FILE* file = path ? fopen(path, "wb") : NULL;

@@ -18,6 +18,8 @@ from dmlx._ops.quantization import quantized_linear
 
 __all__ = ["disabled", "gpu"]
 
+pytestmark = pytest.mark.backends("vulkan")
+
 
 def attend(q, k, v, mask=None, causal=False):
     return dmlx.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True)
@@ -37,16 +39,17 @@ def heads(batch, count, shared, queries, keys, key_size, value_size, dtype=np.fl
 
 @without("", "subgroups")
 @pytest.mark.parametrize(
-    ("sizes", "dtype", "variant"),
+    ("sizes", "dtype", "is_split"),
     [
-        ((1, 4, 1, 1, 701, 64, 64), np.float16, "decoding by 4 split "),
-        ((2, 6, 2, 3, 37, 24, 136), np.float32, "decoding by 5,"),
+        ((1, 4, 1, 1, 701, 64, 64), np.float16, True),
+        ((2, 6, 2, 3, 37, 24, 136), np.float32, False),
     ],
 )
-def test_few_queries_with_an_added_mask(gpu, sizes, dtype, variant):
+def test_few_queries_with_an_added_mask(gpu, sizes, dtype, is_split):
     arrays = [*heads(*sizes, dtype), normal(*sizes[:2], *sizes[3:5], dtype=dtype)]
     program = compile_function(attend, arrays, gpu)
-    assert variant in str(program)
+    assert "[decoding by " in str(program)
+    assert ("[merge splits" in str(program)) == is_split
     assert_close(program(*arrays), attention(*arrays))
 
 

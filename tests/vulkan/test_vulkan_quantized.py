@@ -9,6 +9,8 @@ from dmlx._ops.quantization import quantized_linear
 
 __all__ = ["disabled", "gpu"]
 
+pytestmark = pytest.mark.backends("vulkan")
+
 # The levels' type and range, the zero point or a way to draw them, and the type that holds a scale.
 FORMATS = {
     "uint4": (np.uint8, 0, 15, 8, np.float16),

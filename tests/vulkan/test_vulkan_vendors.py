@@ -47,6 +47,38 @@ def test_only_an_integrated_gpu_goes_past_its_local_heap(posing):
     run_script(script, **posing)
 
 
+def test_a_model_may_have_more_weights_than_one_allocation_holds(posing):
+    script = """
+        os.environ["FAULT"] = "small_allocations"
+        device = dmlx.Device("vulkan")
+        assert device.info.max_allocation == 32 << 20
+        layers = np.random.default_rng(0).random((3, 2048, 2048), np.float32) / 1024
+        function = lambda x: x @ layers[0].T @ layers[1].T @ layers[2].T
+        model, x = dmlx.jit(function, device=device), np.ones((1, 2048), np.float32)
+        np.testing.assert_allclose(model(x), function(x), rtol=1e-5)
+        assert model.specialize(x).memory.weights == 48 << 20
+    """
+    run_script(script, **posing)
+
+
+def test_a_discrete_gpus_tiny_tensors_are_reached_without_a_submission(posing):
+    script = """
+        import ctypes
+        os.environ["FAULT"] = "discrete"
+        submissions = ctypes.CDLL("libvulkan.so.1").count_submissions
+        for size, wanted in [(64, 1), (65, 3)]:
+            graph, x = dmlx.Graph(), np.arange(size, dtype=np.float32)
+            program = graph.compile({"y": graph.input("x", x.shape) * 2}, device="vulkan")
+            table = program.bind(x=0 * x)
+            before = submissions()
+            table["x"].write(x)
+            table.run()
+            assert (table["y"].numpy() == 2 * x).all()
+            assert submissions() - before == wanted
+    """
+    run_script(script, **posing)
+
+
 def test_results_are_read_through_a_cache_that_is_not_coherent(posing):
     script = """
         import ctypes
@@ -69,7 +101,7 @@ def instructions(path, opcode):
     return found
 
 
-EXTENDED, EXECUTION_MODE, TYPE_FLOAT, DECORATE, ADD, SHUFFLE = 12, 16, 22, 71, 129, 345
+EXTENDED, EXECUTION_MODE, TYPE_FLOAT, DECORATE, ADD, SHUFFLE = 12, 16, 22, 71, 129, 346
 FMA, NO_CONTRACTION, DENORM_PRESERVE = 50, 42, 4459
 
 

@@ -1,5 +1,7 @@
 // The Vulkan backend as the run time sees it.
+#include <algorithm>
 #include "backends/provider.h"
+
 #include "backends/vulkan/host_run.h"
 #include "backends/vulkan/lowering/attention.h"
 #include "backends/vulkan/tuner.h"
@@ -11,7 +13,7 @@ namespace {
 class VulkanBuffer final : public Buffer {
  public:
   VulkanBuffer(Memory& memory, int64_t bytes)
-      : memory_(memory), bytes_(bytes), place_(memory.allocate(MemoryKind::Device, bytes)) {}
+      : memory_(memory), bytes_(bytes), place_(memory.allocate_tensor(bytes)) {}
 
   void write(const std::byte* source) override { memory_.write(*place_, source, bytes_); }
   void read(std::byte* destination) override { memory_.read(destination, *place_, bytes_); }
@@ -66,7 +68,8 @@ class VulkanExecutable final : public Executable {
     }
     Recorder recorder(context);
     schedule_.record(recorder, all, schedule_.dispatches());
-    binding->recording = recorder.finish(context.capabilities().unified_memory);
+    const auto is_mapped = [](const Location& place) { return place.host != nullptr; };
+    binding->recording = recorder.finish(std::ranges::any_of(all.outputs, is_mapped));
     return binding;
   }
 

@@ -11,7 +11,8 @@
 namespace dmlx::vulkan {
 namespace {
 
-constexpr int64_t kBlockBytes = int64_t{32} << 20;  // a larger request gets a block of its own
+constexpr int64_t kBlockBytes = int64_t{32} << 20;       // a larger request gets a block of its own
+constexpr int64_t kMappedBlockBytes = int64_t{1} << 20;  // a card may have only 256 MiB of it
 
 constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
 constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
@@ -24,9 +25,15 @@ bool has(const VkMemoryType& type, VkMemoryPropertyFlags wanted) {
   return (~type.propertyFlags & wanted) == 0 && (type.propertyFlags & ~kOrdinary) == 0;
 }
 
+bool has_type(const Adapter& adapter, VkMemoryPropertyFlags wanted) {
+  return std::ranges::any_of(std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount),
+                             [&](const VkMemoryType& type) { return has(type, wanted); });
+}
+
 // Best first. A discrete GPU does not spill into the host's memory, where it would crawl.
 std::vector<VkMemoryPropertyFlags> wanted_properties(MemoryKind kind, const Capabilities& device) {
   if (kind == MemoryKind::Readback) return {kCached, kCoherent};
+  if (kind == MemoryKind::Mapped) return {kLocal | kCoherent};
   if (kind == MemoryKind::Host) return {kCached | kCoherent, kCoherent};
   if (device.unified_memory) return {kLocal | kCached | kCoherent, kCached | kCoherent, kCoherent};
   if (device.type == DeviceType::Discrete) return {kLocal};
@@ -42,10 +49,10 @@ struct Heap::Block {
   Location start;
 };
 
-bool has_coherent_cache(const Adapter& adapter) {
-  return std::ranges::any_of(
-      std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount),
-      [](const VkMemoryType& type) { return has(type, kCached | kCoherent); });
+bool has_coherent_cache(const Adapter& adapter) { return has_type(adapter, kCached | kCoherent); }
+
+bool has_mapped_memory(const Adapter& adapter) {
+  return adapter.capabilities.type == DeviceType::Discrete && has_type(adapter, kLocal | kCoherent);
 }
 
 Heap::Heap(Context& context, MemoryKind kind) : context_(context), kind_(kind) {}
@@ -130,9 +137,10 @@ Allocation Heap::allocate(int64_t bytes) {
   require(size <= limit, ErrorKind::OutOfMemory,
           "cannot allocate {} bytes on {}: its largest allocation is {} bytes", bytes, info.id,
           limit);
+  const int64_t block_bytes = kind_ == MemoryKind::Mapped ? kMappedBlockBytes : kBlockBytes;
   std::unique_lock lock(mutex_);
   for (size_t i = 0;; ++i) {
-    if (i == blocks_.size()) blocks_.push_back(make_block(std::max(size, kBlockBytes)));
+    if (i == blocks_.size()) blocks_.push_back(make_block(std::max(size, block_bytes)));
     Block* block = blocks_[i].get();
     if (const auto offset = block->ranges.allocate(size)) {
       lock.unlock();

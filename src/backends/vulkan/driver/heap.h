@@ -25,11 +25,13 @@ struct Location {
 // Gives its range back when the last copy goes, which must be before the heap does.
 using Allocation = std::shared_ptr<const Location>;
 
-// The host only ever reads Readback memory, and does so with Memory::read.
-enum class MemoryKind : uint8_t { Device, Host, Readback };
+// The host only ever reads Readback memory, and does so with Memory::read. Mapped memory is a
+// discrete GPU's own, which the host reaches a word at a time.
+enum class MemoryKind : uint8_t { Device, Host, Readback, Mapped };
 
 // Whether the host has memory that is both cached and coherent.
 bool has_coherent_cache(const Adapter& adapter);
+bool has_mapped_memory(const Adapter& adapter);
 
 class Heap {
  public:

@@ -6,6 +6,7 @@
 
 #include "backends/vulkan/driver/commands.h"
 #include "base/bytes.h"
+#include "base/error.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -26,6 +27,7 @@ Memory::Memory(Context& context)
       device_(context, MemoryKind::Device),
       host_(context, MemoryKind::Host),
       readback_(context, MemoryKind::Readback),
+      mapped_(context, MemoryKind::Mapped),
       copiers_(copier_count()) {}
 
 // One core copies at a fraction of the bus's speed.
@@ -54,7 +56,20 @@ MemoryKind Memory::heap_for(MemoryKind kind) const {
 
 Allocation Memory::allocate(MemoryKind kind, int64_t bytes) {
   if (kind == MemoryKind::Device) return device_.allocate(bytes);
+  if (kind == MemoryKind::Mapped) return mapped_.allocate(bytes);
   return (heap_for(kind) == MemoryKind::Host ? host_ : readback_).allocate(bytes);
+}
+
+Allocation Memory::allocate_tensor(int64_t bytes) {
+  constexpr int64_t kMostMappedBytes = 256;  // the host's reads each cross the bus
+  if (bytes <= kMostMappedBytes && has_mapped_memory(context_.adapter())) {
+    try {
+      return allocate(MemoryKind::Mapped, bytes);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::OutOfMemory) throw;
+    }
+  }
+  return allocate(MemoryKind::Device, bytes);
 }
 
 void Memory::through_staging(MemoryKind kind, int64_t bytes, const Transfer& transfer) {

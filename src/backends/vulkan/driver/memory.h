@@ -15,6 +15,8 @@ class Memory {
   explicit Memory(Context& context);
 
   Allocation allocate(MemoryKind kind, int64_t bytes);
+  // Device memory for a Tensor. The host reaches a tiny one, such as a token, without a submission.
+  Allocation allocate_tensor(int64_t bytes);
   void write(const Location& destination, const std::byte* source, int64_t bytes);
   // `source` lies a multiple of kAlignment into an allocation.
   void read(std::byte* destination, const Location& source, int64_t bytes);
@@ -32,6 +34,7 @@ class Memory {
   Heap device_;
   Heap host_;
   Heap readback_;
+  Heap mapped_;
   ThreadPool copiers_;
   std::mutex staging_mutex_;
   std::map<MemoryKind, Allocation> staging_;

@@ -102,7 +102,8 @@ SymbolicView reduce_spans(Builder& builder, Op op, const std::vector<SymbolicVie
 void add_reduction(Builder& builder, SymbolicStep step, const Size& divisor, int64_t longest) {
   const Op op = step.op.value();
   const Sizes shape = step.operands.back().shape;
-  const int64_t span = cut_span(shape[2]);
+  // A search for an index waits for each load in turn.
+  const int64_t span = cut_span(shape[2]) / (finds_index(op) ? 8 : 1);
   const auto rule = [resident = builder.resident_threads()](const Shape& now) {
     return is_cut(resident, FixedExtent(now));
   };
