@@ -110,8 +110,9 @@ def test_a_dequantized_convolution_runs_on_bytes(device, dtype):
     y, steps = run(layer, x, device=device)
     exact = correlated(real(x, 0.05, 90), w * scales.astype(float).reshape(20, 1, 1, 1), 1)
     assert_rounds_to(y, np.maximum(exact + bias.reshape(20, 1, 1), 0) / np.float32(0.7), 11)
-    if device.info.backend == "cpu":
-        assert [name.partition("+")[0] for name in steps] == ["copy", "integer_conv2d", "copy"]
+    if device.info.backend != "directml":
+        names = [name.replace("+", " ").split()[0] for name in steps]
+        assert names == ["copy", "integer_conv2d", "copy"]
 
 
 def test_a_bias_on_the_grid_of_the_sums_joins_them():

@@ -191,12 +191,13 @@ def _layers(samples: _Samples) -> Iterator[Check]:
     yield Check("matmul of one row", lambda a, b: a @ b.T, (a[0, :1], b.T.copy()))
     yield Check("matmul of float16", np.matmul, (a.astype(np.float16), b.astype(np.float16)))
     levels, scales = (abs(b.T) * 5).astype(np.uint8) % 16, samples.floats(50, 3)
-    yield Check(
-        "matmul by packed weights",
-        lambda a: quantized_linear(a, levels, scales, np.full((50, 3), 8), 32),
-        (a,),
-        lambda a: a @ ((levels - 8.0) * scales.repeat(32, 1)).T,
-    )
+    for name, rows in [("matmul", a), ("one row", a[0, :1])]:
+        yield Check(
+            f"{name} by packed weights",
+            lambda a: quantized_linear(a, levels, scales, np.full((50, 3), 8), 32),
+            (rows,),
+            lambda a: a @ ((levels - 8.0) * scales.repeat(32, 1)).T,
+        )
     pixels = (samples.floats(1, 40, 6, 7) * 60 + 128).clip(0, 255).astype(np.uint8)
     taps = (samples.floats(5, 40, 3, 3) * 60).clip(-128, 127).astype(np.int8)
     yield Check(

@@ -33,6 +33,8 @@ _COMMON_CHECKS = (
 _CHECKS = {
     "vulkan": (
         *_COMMON_CHECKS,
+        "one row by packed weights",
+        "matmul of bytes",
         "attention of float16",
         "float16 rounding",
         "float64 arithmetic",
@@ -47,6 +49,8 @@ _CAPABILITIES = {
         "subgroups",
         "float16",
         "cooperative_matrix",
+        "byte_matrix",
+        "integer_dot_product",
         "float64",
         "atomics64",
     ),

@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/lowering/builder.h"
 #include "backends/vulkan/lowering/decoding.h"
+#include "backends/vulkan/lowering/integer_product.h"
 #include "backends/vulkan/lowering/row_joins.h"
 #include "base/interrupt.h"
 
@@ -23,6 +24,9 @@ std::optional<std::string> why_too_long_for_software(const Graph& graph, const N
   if (node.op == Op::Attention) {
     const Sizes& keys = graph[node.operands[1]].shape;
     rounds = ceil_div(keys[2], 128) * (keys[3] + node.shape[3]) / lanes_for(keys[3]);
+  } else if (is_integer_product(node.op)) {
+    rounds = element_count(graph[node.operands[1]].shape) /
+             element_count(graph[node.operands[3]].shape) / 2;
   } else if (node.op == Op::Conv2d) {
     const Sizes& weights = graph[node.operands[1]].shape;
     if (identical(weights[1], 1)) rounds = weights[2] * weights[3];
@@ -30,7 +34,7 @@ std::optional<std::string> why_too_long_for_software(const Graph& graph, const N
     rounds = element_count(node.attributes.window);
   }
   if (rounds <= kSoftwareRounds) return std::nullopt;
-  return "its window or key sequence is too long for a software rasteriser";
+  return "its window, depth or key sequence is too long for a software rasteriser";
 }
 
 // Whether the kernel follows this operand's strides, and so never counts the repeats of a
@@ -81,6 +85,9 @@ void lower_step(Builder& builder, const SymbolicStep& step) {
       return lower_matmul(builder, step);
     case Op::QuantizedMatMul:
       return lower_quantized_matmul(builder, step);
+    case Op::IntegerMatMul:
+    case Op::IntegerConv2d:
+      return lower_integer_product(builder, step);
     case Op::Conv2d:
     case Op::MaxPool2d:
     case Op::AveragePool2d:
@@ -108,7 +115,7 @@ bool has_kernel(const Node& node) {
   if (node.op == Op::Softmax) return node.shape[node.attributes.axes[0]] <= kLongestRow;
   if (node.op == Op::GroupNorm) return true;
   if (family(node.op) == Family::Norm) return node.shape.back() <= kLongestRow;
-  if (node.op != Op::Attention) return node.op != Op::Sort && !is_integer_product(node.op);
+  if (node.op != Op::Attention) return node.op != Op::Sort;
   return node.dtype != DType::Float64 && node.shape[3].is_fixed() &&
          node.shape[3] / lanes_for(node.shape[3]) <= kLargestValue;
 }
