@@ -1,6 +1,7 @@
 """Each kernel variant and fallback tier, against float64."""
 
 import contextlib
+import math
 
 import numpy as np
 import pytest
@@ -242,6 +243,17 @@ def test_costly_work_on_a_comparison_with_zero(gpu, is_set):
 
 
 @without("", "float16")
+def test_gelu_of_every_float16(gpu):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.float64)
+        exact = wide * np.vectorize(math.erfc)(-wide / math.sqrt(2)) / 2
+        allowed = 0.6 * np.spacing(abs(exact).astype(np.float16)).astype(np.float64)
+    actual, finite = run(dmlx.gelu, x, device=gpu), np.isfinite(x)
+    np.testing.assert_array_equal(actual[~finite], exact[~finite])
+    assert (abs(actual[finite] - exact[finite]) <= allowed[finite]).all()
+
+
 def test_float16_conversions_are_exact(gpu):
     halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16)
     halves = np.concatenate([halves, -halves])

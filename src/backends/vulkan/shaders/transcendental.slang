@@ -236,15 +236,22 @@ public Real op_erf(Real x) {
   return with_sign(1 - gaussian(x, 1) * scaled_erfc(abs(x)), x);
 }
 
-Real gelu_from(Real x, Real bell) {
-  let tail = 0.5 * bell * scaled_erfc(abs(x) * SQRT_HALF);
-  return x * select(x < 0, tail, 1 - tail);
+Real gelu_from(Real x, Real tail) { return x * select(x < 0, tail, 1 - tail); }
+
+public Real op_gelu(Real x) {
+  return gelu_from(x, 0.5 * gaussian(x, 0.5) * scaled_erfc(abs(x) * SQRT_HALF));
 }
 
-public Real op_gelu(Real x) { return gelu_from(x, gaussian(x, 0.5)); }
+// A minimax fit of log2 of the normal distribution's tail. The tail is then within 4e-5 of itself up
+// to 5.5, past which only bfloat16 holds it, and within 5e-4 up to 13.
+static const Real LOG_TAIL_SERIES[9] = {3.97593607e-08, -2.3452265e-06, 5.95688355e-05,
+    -0.000864324247, 0.00807869352, -0.0527335735, -0.460049696, -1.15049119, -1.00005757};
 
-// For a result that is about to be rounded to 16 bits, where the built-in is accurate enough.
-public Real rough_gelu(Real x) { return gelu_from(x, exp(float(-0.5 * x * x))); }
+// For a result that is about to be rounded to 16 bits, as is the next.
+public Real rough_gelu(Real x) {
+  let tail = Real(exp2(float(series(LOG_TAIL_SERIES, abs(x)))));
+  return gelu_from(x, select(abs(x) > 13, Real(0), tail));
+}
 
 public Real rough_sigmoid(Real x) {
   let e = Real(exp(float(-abs(x))));
