@@ -50,15 +50,16 @@ constexpr Layout kCooperativeLayouts[] = {
 
 // One core, in clock cycles, fitted to 400 timings of 40 products on an NVIDIA H100. Only the
 // ratios matter.
-constexpr double kMatrixProductsPerCycle = 1045;
+constexpr double kMatrixProductsPerCycle = 1145;
 constexpr double kPlainProductsPerCycle = 128;
 constexpr double kSharedItemsPerCycle = 130;
-constexpr double kCacheBytesPerCycle = 100;
+constexpr double kCacheBytesPerCycle = 81;
 constexpr double kStreamedBytesPerCycle = 37;  // of weights that are read once
-constexpr double kSumsStoredPerCycle = 3.2;
+constexpr double kSumsStoredPerCycle = 3.85;
 constexpr double kPartialBytesPerCycle = 6;
 constexpr double kStalledThreads = 40;  // of those that a core holds, in ordinary arithmetic
-constexpr double kSlabLatency = 780;
+constexpr double kSlabLatency = 725;
+constexpr double kStoreLatency = 54;  // for each of a thread's sums
 constexpr double kKernelLatency = 5000;
 
 // No driver reports these. They hold for NVIDIA's cores, and for AMD's with matrix units.
@@ -136,7 +137,8 @@ double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Cap
   if (tiling.kernel == ProductKernel::Registers) {
     busy *= 1 + kStalledThreads / (resident * real(tiling.threads));
   }
-  const double cycles = std::hypot(busy, std::ceil(groups / resident) * slabs * kSlabLatency);
+  const double wait = slabs * kSlabLatency + sums / real(tiling.threads) * kStoreLatency;
+  const double cycles = std::hypot(busy, std::ceil(groups / resident) * wait);
   if (!tiling.is_split) return cycles;
   const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
   return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(cores));

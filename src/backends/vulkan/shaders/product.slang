@@ -30,10 +30,9 @@ struct Tile {
   int first_k() { return split * SPLIT_K; }
   int end_k() { return SPLITS == 1 ? K : min(K, first_k() + SPLIT_K); }
 
-  // Rows and columns past the end repeat the last ones: their products are never stored.
-  bool covers(int i, int j) {
-    return row + i < arguments.count && (N % TILE_N == 0 || column + j < N);
-  }
+  // Rows and columns past the end repeat the last ones: their products need not be stored.
+  bool has_row(int i) { return row + i < arguments.count; }
+  bool has_column(int j) { return N % TILE_N == 0 || column + j < N; }
   int output_row(int i) {
     let layer = GROUPED != 0 ? split : split * BATCHES + batch;
     return layer * arguments.count + min(row + i, arguments.count - 1);
@@ -44,7 +43,7 @@ struct Tile {
 
   Loaded load_at(int i, int j) { return load_terms(output_row(i), output_column(j)); }
   void store_at(int i, int j, Value4 results, Loaded loaded) {
-    if (covers(i, j)) finish(output_row(i), results, loaded, output_column(j));
+    if (has_row(i) && has_column(j)) finish(output_row(i), results, loaded, output_column(j));
   }
 
   // Where an element lies. Returns false for one that counts as zero.
@@ -109,7 +108,9 @@ struct Tile {
   // Stores four results along N. `loaded` is that of the first.
   void store_quad(int i, int j, Value4 results, Loaded loaded) {
     if (LANES == 4) {
-      store_at(i, j, results, loaded);
+      // A row past the end stores the last row's results once more. With no branch between them,
+      // a thread's quads can overlap their formulas.
+      if (has_column(j)) finish(output_row(i), results, loaded, output_column(j));
       return;
     }
     [loop] for (int lane = 0; lane < 4; ++lane) {
