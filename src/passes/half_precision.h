@@ -18,7 +18,8 @@ namespace dmlx {
 Graph use_half_precision(const Graph& graph, HalfPolicy policy);
 
 // norm(float32(x))  ->  norm(x) with a float32 result, and the same for sums and means. It is for
-// kernels that widen whatever they read, in any precision.
+// kernels that widen whatever they read, in any precision. A Resample, which takes no formula, also
+// absorbs the cast that narrows its result.
 Graph read_past_widening(const Graph& graph);
 
 }  // namespace dmlx

@@ -1,5 +1,6 @@
 """What precision="float16" stores in float16, and what it must leave alone."""
 
+import math
 import re
 
 import numpy as np
@@ -59,6 +60,28 @@ def test_a_sum_of_products_may_pass_the_range_that_each_one_keeps(device):
 )
 def test_values_that_float16_would_spoil_stay_float32(device, tail):
     run(lambda x, z: tail(x @ WEIGHTS, z), device, normal(16, 32), normal(16, 32, seed=1))
+
+
+def test_an_image_of_three_channels(device):
+    filters = normal(8, 3, 5, 5) / 9
+
+    def stem(x):
+        return dmlx.max_pool2d(dmlx.conv2d(x, filters, stride=2, padding=2), 5, 1, 2)
+
+    run(stem, device, normal(2, 3, 11, 12))
+
+
+@pytest.mark.parametrize("name", ["gelu", "silu"])
+def test_an_activation_that_is_stored_in_float16_is_within_one_unit(device, name):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = np.float64(x)
+        if name == "gelu":
+            expected = wide * np.array([math.erfc(-v / 2**0.5) / 2 for v in wide])
+        else:
+            expected = wide / (1 + np.exp(-wide))
+    result = dmlx.jit(getattr(dmlx, name), device=device)(x)
+    np.testing.assert_allclose(np.float64(result), expected, rtol=2**-10, atol=2**-24)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -176,6 +176,16 @@ def test_convolution_in_small_groups(device, channels, depth, size, stride, side
     check(network, device, (2, channels, side, side + 1))
 
 
+@pytest.mark.backends("vulkan")
+def test_resizing_float16_takes_no_cast(device):
+    x = np.float16(np.arange(16).reshape(1, 1, 4, 4) * 6)
+    resize = dmlx.jit(lambda x: dmlx.interpolate(x, 7, None, "bilinear", True), device=device)
+    np.testing.assert_array_equal(
+        resize(x)[0, 0], np.add.outer(np.arange(7) * 12, np.arange(7) * 3)
+    )
+    assert len(resize.specialize(x).profile(x)) == 2
+
+
 @pytest.mark.backends("cpu", "vulkan")
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
 def test_bilinear_resizing_is_one_step_an_axis(device, axes):

@@ -96,6 +96,11 @@ Graph use_half_precision(const Graph& graph, HalfPolicy policy) {
 Graph read_past_widening(const Graph& graph) {
   return rewrite(graph, [](const Rewrite& r) -> std::optional<NodeId> {
     const Node& node = r.node();
+    if (node.op == Op::Cast && is_narrow_float(node.dtype) && r.uses[node.operands[0]] == 1) {
+      const Node& sum = r.target[r.operand(0)];
+      if (sum.op != Op::Resample) return {};
+      return r.target.add(sum.op, sum.operands, {.axes = sum.attributes.axes, .dtype = node.dtype});
+    }
     if (!has_trait(node.op, kWidens) || node.dtype != DType::Float32) return {};
     const Node& cast = r.target[r.operand(0)];
     if (cast.op != Op::Cast || !is_narrow_float(r.target[cast.operands[0]].dtype)) return {};

@@ -93,10 +93,11 @@ Size pixels_per_thread(Builder& builder, int64_t most, const Size& runs, const S
 // Whether each row of a window gets a thread: where a tall one meets an image that is too small to
 // fill the device.
 bool shares_rows(const Builder& builder, const SymbolicStep& step, const Windows& windows,
-                 const Size& runs) {
-  if (step.op != Op::Conv2d || !is_fixed(Sizes{windows.height, runs})) return false;
+                 const Size& runs, int64_t depth) {
+  // The rows' totals of 64-bit elements would not fit in every device's shared memory.
+  if (item_size(step.operands[0].dtype) > 4 || !is_fixed(Sizes{windows.height, runs})) return false;
   const int64_t rows = windows.height.fixed();
-  const Size loads = windows.height * windows.width * step.operands[1].shape[1];
+  const Size loads = windows.height * windows.width * depth;
   return rows > 1 && rows * kRunsToShareRows <= kThreads && loads.fixed() >= kMostTapsAtOnce &&
          runs.fixed() < 2 * builder.resident_threads();
 }
@@ -121,7 +122,7 @@ void lower_direct(Builder& builder, const SymbolicStep& given, const Windows& wi
   const Size runs = runs_down * windows.out_width;
   const Size taps = windows.height * windows.width;
   const bool unrolls = taps.is_fixed() && taps.fixed() <= kMostUnrolledTaps;
-  const bool is_shared = unrolls && shares_rows(builder, given, windows, runs);
+  const bool is_shared = unrolls && shares_rows(builder, given, windows, runs, depth);
   const int64_t most = unrolls ? most_pixels(windows) : 1;
   const Size choice = is_shared ? std::min(most, windows.height.fixed())
                                 : pixels_per_thread(builder, most, runs, windows.out_width);

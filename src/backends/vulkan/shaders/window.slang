@@ -7,6 +7,24 @@
 // With SHARES_ROWS, each row of the window has a thread of its own. A small image then waits for
 // memory once, and not once a row.
 
+Value4 merged(Value4 a, Value4 b) {
+#if WEIGHTED || AVERAGES
+  return a + b;
+#else
+  [unroll] for (int lane = 0; lane < LANES; ++lane) a[lane] = op_maximum(a[lane], b[lane]);
+  return a;
+#endif
+}
+
+Value4 completed(Value4 total) {
+#if AVERAGES
+  [unroll] for (int lane = 0; lane < LANES; ++lane) {
+    total[lane] = op_divide(total[lane], Value(WINDOW_H * WINDOW_W));
+  }
+#endif
+  return total;
+}
+
 Value4 absorbed(Value4 total, Value4 x, int tap, int channel) {
 #if WEIGHTED
   [unroll] for (int i = 0; i < min(DEPTH, 4); ++i) {
@@ -16,11 +34,8 @@ Value4 absorbed(Value4 total, Value4 x, int tap, int channel) {
     }
   }
   return total;
-#elif AVERAGES
-  return total + x;
 #else
-  [unroll] for (int lane = 0; lane < LANES; ++lane) total[lane] = op_maximum(total[lane], x[lane]);
-  return total;
+  return merged(total, x);
 #endif
 }
 
@@ -81,7 +96,7 @@ KERNEL {
   let item = group_index(group) * RUNS + member;
   let run = Run(min(item, arguments.count - 1));
   let loaded = load_terms(run.position(min(tap_y, PIXELS - 1)));
-  [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) totals[pixel] = Value4(0);
+  [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) totals[pixel] = Value4(PADDING);
   [unroll] for (int depth = 0; depth < DEPTH; depth += 4) absorb_row(run, tap_y, depth);
   [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) {
     row_totals[pixel * THREADS + int(local)] = totals[pixel];
@@ -91,9 +106,9 @@ KERNEL {
   if (tap_y >= PIXELS || item >= arguments.count || !run.has(tap_y)) return;
   var total = row_totals[tap_y * THREADS + member];
   [unroll] for (int row = 1; row < WINDOW_H; ++row) {
-    total += row_totals[tap_y * THREADS + row * RUNS + member];
+    total = merged(total, row_totals[tap_y * THREADS + row * RUNS + member]);
   }
-  finish(run.position(tap_y), total, loaded);
+  finish(run.position(tap_y), completed(total), loaded);
 }
 
 #else
@@ -113,13 +128,7 @@ KERNEL {
     loaded[pixel] = load_terms(run.position(pixel));
   }
   [unroll] for (int pixel = 0; pixel < PIXELS; ++pixel) {
-    var total = totals[pixel];
-#if AVERAGES
-    [unroll] for (int lane = 0; lane < LANES; ++lane) {
-      total[lane] = op_divide(total[lane], Value(WINDOW_H * WINDOW_W));
-    }
-#endif
-    if (run.has(pixel)) finish(run.position(pixel), total, loaded[pixel]);
+    if (run.has(pixel)) finish(run.position(pixel), completed(totals[pixel]), loaded[pixel]);
   }
 }
 #endif
