@@ -54,9 +54,15 @@ Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& 
     result = fold_constants(simplify(hoist_above_views(result)), compute);
     result = fold_into_convolutions(result);
     if (backend.merges_products()) result = merge_products(result);
-    result = fold_constants(convolve_before_upsampling(fold_constants(result, compute)), compute);
-    if (options.precision == Precision::Float16) {
-      result = fold_constants(use_half_precision(result, backend.half_policy()), compute);
+    result = fold_constants(result, compute);
+    // On the CPU, Winograd's algorithm spares the 3 x 3 convolution more.
+    if (backend.info().type != DeviceType::Cpu) {
+      result = fold_constants(convolve_before_upsampling(result), compute);
+    }
+    const HalfPolicy policy = backend.half_policy();
+    if (options.precision == Precision::Float16 && policy != HalfPolicy::Weights) {
+      result = policy == HalfPolicy::Storage ? narrow_storage(result) : narrow_operators(result);
+      result = fold_constants(result, compute);
     }
   }
   // Only now is it known which weights are constants, and float16 can no longer touch the sums.

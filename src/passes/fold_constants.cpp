@@ -17,6 +17,18 @@ constexpr int64_t kEagerBytes = 4096;
 // Loading recurses through the lazy constants in a recipe.
 constexpr int kMaxLazyDepth = 4;
 
+// Of the distinct constants that a node's operands show.
+int64_t joined_bytes(const Graph& graph, const Node& node) {
+  std::map<NodeId, int64_t> constants;
+  for (const NodeId operand : node.operands) {
+    const NodeId source = view_source(graph, operand);
+    if (graph[source].op == Op::Constant) constants[source] = graph[source].bytes().fixed();
+  }
+  int64_t bytes = 0;
+  for (const auto& entry : constants) bytes += entry.second;
+  return bytes;
+}
+
 std::vector<bool> find_foldable(const Graph& graph) {
   std::vector<bool> foldable(graph.size());
   std::vector<int64_t> source_bytes(graph.size());  // of the largest constant behind a node
@@ -26,6 +38,7 @@ std::vector<bool> find_foldable(const Graph& graph) {
     if (node.op == Op::Input || !is_fixed(node) || !std::ranges::all_of(node.operands, is_foldable))
       continue;
     if (node.op == Op::Constant) source_bytes[id] = node.bytes().fixed();
+    if (node.op == Op::Concat) source_bytes[id] = joined_bytes(graph, node);
     int64_t largest = node.bytes().fixed();
     for (const NodeId operand : node.operands) {
       source_bytes[id] = std::max(source_bytes[id], source_bytes[operand]);

@@ -10,12 +10,13 @@
 //                          Formulas, norms and sums still compute in float32.
 #pragma once
 
-#include "backends/backend.h"
+#include "graph/graph.h"
 
 namespace dmlx {
 
-// Leaves casts of constants for `fold_constants`.
-Graph use_half_precision(const Graph& graph, HalfPolicy policy);
+// The last two of those. Both leave casts of constants for `fold_constants`.
+Graph narrow_operators(const Graph& graph);
+Graph narrow_storage(const Graph& graph);
 
 // norm(float32(x))  ->  norm(x) with a float32 result, and the same for sums and means. It is for
 // kernels that widen whatever they read, in any precision. A Resample, which takes no formula, also

@@ -62,7 +62,7 @@ def test_values_that_float16_would_spoil_stay_float32(device, tail):
     run(lambda x, z: tail(x @ WEIGHTS, z), device, normal(16, 32), normal(16, 32, seed=1))
 
 
-def test_an_image_of_three_channels(device):
+def test_a_convolution_and_a_wide_pool(device):
     filters = normal(8, 3, 5, 5) / 9
 
     def stem(x):

@@ -69,9 +69,10 @@ def silu(x):
 
 
 @pytest.mark.parametrize(
-    ("shape", "groups"), [((2, 40, 9, 7), 4), ((1, 8, 70, 67), 2), ((3, 6, 5, 5), 6)]
+    ("shape", "groups", "kernels"),
+    [((2, 40, 9, 7), 4, 3), ((1, 8, 70, 67), 2, 3), ((3, 6, 5, 5), 6, 3), ((2, 24, 19, 9), 3, 1)],
 )
-def test_a_group_norm_between_convolutions_copies_nothing(device, shape, groups):
+def test_a_group_norm_between_convolutions_copies_nothing(device, shape, groups, kernels):
     weights, scale = filters(shape[1], shape[1], 1), normal(shape[1], 1, 1)
 
     def network(nn, x):
@@ -79,7 +80,11 @@ def test_a_group_norm_between_convolutions_copies_nothing(device, shape, groups)
 
     steps = check(network, device, shape)
     if device.info.backend == "vulkan":
-        assert steps[1:-1] == ["conv2d", *["group_norm+multiply+sigmoid+multiply"] * 3, "conv2d"]
+        assert steps[1:-1] == [
+            "conv2d",
+            *["group_norm+multiply+sigmoid+multiply"] * kernels,
+            "conv2d",
+        ]
 
 
 def test_a_group_norm_keeps_the_variance_of_values_far_from_zero(device):

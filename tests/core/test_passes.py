@@ -201,3 +201,17 @@ def test_half_precision_keeps_float32_at_the_surface(device):
         assert result.dtype == np.float32
         assert np.linalg.norm(result - expected) < 4 * 2**-11 * np.linalg.norm(expected)
     np.testing.assert_array_equal(half[2], full[2])
+
+
+@pytest.mark.backends("cpu")
+def test_many_weights_are_joined_once_and_not_in_each_call(device):
+    weights = [np.full((512, 1024), i, np.float32) for i in range(9)]
+
+    def lookup(index):
+        table = np.concatenate([index._graph.constant(part) for part in weights])
+        return dmlx.take(table, index, axis=0)
+
+    index = np.int32([0, 8 * 512])
+    function = dmlx.jit(lookup, device=device)
+    np.testing.assert_array_equal(function(index)[:, 0], [0, 8])
+    assert len(function.specialize(index).profile(index)) == 1

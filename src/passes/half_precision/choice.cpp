@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "passes/magnitudes.h"
 
@@ -74,11 +75,11 @@ class Chooser {
   explicit Chooser(const Graph& graph)
       : graph_(graph), constant_(find_constant_nodes(graph)), choices_(graph.size()) {}
 
-  std::vector<Choice> choose(HalfPolicy policy) && {
+  std::vector<Choice> choose(bool narrows_storage) && {
     find_exact_values();
     find_narrow_products();
     spread_wants();
-    if (policy == HalfPolicy::Storage) {
+    if (narrows_storage) {
       narrow_stored_values();
       spread_wants();
       find_early_widenings();
@@ -277,8 +278,8 @@ size_t narrowed_operands(const Node& node) {
   return node.op == Op::Attention ? 3 : node.operands.size();
 }
 
-std::vector<Choice> choose(const Graph& graph, HalfPolicy policy) {
-  return Chooser(graph).choose(policy);
+std::vector<Choice> choose(const Graph& graph, bool narrows_storage) {
+  return Chooser(graph).choose(narrows_storage);
 }
 
 }  // namespace dmlx::half_precision

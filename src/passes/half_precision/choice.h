@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backends/backend.h"
+#include "graph/graph.h"
 
 namespace dmlx::half_precision {
 
@@ -18,7 +18,8 @@ struct Choice {
   double scale = 1;               // the float16 form is the value over this power of two
 };
 
-std::vector<Choice> choose(const Graph& graph, HalfPolicy policy);
+// The products and what they read, and with `narrows_storage` the values between them too.
+std::vector<Choice> choose(const Graph& graph, bool narrows_storage);
 
 // These only pick or average their operands' values, so they can work in float16 themselves.
 bool passes_values_on(const Node& node);

@@ -86,11 +86,14 @@ class Narrower {
 }  // namespace
 }  // namespace half_precision
 
-Graph use_half_precision(const Graph& graph, HalfPolicy policy) {
+Graph narrow_operators(const Graph& graph) {
   using namespace half_precision;
-  if (policy == HalfPolicy::Weights) return graph;
-  const Graph narrowed = rewrite(graph, Narrower(choose(graph, policy)));
-  return policy == HalfPolicy::Operators ? narrow_epilogues(narrowed) : narrowed;
+  return narrow_epilogues(rewrite(graph, Narrower(choose(graph, /*narrows_storage=*/false))));
+}
+
+Graph narrow_storage(const Graph& graph) {
+  using namespace half_precision;
+  return rewrite(graph, Narrower(choose(graph, /*narrows_storage=*/true)));
 }
 
 Graph read_past_widening(const Graph& graph) {

@@ -11,6 +11,7 @@ constexpr int64_t kWidestSlab = 32;    // runs: 256 bytes of float16
 constexpr int64_t kMeasuredBatch = 8;  // the loads that a thread has under way
 constexpr int64_t kAppliedBatch = 4;
 constexpr int64_t kLongestSum = 256;  // pixels that one thread adds up
+constexpr int64_t kLargestHeldGroup = kThreads * 64;
 
 enum class Pass : uint8_t { Measure, Merge, Apply };
 
@@ -122,6 +123,13 @@ void lower_group_norm(Builder& builder, SymbolicStep step) {
   x = transposed(x, order);
   step.output = transposed(step.output, order);
   for (SymbolicView& load : step.loads) load = transposed(load, order);
+  // A group that fits in one work group's registers takes one kernel and not three.
+  const Size members = x.shape.back() / step.attributes.groups;
+  const Size length = element_count(Sizes(x.shape.begin() + 1, x.shape.end() - 1)) * members;
+  if (is_aligned(x, 4) && divides(4, members) && length.is_fixed() &&
+      length.fixed() <= kLargestHeldGroup) {
+    return lower_normalization(builder, step);
+  }
   GroupNorm(builder, step).lower();
 }
 

@@ -172,6 +172,12 @@ int64_t row_team(int64_t resident, int64_t rows, int64_t runs, bool is_last_axis
   return std::min(ceil_power_of_two(std::min(wanted, runs)), kThreads);
 }
 
+// A group norm's rows are made of runs of this many channels, if its pixels' channels lie together.
+Size members_of(const SymbolicStep& step) {
+  const Sizes& x = step.operands[0].shape;
+  return step.op == Op::GroupNorm && x.size() > 2 ? x.back() / step.attributes.groups : 1;
+}
+
 // Each of the `team` takes `steps` runs of `lanes` elements.
 void add_normalization(Builder& builder, const SymbolicStep& step, const Extent& extent,
                        int64_t lanes, int64_t team, const Size& steps) {
@@ -191,6 +197,10 @@ void add_normalization(Builder& builder, const SymbolicStep& step, const Extent&
                      {"TEAM", team},
                      {"STEPS", steps},
                      {"CENTRES", step.op != Op::RmsNorm}});
+  const SymbolicView& x = step.operands[0];
+  const bool has_pixels = step.op == Op::GroupNorm && x.shape.size() > 2;
+  kernel.shader.set({{"MEMBERS", members_of(step)},
+                     {"GAP", has_pixels ? x.strides[x.shape.size() - 2] - x.shape.back() : 0}});
   kernel.shader.add_files({"team", "normalize"});
   builder.add_with_formula(step, std::move(kernel), lanes);
 }
@@ -264,6 +274,14 @@ void lower_sort(Builder& builder, const SymbolicStep& step) {
 
 void lower_normalization(Builder& builder, const SymbolicStep& step) {
   const SymbolicView& x = step.operands[0];
+  if (const Size members = members_of(step); !identical(members, 1)) {
+    const int64_t groups = step.attributes.groups;
+    const Size length = element_count(Sizes(x.shape.begin() + 1, x.shape.end())) / groups;
+    const int64_t runs = length.fixed() / 4;
+    const int64_t team = std::min(ceil_power_of_two(runs), kThreads);
+    return add_normalization(builder, step, Extent(Sizes{x.shape[0], length, groups}), 4, team,
+                             ceil_div(runs, team));
+  }
   const Extent extent(step.op == Op::Softmax
                           ? x.shape
                           : Sizes{element_count(leading_axes(x, 1).shape), x.shape.back(), 1});

@@ -1,5 +1,7 @@
 // Softmax, layer norm or RMS norm along the middle axis of x [outer, LENGTH, INNER]. TEAM threads
 // share a row, and take STEPS runs of LANES elements each. With IN_REGISTERS, x is read once.
+//
+// For a group norm, x is [outer, LENGTH / MEMBERS, INNER, MEMBERS], with GAP after each pixel.
 
 #if IN_REGISTERS
 static Value4 held[STEPS];
@@ -15,8 +17,14 @@ struct Share {
 
   int column(int step) { return (step * TEAM + member) * LANES; }
   bool has(int step) { return STEPS * TEAM * LANES == LENGTH || column(step) < LENGTH; }
-  int position(int step) { return row_start + (has(step) ? column(step) : 0) * INNER; }
-  Value4 read(int step) { return load_lanes<Input>(arguments.operands[0], position(step), LANES); }
+  int position(int step) {
+    let at = has(step) ? column(step) : 0;
+    return row_start + quotient(at, MEMBERS) * MEMBERS * INNER + modulo(at, MEMBERS);
+  }
+  Value4 read(int step) {
+    let at = position(step) + (GAP == 0 ? 0 : quotient(position(step), MEMBERS * INNER) * GAP);
+    return load_lanes<Input>(arguments.operands[0], at, LANES);
+  }
   Value4 at(int step) {
 #if IN_REGISTERS
     return held[step];
@@ -58,7 +66,7 @@ KERNEL {
   let thread = thread_index(local);
   let own_row = group_index(group) * (THREADS / TEAM) + quotient(thread, TEAM);
   let row = min(own_row, arguments.count - 1);
-  let row_start = quotient(row, INNER) * LENGTH * INNER + modulo(row, INNER);
+  let row_start = quotient(row, INNER) * LENGTH * INNER + modulo(row, INNER) * MEMBERS;
   let share = Share(row_start, modulo(thread, TEAM));
 #if IN_REGISTERS
   EACH_STEP held[step] = share.read(step);
