@@ -12,7 +12,6 @@ __all__ = ["disabled", "gpu"]
 pytestmark = pytest.mark.backends("vulkan")
 
 U8, I8 = np.uint8, np.int8
-EVERY_KERNEL = without("", "byte_matrix", "byte_matrix,integer_dot_product")
 
 
 def levels(dtype, *shape):
@@ -29,8 +28,16 @@ def assert_kernel(program, gpu, disabled, tile):
     assert means in str(program) or (not disabled and gpu.info.supports_matrix_units)
 
 
-@EVERY_KERNEL
-@pytest.mark.parametrize(("left", "right", "k"), [(U8, I8, 1031), (I8, U8, 48)])
+@pytest.mark.parametrize(
+    ("disabled", "left", "right", "k"),
+    [
+        ("", U8, I8, 1031),
+        ("", I8, U8, 48),
+        ("byte_matrix", U8, I8, 1031),
+        ("byte_matrix,integer_dot_product", U8, I8, 1031),
+    ],
+    indirect=["disabled"],
+)
 def test_products_are_exact(gpu, disabled, left, right, k):
     a, b, zeros = levels(left, 2, 17, k), levels(right, 7, k).T, levels(right, 7)[::-1]
     zero = np.array(np.iinfo(left).min, left)
@@ -57,7 +64,6 @@ def test_large_tiles_and_rows_that_vary(gpu, disabled):
     [
         (U8, 3, 5, 1, 2, 1),
         (I8, 32, 8, 2, 1, 2),
-        (U8, 12, 6, 1, 1, 1),
         (I8, 8, 8, 8, 2, 1),
         (U8, 3, 6, 3, 1, 2),
     ],

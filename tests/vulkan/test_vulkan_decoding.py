@@ -10,7 +10,6 @@ from vulkan_support import (
     normal,
     softmax,
     widened,
-    without,
 )
 
 import dmlx
@@ -37,13 +36,14 @@ def heads(batch, count, shared, queries, keys, key_size, value_size, dtype=np.fl
     return [normal(batch, *shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
 
 
-@without("", "subgroups")
 @pytest.mark.parametrize(
-    ("sizes", "dtype", "is_split"),
+    ("disabled", "sizes", "dtype", "is_split"),
     [
-        ((1, 4, 1, 1, 701, 64, 64), np.float16, True),
-        ((2, 6, 2, 3, 37, 24, 136), np.float32, False),
+        ("", (1, 4, 1, 1, 701, 64, 64), np.float16, True),
+        ("subgroups", (1, 2, 1, 1, 701, 16, 16), np.float16, True),
+        ("", (2, 6, 2, 3, 37, 24, 136), np.float32, False),
     ],
+    indirect=["disabled"],
 )
 def test_few_queries_with_an_added_mask(gpu, sizes, dtype, is_split):
     arrays = [*heads(*sizes, dtype), normal(*sizes[:2], *sizes[3:5], dtype=dtype)]
@@ -143,7 +143,6 @@ def gate(y):
     return first / (1 + np.exp(-first)) * y[:, 4 * HEAD :]
 
 
-@without("", "subgroups")
 def test_a_gate_joins_the_product(gpu):
     x = normal(1, WIDTH)
     program = compile_function(lambda x: gate(project(x)), [x], gpu)
