@@ -34,7 +34,7 @@ for _ in range(200_000):
 places = []
 def interrupt(number, frame):
     places.append((frame.f_code, frame.f_lasti))
-    if "_program" in frame.f_code.co_filename and places.count(places[-1]) == 2:
+    if frame.f_code is dmlx.Program.__init__.__code__ and places.count(places[-1]) == 2:
         signal.setitimer(signal.ITIMER_REAL, 0)
         raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, interrupt)
