@@ -80,20 +80,21 @@ NodeId read_packed(const Rewrite& r, const Reading& reading, const PackedRows& w
 // Weights that a graph widens
 
 // Scales or zero points, before they were spread over a matrix.
-struct Grid {
+struct PerBlock {
   NodeId distinct;
   int64_t groups;   // 1 if they are alike all along a column
   int64_t group;    // or else how many rows are alike
   int64_t columns;  // 1 if they are alike in all columns
 };
 
-std::optional<Grid> grid_of(const Graph& graph, NodeId id, const WeightMatrix& matrix) {
-  if (scalar_source(graph, id) != nullptr) return Grid{view_source(graph, id), 1, matrix.depth, 1};
+std::optional<PerBlock> blocks_of(const Graph& graph, NodeId id, const WeightMatrix& matrix) {
+  if (scalar_source(graph, id) != nullptr)
+    return PerBlock{view_source(graph, id), 1, matrix.depth, 1};
   const size_t depth_axis = matrix.by_columns ? 1 : 0;
   if (graph[id].op == Op::Broadcast) {
     const NodeId line = graph[id].operands[0];
     if (graph[line].shape[depth_axis] != 1) return {};
-    return Grid{line, 1, matrix.depth, graph[line].shape[1 - depth_axis].fixed()};
+    return PerBlock{line, 1, matrix.depth, graph[line].shape[1 - depth_axis].fixed()};
   }
   // Each is repeated along a new axis, as `repeat` does it, and a short last block is cut off.
   if (graph[id].op == Op::Slice) {
@@ -112,7 +113,7 @@ std::optional<Grid> grid_of(const Graph& graph, NodeId id, const WeightMatrix& m
       graph[id].shape[1 - depth_axis] != matrix.columns) {
     return {};
   }
-  return Grid{repeated.operands[0], groups, group, matrix.columns};
+  return PerBlock{repeated.operands[0], groups, group, matrix.columns};
 }
 
 NodeId beneath_float_cast(const Graph& graph, NodeId id) {
@@ -133,8 +134,9 @@ std::optional<PackedRows> widened_by_graph(const Rewrite& r, const WeightMatrix&
   const Node& wide = has_zeros ? g[centred.operands[0]] : centred;
   if (wide.op != Op::Cast) return {};
   const DType stored = g[wide.operands[0]].dtype;
-  const std::optional<Grid> scales = grid_of(g, scaled.operands[1], matrix);
-  const std::optional<Grid> zeros = has_zeros ? grid_of(g, centred.operands[1], matrix) : scales;
+  const std::optional<PerBlock> scales = blocks_of(g, scaled.operands[1], matrix);
+  const std::optional<PerBlock> zeros =
+      has_zeros ? blocks_of(g, centred.operands[1], matrix) : scales;
   if (!is_integer(stored) || item_size(stored) != 1 || !scales || !zeros ||
       (zeros->groups > 1 && zeros->group != scales->group)) {
     return {};
@@ -143,9 +145,9 @@ std::optional<PackedRows> widened_by_graph(const Rewrite& r, const WeightMatrix&
   Graph& graph = r.target;
   const Axes order = matrix.by_columns ? Axes{0, 1} : Axes{1, 0};
   const Sizes shape = {matrix.columns, scales->groups};
-  const auto spread = [&](const Grid& grid) {
-    const Sizes own = permute(Sizes{grid.columns, grid.groups}, order);
-    return graph.broadcast(graph.transpose(graph.reshape(r.renamed[grid.distinct], own), order),
+  const auto spread = [&](const PerBlock& values) {
+    const Sizes own = permute(Sizes{values.columns, values.groups}, order);
+    return graph.broadcast(graph.transpose(graph.reshape(r.renamed[values.distinct], own), order),
                            shape);
   };
   return PackedRows{graph.transpose(r.renamed[wide.operands[0]], order), spread(*scales),

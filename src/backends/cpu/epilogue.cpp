@@ -5,17 +5,11 @@
 #include <limits>
 
 #include "backends/cpu/terms.h"
-#include "plan/layout.h"
 
 namespace dmlx::cpu {
 
 Epilogue::Epilogue(Builder& builder, const Step& step, bool kernel_finishes) {
-  View output = step.output;
-  std::vector<View> loads = step.loads;
-  if (family(*step.op) == Family::Window) {
-    output = transposed(output, channels_last());
-    for (View& load : loads) load = transposed(load, channels_last());
-  }
+  const auto [output, loads] = views_by_rows(step);
   results_ = output.dtype == DType::Float32 ? builder.place(output)
                                             : builder.workspace(4 * element_count(output.shape));
   if (step.formula.empty()) return;

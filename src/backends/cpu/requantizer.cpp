@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "backends/cpu/terms.h"
-#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -200,12 +199,7 @@ class Requantizer::Reader {
 };
 
 Requantizer::Requantizer(Builder& builder, const Step& step) {
-  View output = step.output;
-  std::vector<View> loads = step.loads;
-  if (family(*step.op) == Family::Window) {
-    output = transposed(output, channels_last());
-    for (View& load : loads) load = transposed(load, channels_last());
-  }
+  const auto [output, loads] = views_by_rows(step);
   const Reader reader(builder, step.formula, loads);
   steps_ = reader.steps();
   steps_.numbers.output_stride = output.shape.back();

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "plan/layout.h"
+
 namespace dmlx::cpu {
 namespace {
 
@@ -12,6 +14,13 @@ auto arguments_of(AnyTerm& term) {
 }
 
 }  // namespace
+
+std::pair<View, std::vector<View>> views_by_rows(const Step& step) {
+  if (family(*step.op) != Family::Window) return {step.output, step.loads};
+  std::vector<View> loads = step.loads;
+  for (View& load : loads) load = transposed(load, channels_last());
+  return {transposed(step.output, channels_last()), std::move(loads)};
+}
 
 const Term* only_reader(const std::vector<Term>& terms, int32_t value) {
   const Term* reader = nullptr;

@@ -5,6 +5,9 @@
 
 namespace dmlx::cpu {
 
+// A step's output and loads with their axes as a kernel gives results: an image's channels last.
+std::pair<View, std::vector<View>> views_by_rows(const Step& step);
+
 // The term that reads `value`, if only one does, and only once.
 const Term* only_reader(const std::vector<Term>& terms, int32_t value);
 // What is left to do when the kernel's result is already the term `done`.

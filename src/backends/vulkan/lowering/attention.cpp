@@ -64,12 +64,6 @@ Kernel start_kernel(const Builder& builder, const SymbolicStep& step, const Head
   return kernel;
 }
 
-void declare_strides(Shader& shader, std::string_view name, const SymbolicView& view, size_t axes) {
-  for (size_t axis = 0; axis < axes; ++axis) {
-    shader.set(text("{}_{}", name, axis), identical(view.shape[axis], 1) ? 0 : view.strides[axis]);
-  }
-}
-
 void finish_kernel(Builder& builder, const SymbolicStep& step, const Heads& heads, Kernel kernel) {
   const SymbolicView& q = step.operands[0];
   const SymbolicView& k = step.operands[1];
@@ -183,6 +177,12 @@ void add_cooperative(Builder& builder, const SymbolicStep& step, const Heads& he
 }
 
 }  // namespace
+
+void declare_strides(Shader& shader, std::string_view name, const SymbolicView& view, size_t axes) {
+  for (size_t axis = 0; axis < axes; ++axis) {
+    shader.set(text("{}_{}", name, axis), identical(view.shape[axis], 1) ? 0 : view.strides[axis]);
+  }
+}
 
 Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device, int64_t memory) {
   constexpr int64_t kFewestQueries = 64;

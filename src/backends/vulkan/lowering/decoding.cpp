@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/lowering/attention.h"
 #include "graph/attention.h"
 #include "plan/layout.h"
 
@@ -17,12 +18,6 @@ constexpr int64_t kFewKeys = 256;
 constexpr int64_t kFewestKeysOfSplit = 64;
 constexpr int64_t kMostKeysOfSplit = 4096;  // bounds a work group's time
 constexpr int64_t kMergeThreads = 128;
-
-void declare_strides(Shader& shader, std::string_view name, const SymbolicView& view, size_t axes) {
-  for (size_t axis = 0; axis < axes; ++axis) {
-    shader.set(text("{}_{}", name, axis), identical(view.shape[axis], 1) ? 0 : view.strides[axis]);
-  }
-}
 
 // Adds the kernel that finds the visible keys, unless an earlier layer has the same mask.
 SymbolicView visible_keys(Builder& builder, SymbolicView mask) {

@@ -154,7 +154,8 @@ void lower_depthwise(Builder& builder, SymbolicStep step, const Convolution& con
 }
 
 // As shaders/integer_product.slang reads them: the rows, and then each one's sum and zero point.
-SymbolicView pack_rows(Builder& builder, const Filters& filters, int64_t tap_bytes, int64_t depth) {
+SymbolicView add_filter_rows(Builder& builder, const Filters& filters, int64_t tap_bytes,
+                             int64_t depth) {
   const auto fill = [=](std::byte* packed) {
     auto* known = reinterpret_cast<uint32_t*>(packed + filters.count() * depth);
     filters.for_each([&](int64_t filter, int64_t tap, int64_t channel, int32_t value) {
@@ -194,7 +195,7 @@ void lower_dense(Builder& builder, SymbolicStep step, const Convolution& convolu
   const Filters& filters = convolution.filters;
   const int64_t tap_bytes = round_up(filters.channels(), 4);
   const int64_t depth = round_up(filters.taps() * tap_bytes, kShallowSlab);
-  const SymbolicView rows = pack_rows(builder, filters, tap_bytes, depth);
+  const SymbolicView rows = add_filter_rows(builder, filters, tap_bytes, depth);
   const SymbolicView known{
       rows.storage, rows.dtype, {8 * filters.count()}, {1}, filters.count() * depth};
   step.operands = {convolution.x, rows, step.operands[2], known};

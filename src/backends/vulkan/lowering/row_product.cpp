@@ -58,7 +58,7 @@ SymbolicView as_matrix(SymbolicView view) {
 // That of the rows may be a named size, which each call checks against the weights'.
 int64_t depth_of(const SymbolicStep& step) { return as_matrix(step.operands[1]).shape[0].fixed(); }
 
-SymbolicView rows_of(const SymbolicStep& step) {
+SymbolicView left_matrix(const SymbolicStep& step) {
   SymbolicView a = as_matrix(step.operands[0]);
   const bool is_packed = is_always_packed(a);
   a.shape[1] = depth_of(step);
@@ -119,7 +119,7 @@ bool is_row_product(const Builder& builder, const SymbolicStep& step) {
 
 void lower_row_product(Builder& builder, const RowProduct& product) {
   const std::optional<RowProduct::Sequel>& sequel = product.sequel;
-  const SymbolicView a = rows_of(product.step);
+  const SymbolicView a = left_matrix(product.step);
   const int64_t depth = a.shape[1].fixed();
   const int64_t columns = product.step.output.shape.back().fixed();
   const int64_t rows = std::min(upper_bound(a.shape[0]), kMostRows);
@@ -162,7 +162,7 @@ void lower_row_product(Builder& builder, const RowProduct& product) {
 }
 
 void lower_quantized_matmul(Builder& builder, const SymbolicStep& step) {
-  const SymbolicView a = rows_of(step);
+  const SymbolicView a = left_matrix(step);
   const Condition has_few_rows =
       at_most(a.shape[0], a.shape[1].fixed() <= kDeepest ? kMostRows : 0);
   builder.when(has_few_rows, [&] { lower_row_product(builder, {step}); });
