@@ -40,7 +40,7 @@ def test_complex_tensors_enter_leave_and_have_gradients(compile_with_dmlx):
     def function(x, turns):
         turned = torch.view_as_complex(x.reshape(3, -1, 2)) * turns.conj()
         spectrum = torch.fft.rfft2(torch.view_as_real(turned).flatten(1), norm="ortho")
-        return spectrum.T, torch.fft.irfft(spectrum[1:] + 0.5j, 7)
+        return spectrum.T, spectrum[:0] * 2, torch.fft.irfft(spectrum[1:] + 0.5j, 7)
 
     given = torch.randn(3, 10), torch.randn(5, dtype=torch.complex64)
     given = [x.requires_grad_() for x in given]

@@ -75,6 +75,7 @@ class Model(GraphModel):
         self._updates = {
             i: places[str(x.target)] for i, x in enumerate(outputs) if i not in self._returned
         }
+        self._inputs_nesting, self._outputs_nesting = program.call_spec  # slow to ask for
         self._checked: set[tuple[Any, ...]] = set()
         steady = sorted(self._state.keys() - self._updates.values())
         super().__init__(program.graph_module, steady, device, options, as_traced=False)
@@ -83,18 +84,17 @@ class Model(GraphModel):
         """Takes and gives what the module does. If no input is a torch tensor, it gives arrays."""
         arguments, leaves = self._arguments(inputs, named)
         results = self._run_flat(arguments)
-        with torch.no_grad():
-            for result, position in self._updates.items():
-                if position in self._state:
-                    arguments[position].copy_(results[result])
-                elif isinstance(given := leaves[self._given.index(position)], torch.Tensor):
-                    given.copy_(results[result])
-                elif isinstance(given, np.ndarray):
-                    given[...] = to_array(results[result])
+        for result, position in self._updates.items():
+            if position in self._state:
+                arguments[position].detach().copy_(results[result])
+            elif isinstance(given := leaves[self._given.index(position)], torch.Tensor):
+                given.detach().copy_(results[result])
+            elif isinstance(given, np.ndarray):
+                given[...] = to_array(results[result])
         returned = [results[i] for i in self._returned]
         if leaves and not any(isinstance(leaf, torch.Tensor) for leaf in leaves):
             returned = [to_array(x) if isinstance(x, torch.Tensor) else x for x in returned]
-        return pytree.tree_unflatten(returned, self._program.call_spec.out_spec)
+        return pytree.tree_unflatten(returned, self._outputs_nesting)
 
     def specialize(self, /, *inputs: Any, **named: Any) -> Program:
         """A Program for the shapes of these inputs alone, and for the parameters as they are now.
@@ -129,7 +129,7 @@ class Model(GraphModel):
         self, inputs: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[list[Any], list[Any]]:
         """One for each placeholder, and the leaves of what the user gave."""
-        expected = self._program.call_spec.in_spec
+        expected = self._inputs_nesting
         order = [name for name in expected.child(1).context if name in named]
         ordered = {name: named[name] for name in (*order, *named)}
         leaves, structure = pytree.tree_flatten((tuple(inputs), ordered))
@@ -150,7 +150,7 @@ class Model(GraphModel):
         if summary in self._checked:
             return
         nodes = [self._placeholders[i] for i in self._given]
-        nested = pytree.tree_unflatten(given, self._program.call_spec.in_spec)
+        nested = pytree.tree_unflatten(given, self._inputs_nesting)
         try:
             with_paths = pytree.tree_flatten_with_path(nested)[0]
             _check_input_constraints_for_graph(nodes, with_paths, self._program.range_constraints)

@@ -92,14 +92,18 @@ class Results:
         order = memory_order(example) if self._as_traced else list(range(example.ndim))
         if isinstance(value, Complex):
             self.expressions.append(as_pairs(value.transpose(order)))
-            return lambda _, results: (
-                torch.view_as_complex(results[place]).permute(inverse(order)).detach()
-            )
+            return lambda _, results: _as_complex(results[place]).permute(inverse(order)).detach()
         self.expressions.append(permuted(tensor(value), order))
         if order == (back := inverse(order)) == sorted(order):
             return lambda _, results: results[place]
         # Detached, so that autograd does not take it for a view.
         return lambda _, results: results[place].permute(back).detach()
+
+
+def _as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    if not pairs.numel():  # NumPy gives an empty array strides that PyTorch cannot view
+        pairs = pairs.new_empty(pairs.shape)
+    return torch.view_as_complex(pairs)
 
 
 def _plain(container: Any) -> Any:
