@@ -25,6 +25,11 @@ def _attention(
     return vjp(lambda *qkv: attend(*qkv, *options, **named), q, k, v)[1](grad)
 
 
+def _weight_norm(grad: Any, v: Any, g: Any, norms: Any, dim: int) -> Any:
+    others = tuple([axis for axis in range(v.ndim) if axis != dim % v.ndim])
+    return vjp(lambda v, g: v * (g / ops.vector_norm(v, axis=others, keepdims=True)), v, g)[1](grad)
+
+
 def _of_first(forward: Converter) -> Converter:
     return lambda grad, x, *options: vjp(lambda v: forward(v, *options), x)[1](grad)[0]
 
@@ -55,6 +60,7 @@ def _grid_sample(grad: Any, x: Any, grid: Any, *options: Any) -> Any:
 table(
     {
         "convolution_backward": _convolution,
+        "_weight_norm_interface_backward": _weight_norm,
         "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
         "grid_sampler_2d_backward grid_sampler_3d_backward": _grid_sample,
     }
