@@ -49,9 +49,9 @@ double estimate(const Kernels& kernels, const Window& window, int64_t rows, int6
 
 int choose_side(const Engine& engine, const Window& window, std::optional<uint32_t> packed_sides) {
   const Kernels& kernels = engine.kernels;
-  constexpr double kCyclesPerVector = 6;  // of a transform
-  constexpr double kWorthwhile = 0.75;    // the extra weights and rounding must buy something
-  constexpr double kAlreadyPacked = 0.7;  // and so must a further copy of the weights
+  constexpr double kCyclesPerVector = 6;       // of a transform
+  constexpr double kWorthwhile = 0.75;         // the extra weights and rounding must buy something
+  constexpr double kAlreadyPacked = 0.7;       // and so must a further copy of the weights
   constexpr double kCyclesPerNewWeight = 0.6;  // to transform one and store it
   const auto discount = [&](int side) {
     return (packed_sides.value_or(0) >> side & 1) != 0 ? kAlreadyPacked : 1;
@@ -65,7 +65,8 @@ int choose_side(const Engine& engine, const Window& window, std::optional<uint32
         estimate(kernels, window, tiling.tiles, tiling.points,
                  ceil_div(tiling.tiles, tiling.most_tiles)) +
         kCyclesPerVector * static_cast<double>(tiling.tiles * tiling.points * vectors) +
-        (packed_sides ? 0 : kCyclesPerNewWeight) * static_cast<double>(tiling.points * window.channels * window.filters);
+        (packed_sides ? 0 : kCyclesPerNewWeight) *
+            static_cast<double>(tiling.points * window.channels * window.filters);
     if (discount(side) * time >= best) continue;
     best = discount(side) * time;
     choice = side;
@@ -114,7 +115,8 @@ class Winograd final : public Task {
   std::string_view method() const override { return name_; }
 
   void run(const Frame& frame) const override {
-    if (constant_ == nullptr) transform_weights(frame, frame.at<float>(source_), frame.at(workspace_));
+    if (constant_ == nullptr)
+      transform_weights(frame, frame.at<float>(source_), frame.at(workspace_));
     const int64_t across = ceil_div(window_.filters, block_filters_);
     frame.hand_out(note_scratch_, int64_t{-1});
     frame.parallel(ceil_div(tiling_.tiles, block_tiles_) * across,
@@ -180,7 +182,8 @@ class Winograd final : public Task {
     });
   }
 
-  void multiply_points(const Frame& frame, const Tile& panel, const float* inputs, float* outputs) const {
+  void multiply_points(const Frame& frame, const Tile& panel, const float* inputs,
+                       float* outputs) const {
     Product product = {};
     product.rows = panel.rows;
     product.columns = panel.columns;
@@ -295,7 +298,8 @@ std::vector<float> tap_weights(int64_t side) {
   return weights;
 }
 
-int winograd_side(const Engine& engine, const Window& window, std::optional<uint32_t> packed_sides) {
+int winograd_side(const Engine& engine, const Window& window,
+                  std::optional<uint32_t> packed_sides) {
   const auto fits = [](const WindowAxis& a) {
     return a.taps == 3 && a.step == 1 && a.dilation == 1;
   };
