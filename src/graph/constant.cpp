@@ -46,8 +46,9 @@ class ComputedBytes final : public ByteSource {
   explicit ComputedBytes(std::function<ConstBytes()> compute) : compute_(std::move(compute)) {}
 
   ConstBytes read(int64_t offset, int64_t /*size*/) override {
-    const ConstBytes all = compute_();
-    return {all, all.get() + offset};
+    ConstBytes all = compute_();
+    const std::byte* const first = all.get() + offset;
+    return {std::move(all), first};
   }
   bool reads_parts() const override { return false; }
 
@@ -66,11 +67,11 @@ class HeldBytes final : public ByteSource {
     lock.unlock();
     if (size == size_) return other->read(offset, size);
     // Another thread was packing these bytes in parts when they went, and will want the rest too.
-    const ConstBytes all = other->read(0, size_);
+    ConstBytes all = other->read(0, size_);
     lock.lock();
-    data_ = all;
+    data_ = std::move(all);
     other_.reset();
-    return {all, all.get() + offset};
+    return {data_, data_.get() + offset};
   }
   bool reads_parts() const override {
     const std::scoped_lock lock(mutex_);

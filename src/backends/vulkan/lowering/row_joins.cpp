@@ -138,10 +138,12 @@ Sequel make_sequel(const SymbolicStep& product, const Reader& reader) {
   Sequel sequel{{.op = std::nullopt, .output = reader.sides[0].output}, reader.columns};
   SymbolicStep& step = sequel.step;
   std::vector<int32_t> results;
+  results.reserve(reader.columns.size());
   for (int32_t view = 0; view < std::ssize(reader.columns); ++view) {
     results.push_back(append_product(sequel, product, view));
   }
   std::vector<int32_t> values;
+  values.reserve(reader.sides.size());
   for (const SymbolicStep& side : reader.sides) {
     values.push_back(append(step, side.formula, [&](Term term) {
       const SymbolicView& load = side.loads[term.load];
