@@ -1,9 +1,7 @@
 """Decodes with seeded weights of Llama-2-7B's shape in int4, and prints the memory it holds."""
 
 import argparse
-import statistics
 import sys
-import timeit
 
 from . import tokens
 from .case import Settings
@@ -21,14 +19,14 @@ def main() -> int:
     context = arguments.context
     settings = Settings(arguments.device, "cpu", 1, "", [], [], 1, tune=False, profile=False)
     decoder = tokens.dmlx_decoder(settings, LLAMA_7B, context, "int4")
-    times = timeit.repeat(lambda: decoder.read([tokens.TOKEN], context - 1), repeat=20, number=1)
+    decoder.read([tokens.TOKEN], context - 1)
     error = relative_error(decoder.logits.numpy(), tokens.reference(LLAMA_7B, context))
 
     memory = decoder.program.memory
     caches = sum(x.nbytes for name, x in decoder.caches.items() if not name.endswith(".new"))
     for name, size in {"weights": memory.weights, "arena": memory.arena, "caches": caches}.items():
         print(f"{name}: {size / 1e9:.3f} GB")
-    print(f"a token: {statistics.median(times) * 1e3:.2f} ms, error {error:.0e}")
+    print(f"error: {error:.0e}")
     return 0 if error <= FLOAT16_TOLERANCE else 1
 
 

@@ -98,6 +98,8 @@ _trials: list[Trial] = []  # in a worker: the one that it holds between calls
 
 def _precompile(case: Case, settings: Settings, deadline: float | None) -> None:
     """Interrupts it at the deadline, and keeps the process for the other engines."""
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     alarm = threading.Timer((deadline or 0) - time.monotonic(), _thread.interrupt_main)
     with suppress(Exception, KeyboardInterrupt):  # the engine that needs it will report that
         try:
