@@ -177,7 +177,8 @@ Tensor::Tensor(Device device, DType dtype, Shape shape)
 
 Tensor Tensor::over(Device device, DType dtype, Shape shape, ConstBytes memory) {
   const int64_t bytes = element_count(shape) * item_size(dtype);
-  auto buffer = std::make_shared<HostBuffer>(std::const_pointer_cast<std::byte>(std::move(memory)), bytes);
+  auto buffer =
+      std::make_shared<HostBuffer>(std::const_pointer_cast<std::byte>(std::move(memory)), bytes);
   return {std::move(device), dtype, std::move(shape), std::move(buffer)};
 }
 

@@ -1,4 +1,5 @@
-// XXH3's 128-bit hash with seed 0. tests/core/core_test.cpp holds it to the xxHash library's results.
+// XXH3's 128-bit hash with seed 0. tests/core/core_test.cpp holds it to the xxHash library's
+// results.
 #pragma once
 
 #include "base/fingerprint.h"

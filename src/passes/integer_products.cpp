@@ -74,8 +74,9 @@ NodeId spelled_convolution(const Rewrite& r) {
   const NodeId w = centred(graph, r.operand(1), zeros, DType::Float32);
   const int64_t longest = kMostIntegerTaps / (filters[2] * filters[3]).fixed();
   return sum_of_pieces(graph, filters[1].fixed(), longest, [&](int64_t start, int64_t length) {
-    const NodeId channels = graph.reshape(part(graph, x, 2, start, length),
-                                          {image[0], attributes.groups * length, image[2], image[3]});
+    const NodeId channels =
+        graph.reshape(part(graph, x, 2, start, length),
+                      {image[0], attributes.groups * length, image[2], image[3]});
     return graph.add(Op::Conv2d, {channels, part(graph, w, 1, start, length)}, attributes);
   });
 }

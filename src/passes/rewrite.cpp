@@ -8,7 +8,6 @@
 namespace dmlx {
 namespace {
 
-
 std::vector<NodeId> rename(std::vector<NodeId> ids, const std::vector<NodeId>& renamed) {
   for (NodeId& id : ids) id = renamed[id];
   return ids;

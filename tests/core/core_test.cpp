@@ -118,18 +118,12 @@ void test_narrow_floats(DType dtype, uint16_t one) {
 // What libxxhash 0.8.1 gives for the first bytes of one sequence. The lengths reach every branch.
 void test_hash() {
   constexpr std::pair<size_t, std::string_view> kVectors[] = {
-      {0, "99aa06d3014798d86001c324468d497f"},
-      {1, "a6cd5e9392000f6ac44bdff4074eecdb"},
-      {6, "082afe0b8162d12a3e7039bdda43cfc6"},
-      {12, "6e3efd8fc7802b18061a192713f69ad9"},
-      {24, "0ce966e4678d37611e7044d28b1b901d"},
-      {48, "a002ac4e5478227ef942219aed80f67b"},
-      {81, "4952f58181ab00425e8bafb9f95fb803"},
-      {222, "337e09641b948717f1aebd597cec6b3a"},
-      {403, "1b6de21e332dd73dcdeb804d65c6dea4"},
-      {512, "18d2d110dcc9bca1617e49599013cb6b"},
-      {2048, "f736557fd47073a5dd59e2c3a5f038e0"},
-      {2240, "ccb134fbfa7ce49d6e73a90539cf2948"},
+      {0, "99aa06d3014798d86001c324468d497f"},    {1, "a6cd5e9392000f6ac44bdff4074eecdb"},
+      {6, "082afe0b8162d12a3e7039bdda43cfc6"},    {12, "6e3efd8fc7802b18061a192713f69ad9"},
+      {24, "0ce966e4678d37611e7044d28b1b901d"},   {48, "a002ac4e5478227ef942219aed80f67b"},
+      {81, "4952f58181ab00425e8bafb9f95fb803"},   {222, "337e09641b948717f1aebd597cec6b3a"},
+      {403, "1b6de21e332dd73dcdeb804d65c6dea4"},  {512, "18d2d110dcc9bca1617e49599013cb6b"},
+      {2048, "f736557fd47073a5dd59e2c3a5f038e0"}, {2240, "ccb134fbfa7ce49d6e73a90539cf2948"},
       {2367, "e89c0f6ff369b427cb37aeb9e5d361ed"},
   };
   std::vector<std::byte> bytes(2367);

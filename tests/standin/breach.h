@@ -1,4 +1,5 @@
-// A breach of the rules in docs/internals/directml-rules.md, thrown up to the API call that reports it.
+// A breach of the rules in docs/internals/directml-rules.md, thrown up to the API call that reports
+// it.
 #pragma once
 
 #include <cstdint>

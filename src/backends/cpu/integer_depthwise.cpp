@@ -1,5 +1,5 @@
-// Depthwise convolution of bytes. Four rows of the input are interleaved, so that a dot product sums
-// a column of the window for each channel.
+// Depthwise convolution of bytes. Four rows of the input are interleaved, so that a dot product
+// sums a column of the window for each channel.
 #include <cstring>
 
 #include "backends/cpu/integer_operands.h"
@@ -108,7 +108,8 @@ class IntegerDepthwise final : public Task {
       // Past the last tap the weights are zeros, and any row will do.
       const int64_t row = y.source(line - image * y.output, std::min(tap, y.taps - 1));
       if (row >= 0 && row < y.input && bytes > 0) {
-        return x_.data(frame) + ((image * y.input + row) * window_.x.input + left + first) * channels;
+        return x_.data(frame) +
+               ((image * y.input + row) * window_.x.input + left + first) * channels;
       }
       if (tap < y.taps) std::memset(padding, x_.stored_zero(frame), bytes);
       return padding;
@@ -116,7 +117,8 @@ class IntegerDepthwise final : public Task {
     const int zero = x_.flipped_zero(frame);
     for (int64_t tap = 0; tap < y.taps; tap += 4) {
       uint32_t* plane = planes + tap / 4 * plane_quads_;
-      const uint8_t* const rows[4] = {source(tap), source(tap + 1), source(tap + 2), source(tap + 3)};
+      const uint8_t* const rows[4] = {source(tap), source(tap + 1), source(tap + 2),
+                                      source(tap + 3)};
       kernels_.interleave(plane + first * channels, rows, bytes, x_.flips());
       if (first > 0) std::memset(plane, zero, 4 * first * channels);
       if (end < count) std::memset(plane + end * channels, zero, 4 * (count - end) * channels);

@@ -48,7 +48,8 @@ IntegerWeights::IntegerWeights(Builder& builder, const Step& step, const Fingerp
     return Weight{packed, size};
   };
   const Fingerprint name = layout.with(builder.fingerprint(step.operands[3]));
-  sums_ = reinterpret_cast<const int32_t*>(builder.packed(step.operands[1], name, make)->data.get());
+  sums_ =
+      reinterpret_cast<const int32_t*>(builder.packed(step.operands[1], name, make)->data.get());
   zeros_ = sums_[2 * line - 1] != 0 ? sums_ + line : nullptr;
   data_ = reinterpret_cast<const int8_t*>(sums_ + 2 * line);
 }

@@ -186,7 +186,7 @@ class CompiledGraph final : public Executable {
   }
 
   std::vector<DispatchPtr> bind_partitions(const std::vector<Allocation>& inputs,
-                                       const std::vector<Allocation>& outputs) {
+                                           const std::vector<Allocation>& outputs) {
     std::map<SourceId, Allocation> places = between_partitions_;
     const auto place = [&](const Sources& sources, const std::vector<Allocation>& memory) {
       for (size_t i = 0; i < sources.size(); ++i) {
@@ -198,14 +198,16 @@ class CompiledGraph final : public Executable {
 
     std::vector<DispatchPtr> dispatches;
     for (const Partition& partition : partitions_) {
-      Arguments arguments = {{}, {}, temporary_.part(0, partition.temporary_bytes), partition.persistent};
+      Arguments arguments = {
+          {}, {}, temporary_.part(0, partition.temporary_bytes), partition.persistent};
       for (const SourceId id : partition.subgraph.inputs) {
         const bool shared = partition.shared.contains(id);
         arguments.inputs.push_back(partition.owned.contains(id) ? Allocation()  // rule 38
-                                   : shared                 ? *partition.shared.at(id)
-                                                            : places.at(id));
+                                   : shared                     ? *partition.shared.at(id)
+                                                                : places.at(id));
       }
-      for (const SourceId id : partition.subgraph.outputs) arguments.outputs.push_back(places.at(id));
+      for (const SourceId id : partition.subgraph.outputs)
+        arguments.outputs.push_back(places.at(id));
       dispatches.push_back(
           bind_graph(gpu_.context, partition.compiled, std::move(arguments), partition.cost));
     }

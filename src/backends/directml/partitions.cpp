@@ -80,8 +80,8 @@ class PartitionBuilder {
   bool try_add_partition(size_t begin, size_t end, bool own_weights) {
     Partition partition = {Subgraph(network_, begin, end)};
     if (own_weights) claim_weights(partition);
-    partition.compiled =
-        compile_subgraph(gpu_.context, graph_, network_, partition.subgraph, partition.owned, flags_);
+    partition.compiled = compile_subgraph(gpu_.context, graph_, network_, partition.subgraph,
+                                          partition.owned, flags_);
     const DML_BINDING_PROPERTIES needs = binding_properties(partition.compiled);
     if (std::cmp_greater(std::max(needs.PersistentResourceSize, needs.TemporaryResourceSize),
                          limit_)) {
@@ -93,7 +93,8 @@ class PartitionBuilder {
 
     for (size_t i = begin; i < end; ++i) partition.cost += cost_of(network_.operators()[i]);
     partition.temporary_bytes = static_cast<int64_t>(needs.TemporaryResourceSize);
-    partition.persistent = gpu_.scratch.allocate(static_cast<int64_t>(needs.PersistentResourceSize));
+    partition.persistent =
+        gpu_.scratch.allocate(static_cast<int64_t>(needs.PersistentResourceSize));
     const DispatchPtr setup =
         bind_initializer(gpu_.context, initializer,
                          {upload_weights(partition),
@@ -184,7 +185,7 @@ class PartitionBuilder {
 }  // namespace
 
 std::vector<Partition> build_partitions(Gpu& gpu, const Graph& graph, const Network& network,
-                                DML_EXECUTION_FLAGS flags) {
+                                        DML_EXECUTION_FLAGS flags) {
   return PartitionBuilder(gpu, graph, network, flags).build();
 }
 

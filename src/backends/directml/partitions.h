@@ -1,6 +1,6 @@
 // Compiles and initializes a network. Most become one DirectML graph; a large one is cut into
-// partitions, so that none needs a buffer of 4 GiB (rule 71) or outlasts the watchdog (rule 69), and
-// compiling can be interrupted.
+// partitions, so that none needs a buffer of 4 GiB (rule 71) or outlasts the watchdog (rule 69),
+// and compiling can be interrupted.
 #pragma once
 
 #include <map>
@@ -23,6 +23,6 @@ struct Partition {
 };
 
 std::vector<Partition> build_partitions(Gpu& gpu, const Graph& graph, const Network& network,
-                                DML_EXECUTION_FLAGS flags);
+                                        DML_EXECUTION_FLAGS flags);
 
 }  // namespace dmlx::directml

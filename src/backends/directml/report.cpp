@@ -38,7 +38,8 @@ std::vector<StepProfile> describe_steps(const Graph& graph, const Network& netwo
                                         const std::vector<Partition>& partitions) {
   std::vector<StepProfile> steps;
   steps.reserve(partitions.size());
-  for (const Partition& partition : partitions) steps.push_back(describe_step(graph, network, partition.subgraph));
+  for (const Partition& partition : partitions)
+    steps.push_back(describe_step(graph, network, partition.subgraph));
   return steps;
 }
 

@@ -133,10 +133,12 @@ std::pair<ConstantPtr, View> Builder::weights_of(const SymbolicView& view) const
 
 SymbolicView Builder::add_weights(ConstantPtr packed) {
   const int64_t bytes = packed->size();
-  return add_storage({.kind = StorageKind::Constant, .bytes = bytes, .constant = std::move(packed)}, DType::UInt8, {bytes});
+  return add_storage({.kind = StorageKind::Constant, .bytes = bytes, .constant = std::move(packed)},
+                     DType::UInt8, {bytes});
 }
 
-SymbolicView Builder::derived(std::string_view name, const SymbolicView& view, const std::function<SymbolicView()>& add_kernels) {
+SymbolicView Builder::derived(std::string_view name, const SymbolicView& view,
+                              const std::function<SymbolicView()>& add_kernels) {
   Fingerprint key = view.offset.fingerprint().with(name).with(int64_t{view.storage});
   for (const Sizes* sizes : {&view.shape, &view.strides}) {
     for (const Size& size : *sizes) key = key.with(size.fingerprint());

@@ -54,7 +54,8 @@ class Builder {
   std::pair<ConstantPtr, View> weights_of(const SymbolicView& view) const;
   SymbolicView add_weights(ConstantPtr packed);  // as bytes
   // What `add_kernels` makes of a view. They run once, however many steps ask under this `name`.
-  SymbolicView derived(std::string_view name, const SymbolicView& view, const std::function<SymbolicView()>& add_kernels);
+  SymbolicView derived(std::string_view name, const SymbolicView& view,
+                       const std::function<SymbolicView()>& add_kernels);
   // Whether the view is a small part of a wide concatenation, and so not worth its own pipeline.
   bool is_one_of_many_parts(const SymbolicView& view) const;
   SymbolicView scratch(DType dtype, const Sizes& shape);

@@ -53,7 +53,8 @@ class Writer {
   std::string expression(int32_t index) {
     const Term& term = terms_[index];
     // A kernel with several results for each position declares the others itself.
-    if (term.kind == Term::Kind::Result && term.load > 0) return text("more_results[{}][lane]", term.load - 1);
+    if (term.kind == Term::Kind::Result && term.load > 0)
+      return text("more_results[{}][lane]", term.load - 1);
     if (term.kind == Term::Kind::Result) return wrapped(term.dtype, "results[lane]");
     if (term.kind == Term::Kind::Load) {
       return text("{}.decode(loaded.bits{}[lane])", type(term.dtype), term.load);

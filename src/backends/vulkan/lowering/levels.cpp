@@ -216,7 +216,8 @@ class Packer {
     if (layout_.format.grid_type == DType::Float16) {
       reinterpret_cast<uint16_t*>(grid)[place] = exact_half(value).value();
     } else if (layout_.format.grid_type == DType::BFloat16) {
-      reinterpret_cast<uint16_t*>(grid)[place] = static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
+      reinterpret_cast<uint16_t*>(grid)[place] =
+          static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
     } else {
       reinterpret_cast<float*>(grid)[place] = value;
     }
@@ -230,13 +231,15 @@ class Packer {
 };
 
 ConstBytes pack(const Levels& layout, const Sources& sources, int64_t bytes) {
-  const Readers readers{Reader<uint8_t>(sources.levels), Reader<float>(sources.scales), Reader<float>(sources.zeros)};
+  const Readers readers{Reader<uint8_t>(sources.levels), Reader<float>(sources.scales),
+                        Reader<float>(sources.zeros)};
   Bytes packed = allocate_pages(bytes);
   const int64_t quads = ceil_div(kLevelsPerPiece, 4 * kRun * layout.runs);
   const auto pack_piece = [&](size_t piece) {
     const int64_t first = static_cast<int64_t>(piece) * quads;
     const int64_t end = std::min(first + quads, layout.quads);
-    const Packer packer(layout, readers, 4 * first, std::min(4 * end, sources.levels.view.shape[1]));
+    const Packer packer(layout, readers, 4 * first,
+                        std::min(4 * end, sources.levels.view.shape[1]));
     for (int64_t quad = first; quad < end; ++quad) packer.pack_quad(packed.get(), quad);
   };
   parallel_for(ceil_div(layout.quads, quads), std::thread::hardware_concurrency(), pack_piece,

@@ -1,9 +1,9 @@
 // Quantised weights as they lie on the device, for the products of every number of rows.
 //
-// Four columns make a quad, and eight rows a run. A cell of 16 bytes has a word for each column of a
-// quad, which holds a run of nibbles or half a run of bytes, lowest first. Each quad's cells lie
-// together. After all of them comes the grid: for each quad and group of rows, four scales, and then
-// four zero points unless one whole number serves everywhere.
+// Four columns make a quad, and eight rows a run. A cell of 16 bytes has a word for each column of
+// a quad, which holds a run of nibbles or half a run of bytes, lowest first. Each quad's cells lie
+// together. After all of them comes the grid: for each quad and group of rows, four scales, and
+// then four zero points unless one whole number serves everywhere.
 #pragma once
 
 #include "backends/vulkan/lowering/builder.h"
@@ -13,8 +13,8 @@ namespace dmlx::vulkan {
 struct Levels {
   struct Format {
     int64_t bits;
-    int64_t rise;  // makes signed levels unsigned
-    DType grid_type;  // the narrowest that is exact
+    int64_t rise;                        // makes signed levels unsigned
+    DType grid_type;                     // the narrowest that is exact
     std::optional<int64_t> common_zero;  // with the rise
   };
 
