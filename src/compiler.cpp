@@ -40,37 +40,52 @@ Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs) {
   return remove_dead_nodes(copy);
 }
 
-Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options) {
+// Each statement runs one pass, so that no graph outlives the pass that reads it.
+Graph prepare(Graph graph, const Backend& backend, const CompileOptions& options) {
   const auto is_native = [&](const Node& node) { return backend.has_native(node); };
-  Graph result = widen_weights(remove_empty_tensors(graph),
-                               [&](const Node&) { return backend.has_quantized_product(); });
-  result = multiply_patches(result, is_native);
+  const auto tidy = [&] {
+    graph = simplify(graph);
+    graph = merge_duplicates(graph);
+  };
+  const auto fold = [&] { graph = fold_constants(graph, compute); };
+  graph = remove_empty_tensors(graph);
+  graph = widen_weights(graph, [&](const Node&) { return backend.has_quantized_product(); });
+  graph = multiply_patches(graph, is_native);
   if (options.optimize) {
-    result = keep_quantized(merge_duplicates(simplify(result)), is_native, compute);
-    result = pack_weights(simplify(recognize_compounds(result)), backend, options.weights);
-    result = merge_duplicates(simplify(result));
-    result = join_layers(result, is_native);
-    // The next passes look at the values of constants.
-    result = fold_constants(simplify(hoist_above_views(result)), compute);
-    result = fold_into_convolutions(result);
-    if (backend.merges_products()) result = merge_products(result);
-    result = fold_constants(result, compute);
+    tidy();
+    graph = keep_quantized(graph, is_native, compute);
+    graph = recognize_compounds(graph);
+    graph = simplify(graph);
+    graph = pack_weights(std::move(graph), backend, options.weights);
+    tidy();
+    graph = join_layers(graph, is_native);
+    graph = hoist_above_views(graph);
+    graph = simplify(graph);
+    fold();  // the next passes look at the values of constants
+    graph = fold_into_convolutions(graph);
+    if (backend.merges_products()) graph = merge_products(graph);
+    fold();
     // On the CPU, Winograd's algorithm spares the 3 x 3 convolution more.
     if (backend.info().type != DeviceType::Cpu) {
-      result = fold_constants(convolve_before_upsampling(result), compute);
+      graph = convolve_before_upsampling(graph);
+      fold();
     }
     const HalfPolicy policy = backend.half_policy();
     if (options.precision == Precision::Float16 && policy != HalfPolicy::Weights) {
-      result = policy == HalfPolicy::Storage ? narrow_storage(result) : narrow_operators(result);
-      result = fold_constants(result, compute);
+      graph = policy == HalfPolicy::Storage ? narrow_storage(graph) : narrow_operators(graph);
+      fold();
     }
   }
   // Only now is it known which weights are constants, and float16 can no longer touch the sums.
-  if (std::optional<Graph> spelled = spell_out_integer_products(result, is_native)) {
-    result = options.optimize ? fold_constants(simplify(*spelled), compute) : std::move(*spelled);
+  if (std::optional<Graph> spelled = spell_out_integer_products(graph, is_native)) {
+    graph = std::move(*spelled);
+    if (options.optimize) {
+      graph = simplify(graph);
+      fold();
+    }
   }
-  const auto is_packable = [&](const Node& node) { return has_packable_weights(result, node); };
-  return decompose(widen_weights(result, is_packable), is_native);
+  graph = widen_weights(graph, [&](const Node& node) { return has_packable_weights(graph, node); });
+  return decompose(graph, is_native);
 }
 
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend) {

@@ -12,7 +12,7 @@ namespace dmlx {
 Graph with_outputs(const Graph& graph, const std::vector<NodeId>& outputs);
 
 // Needs Assumptions, and a graph that `specialize` has been through.
-Graph prepare(const Graph& graph, const Backend& backend, const CompileOptions& options);
+Graph prepare(Graph graph, const Backend& backend, const CompileOptions& options);
 
 // One line for each node of a prepared graph that the backend cannot run.
 std::vector<std::string> unsupported_nodes(const Graph& graph, const Backend& backend);
