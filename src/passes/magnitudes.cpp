@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 #include <map>
 
@@ -9,23 +10,64 @@ namespace dmlx {
 namespace {
 
 constexpr size_t kMostRemembered = 1 << 16;
+constexpr int64_t kPieceBytes = 1 << 19;
 
-// Floats without their signs order as their bits do, and a loop over integers vectorises.
+// Works on 16 bytes at a time, which every processor can.
+template <class Real, class Bits>
+class Extremes {
+ public:
+  void add(const std::byte* values, int64_t size) {
+    Extremes own = *this;
+    int64_t done = 0;
+    for (Reals x; done + 16 <= size; done += 16) {
+      std::memcpy(&x, values + done, 16);
+      own.add(x);
+    }
+    for (Real x; done < size; done += sizeof x) {
+      std::memcpy(&x, values + done, sizeof x);
+      own.add(x - Reals{});
+    }
+    *this = own;
+  }
+
+  Magnitudes result() const {
+    Magnitudes all = {kInfinity, 0, true};
+    for (size_t lane = 0; lane < 16 / sizeof(Real); ++lane) {
+      all = {std::min<double>(all.smallest, smallest_[lane]),
+             std::max<double>(all.largest, largest_[lane]), all.all_finite && finite_[lane] != 0};
+    }
+    return all;
+  }
+
+ private:
+  using Reals [[gnu::vector_size(16)]] = Real;
+  using Mask [[gnu::vector_size(16)]] = Bits;
+  static constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+
+  void add(Reals x) {
+    const Mask bits = std::bit_cast<Mask>(x) & std::numeric_limits<Bits>::max();
+    const auto size = std::bit_cast<Reals>(bits);
+    const auto is_finite = std::bit_cast<Mask>(size < kInfinity);
+    const auto if_finite = std::bit_cast<Reals>(bits & is_finite);
+    smallest_ = size < smallest_ ? size : smallest_;
+    largest_ = if_finite > largest_ ? if_finite : largest_;
+    finite_ &= is_finite;
+  }
+
+  Reals smallest_ = kInfinity - Reals{};
+  Reals largest_ = {};
+  Mask finite_ = ~Mask{};
+};
+
 template <class Real, class Bits>
 Magnitudes measure(const Constant& constant) {
-  constexpr auto kInfinite = std::bit_cast<Bits>(std::numeric_limits<Real>::infinity());
-  const ConstBytes bytes = constant.load();
-  Bits smallest = kInfinite;
-  Bits largest = 0;
-  Bits largest_finite = 0;
-  for (const Bits bits :
-       std::span(reinterpret_cast<const Bits*>(bytes.get()), constant.size() / sizeof(Bits))) {
-    const Bits size = bits & std::numeric_limits<Bits>::max();
-    smallest = std::min(smallest, size);
-    largest = std::max(largest, size);
-    largest_finite = std::max(largest_finite, size < kInfinite ? size : 0);
+  const std::shared_ptr<ByteSource> source = constant.in_parts();
+  Extremes<Real, Bits> extremes;
+  for (int64_t start = 0; start < constant.size(); start += kPieceBytes) {
+    const int64_t size = std::min(kPieceBytes, constant.size() - start);
+    extremes.add(source->read(start, size).get(), size);
   }
-  return {std::bit_cast<Real>(smallest), std::bit_cast<Real>(largest_finite), largest < kInfinite};
+  return extremes.result();
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ from ._types import DTYPES, dtype_of, type_name, widened_dtype
 from ._wire import read_span
 
 _READING_THREADS = 4
+_WORTH_A_THREAD = 256 << 10  # bytes
 # From these sizes on, a file's tensors stay in it until a device packs them. A smaller file is read
 # at once, and may then be overwritten.
 _LARGE_EXTERNAL_DATA = 64 << 20
@@ -117,17 +118,22 @@ class Storage:
     def reading(
         self, stored: Mapping[str, tuple[TensorProto | SparseTensorProto, range | None]]
     ) -> Iterator[dict[str, Callable[[], Weight]]]:
-        """A `read` to call for each tensor. External data is read ahead, on several threads."""
+        """A `read` to call for each tensor. Large ones are read ahead, on several threads."""
         pool = ThreadPoolExecutor(_READING_THREADS)
         try:
             yield {
-                name: pool.submit(self.read, tensor).result
-                if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL
+                name: pool.submit(self.read, tensor, place).result
+                if self._opens_its_file(tensor, place)
                 else partial(self.read, tensor, place)
                 for name, (tensor, place) in stored.items()
             }
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _opens_its_file(self, tensor: TensorProto | SparseTensorProto, place: range | None) -> bool:
+        if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL:
+            return True
+        return self.path is not None and place is not None and len(place) >= _WORTH_A_THREAD
 
     def _values(self, tensor: TensorProto, place: range | None = None) -> Array | Constant:
         if widened_dtype(tensor.data_type) is None:
@@ -138,7 +144,13 @@ class Storage:
                 return _decode(tensor, file, span, self._if_large(path, file, _LARGE_EXTERNAL_DATA))
         if place is None or self.path is None or self.file is None:
             return _decode(tensor, self.file, place, None)
-        return _decode(tensor, self.file, place, self._if_large(self.path, self.file, _LARGE_MODEL))
+        large = self._if_large(self.path, self.file, _LARGE_MODEL)
+        if not self._opens_its_file(tensor, place):
+            return _decode(tensor, self.file, place, large)
+        with self.path.open("rb") as file:
+            if not os.path.sameopenfile(file.fileno(), self.file.fileno()):
+                raise ArgumentError(f"{str(self.path)!r} was replaced while it was being loaded")
+            return _decode(tensor, file, place, large)
 
     def _if_large(self, path: Path, file: BufferedIOBase, least: int) -> InputFile | None:
         with self._opening:

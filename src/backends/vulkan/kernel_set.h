@@ -26,7 +26,7 @@ class KernelSet {
   const Witness* witness() const { return witness_ ? &*witness_ : nullptr; }
 
  private:
-  void upload_weights();
+  void build_pipelines();
 
   Device& device_;
   Lowered lowered_;

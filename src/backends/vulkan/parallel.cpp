@@ -9,10 +9,11 @@
 namespace dmlx::vulkan {
 
 void parallel_for(size_t count, size_t threads, const std::function<void(size_t)>& work,
-                  const std::function<void()>& between) {
+                  const std::function<void()>& between, const std::function<void()>& meanwhile) {
   std::atomic<size_t> next = 0;
   const auto drain = [&](bool is_caller) {
     try {
+      if (is_caller && meanwhile) meanwhile();
       for (size_t index = next++; index < count; index = next++) {
         work(index);
         if (is_caller) between();

@@ -2,57 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+
+#include "backends/vulkan/lowering/pitched_rows.h"
 
 namespace dmlx::vulkan {
 namespace {
-
-// The offset of each element of the axes from `first` to before `last`, in row-major order.
-std::vector<int64_t> offsets_over(const View& view, size_t first, size_t last) {
-  std::vector<int64_t> offsets = {0};
-  for (size_t axis = first; axis < last; ++axis) {
-    std::vector<int64_t> finer;
-    finer.reserve(offsets.size() * view.shape[axis]);
-    for (const int64_t offset : offsets) {
-      for (int64_t i = 0; i < view.shape[axis]; ++i)
-        finer.push_back(offset + i * view.strides[axis]);
-    }
-    offsets = std::move(finer);
-  }
-  return offsets;
-}
-
-// Several rows at a time, so that a transposed source is read in whole cache lines.
-template <class Item>
-void copy_rows(std::byte* destination, const std::byte* source, const std::vector<int64_t>& rows,
-               const std::vector<int64_t>& columns, int64_t pitch) {
-  constexpr int64_t kBlock = 16;
-  auto* to = reinterpret_cast<Item*>(destination);
-  const auto* from = reinterpret_cast<const Item*>(source);
-  for (int64_t first = 0; first < std::ssize(rows); first += kBlock) {
-    const int64_t end = std::min<int64_t>(first + kBlock, std::ssize(rows));
-    for (int64_t column = 0; column < std::ssize(columns); ++column) {
-      for (int64_t row = first; row < end; ++row) {
-        to[row * pitch + column] = from[rows[row] + columns[column]];
-      }
-    }
-  }
-}
-
-ConstBytes pitched_rows(const Constant& constant, const View& view, size_t split, int64_t pitch) {
-  const auto rows = offsets_over(view, 0, split);
-  const auto columns = offsets_over(view, split, view.shape.size());
-  const int64_t item = item_size(view.dtype);
-  const int64_t bytes = std::ssize(rows) * pitch * item;
-  Bytes packed = allocate_bytes(bytes);
-  if (pitch != std::ssize(columns)) std::memset(packed.get(), 0, bytes);
-  const auto copy = item == 1   ? copy_rows<uint8_t>
-                    : item == 2 ? copy_rows<uint16_t>
-                    : item == 4 ? copy_rows<uint32_t>
-                                : copy_rows<uint64_t>;
-  copy(packed.get(), constant.load().get() + view.offset * item, rows, columns, pitch);
-  return packed;
-}
 
 // The stride of an axis of size 1 means nothing, and so may vary.
 std::optional<View> fixed_view(SymbolicView view) {
@@ -177,17 +131,11 @@ SymbolicView Builder::as_rows(const SymbolicView& view, size_t axes, int64_t mul
         *this, {.formula = {{Term::Kind::Load, view.dtype}}, .loads = {view}, .output = copy});
     return {copy.storage, view.dtype, shape, packed_strides(shape)};
   }
-  const View part = fixed_view(view).value();
-  const ConstantPtr& whole = lowered_.storages[view.storage].constant;
-  const int64_t length = shape[1].fixed();
-  const int64_t pitch = round_up(length, multiple);
-  const int64_t bytes = shape[0].fixed() * pitch * item_size(view.dtype);
-  const Fingerprint key = view_fingerprint(*whole, part).with(length).with(pitch);
-  auto load = [whole, part, split, pitch] { return pitched_rows(*whole, part, split, pitch); };
+  const int64_t pitch = round_up(shape[1].fixed(), multiple);
+  const ConstantPtr packed = pitched_rows(lowered_.storages[view.storage].constant,
+                                          fixed_view(view).value(), split, pitch);
   SymbolicView rows =
-      add_storage({.kind = StorageKind::Constant,
-                   .bytes = bytes,
-                   .constant = std::make_shared<Constant>(bytes, key, std::move(load))},
+      add_storage({.kind = StorageKind::Constant, .bytes = packed->size(), .constant = packed},
                   view.dtype, shape);
   rows.strides[0] = pitch;
   return rows;
