@@ -65,7 +65,7 @@ class HeldBytes final : public ByteSource {
     if (!other_) return {data_, data_.get() + offset};
     const std::shared_ptr<ByteSource> other = other_;
     lock.unlock();
-    if (size == size_) return other->read(offset, size);
+    if (size == size_ || other->reads_parts()) return other->read(offset, size);
     // Another thread was packing these bytes in parts when they went, and will want the rest too.
     ConstBytes all = other->read(0, size_);
     lock.lock();
@@ -75,7 +75,7 @@ class HeldBytes final : public ByteSource {
   }
   bool reads_parts() const override {
     const std::scoped_lock lock(mutex_);
-    return !other_;
+    return !other_ || other_->reads_parts();
   }
   void defer_to(const std::shared_ptr<ByteSource>& other) override {
     const std::scoped_lock lock(mutex_);
@@ -123,6 +123,15 @@ std::shared_ptr<ByteSource> computed_bytes(std::function<ConstBytes()> compute) 
 
 std::shared_ptr<ByteSource> Constant::in_parts() const {
   return source_->reads_parts() ? source_ : std::make_shared<HeldBytes>(load(), size_);
+}
+
+std::vector<Origin> all_origins(ConstantPtr constant, std::shared_ptr<ByteSource> other) {
+  std::vector<Origin> found = {{std::move(constant), std::move(other)}};
+  for (size_t i = 0; i < found.size(); ++i) {
+    const std::vector<Origin> more = found[i].constant->source()->origins(found[i].restored);
+    found.insert(found.end(), more.begin(), more.end());
+  }
+  return found;
 }
 
 ConstantPtr Constant::adopt(ConstBytes data, int64_t size) {

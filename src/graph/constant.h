@@ -3,12 +3,22 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/fingerprint.h"
 #include "tensor_desc.h"
 
 namespace dmlx {
+
+class ByteSource;
+class Constant;
+
+// A constant that others were made from without loss, and a source that makes it again from them.
+struct Origin {
+  std::shared_ptr<const Constant> constant;
+  std::shared_ptr<ByteSource> restored;
+};
 
 // Where a constant's bytes come from: memory, a file, or a computation. Threads may share it.
 class ByteSource {
@@ -25,6 +35,10 @@ class ByteSource {
   // Tells of another source of the same bytes. One that holds memory frees it, and reads that one
   // from then on. A backend that can rebuild a weight from its packed form so spares a second copy.
   virtual void defer_to(const std::shared_ptr<ByteSource>& /*other*/) {}
+  // What these bytes were directly made from, restored from `other`, which gives the same bytes.
+  virtual std::vector<Origin> origins(const std::shared_ptr<ByteSource>& /*other*/) const {
+    return {};
+  }
 };
 
 // A source that computes all of its bytes for each read.
@@ -60,6 +74,10 @@ class Constant {
 };
 
 using ConstantPtr = std::shared_ptr<const Constant>;
+
+// `constant` itself and all that it was made from, each restored from `other`, which gives its
+// bytes.
+std::vector<Origin> all_origins(ConstantPtr constant, std::shared_ptr<ByteSource> other);
 
 // Conversions of one element, rounding to nearest even. Too slow for kernels.
 double read_element(const std::byte* element, DType dtype);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -38,6 +39,61 @@ class FileBytes final : public ByteSource {
   int64_t start_;
 };
 
+class PartOfBytes final : public ByteSource {
+ public:
+  PartOfBytes(std::shared_ptr<ByteSource> whole, int64_t start)
+      : whole_(std::move(whole)), start_(start) {}
+
+  ConstBytes read(int64_t offset, int64_t size) override {
+    return whole_->read(start_ + offset, size);
+  }
+  bool reads_parts() const override { return true; }
+
+ private:
+  std::shared_ptr<ByteSource> whole_;
+  int64_t start_;
+};
+
+class MadeBytes final : public UnitSource {
+ public:
+  MadeBytes(int64_t unit_bytes, Maker make)
+      : UnitSource(unit_bytes, unit_bytes), make_(std::move(make)) {}
+
+  bool reads_parts() const override { return true; }
+
+ private:
+  Maker maker() override { return std::ref(make_); }
+
+  Maker make_;
+};
+
+// Undoes a widening: `narrow` makes each `Narrow` of the result from a `Wide` of `other`.
+template <class Wide, class Narrow, class Function>
+std::shared_ptr<ByteSource> narrowed(const std::shared_ptr<ByteSource>& other, int64_t size,
+                                     Function narrow) {
+  const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+    const ConstBytes from =
+        other->read(first * int64_t{sizeof(Wide)}, count * int64_t{sizeof(Wide)});
+    const auto* wide = reinterpret_cast<const Wide*>(from.get());
+    std::transform(wide, wide + count, reinterpret_cast<Narrow*>(to), narrow);
+  };
+  if (other->reads_parts()) return bytes_in_units(sizeof(Narrow), make);
+  return computed_bytes([=]() -> ConstBytes {
+    const Bytes all = allocate_pages(size);
+    make(0, size / int64_t{sizeof(Narrow)}, all.get());
+    return all;
+  });
+}
+
+// The bits of the float16 that was widened to these.
+uint16_t exact_half(uint32_t bits) {
+  const uint32_t size = bits & 0x7fffffff;
+  uint32_t half = (size - 0x38000000) >> 13;
+  if (size < 0x38800000) half = static_cast<uint32_t>(std::bit_cast<float>(size) * 0x1p24F);
+  if (size >= 0x7f800000) half = size >> 13 & 0x7fff;
+  return static_cast<uint16_t>((bits >> 16 & 0x8000) | half);
+}
+
 // What a UnitSource needs of the constants that it is made from.
 bool all_read_parts(const std::vector<ConstantPtr>& constants) {
   return std::ranges::all_of(constants, [](const auto& x) { return x->source()->reads_parts(); });
@@ -58,19 +114,24 @@ class JoinedBytes final : public ByteSource {
     return bits;
   }
 
-  void defer_to(const std::shared_ptr<ByteSource>& other) override {
+  std::vector<Origin> origins(const std::shared_ptr<ByteSource>& other) const override {
+    std::vector<Origin> found;
     int64_t start = 0;
     for (const ConstantPtr& part : parts_) {
       const int64_t width = part->size() / rows_;
-      part->source()->defer_to(
-          computed_bytes([other, start, width, rows = rows_, stride = row_bytes_]() -> ConstBytes {
-            const ConstBytes all = other->read(start, (rows - 1) * stride + width);
-            const Bytes own = allocate_pages(rows * width);
-            copy_rows(own.get(), width, all.get(), stride, rows, width);
-            return own;
-          }));
+      const auto cut_out = [other, start, width, rows = rows_,
+                            stride = row_bytes_]() -> ConstBytes {
+        const ConstBytes all = other->read(start, (rows - 1) * stride + width);
+        const Bytes own = allocate_pages(rows * width);
+        copy_rows(own.get(), width, all.get(), stride, rows, width);
+        return own;
+      };
+      found.push_back({part, rows_ == 1 && other->reads_parts()
+                                 ? std::make_shared<PartOfBytes>(other, start)
+                                 : computed_bytes(cut_out)});
       start += width;
     }
+    return found;
   }
 
  private:
@@ -134,6 +195,16 @@ class UnpackedBytes final : public UnitSource {
   bool reads_parts() const override { return packed_->source()->reads_parts(); }
   int value_bits() const override { return kBits; }
 
+  std::vector<Origin> origins(const std::shared_ptr<ByteSource>& other) const override {
+    using Fields = std::array<uint8_t, kFields>;
+    const auto pack = [](const Fields& fields) {
+      int byte = 0;
+      for (int i = 0; i < kFields; ++i) byte |= (fields[i] & ((1 << kBits) - 1)) << (i * kBits);
+      return static_cast<uint8_t>(byte);
+    };
+    return {{packed_, narrowed<Fields, uint8_t>(other, packed_->size(), pack)}};
+  }
+
  private:
   static constexpr int kBits = 8 / kFields;
 
@@ -154,31 +225,39 @@ class UnpackedBytes final : public UnitSource {
 
 class ConvertedBytes final : public UnitSource {
  public:
-  ConvertedBytes(ConstantPtr source, int64_t from_bytes, int64_t to_bytes,
-                 std::function<ConstBytes(ConstantPtr)> convert)
-      : UnitSource(to_bytes, std::max(from_bytes, to_bytes)),
+  ConvertedBytes(ConstantPtr source, DType from, DType to, Conversion convert)
+      : UnitSource(item_size(to), std::max(item_size(from), item_size(to))),
         source_(std::move(source)),
-        from_bytes_(from_bytes),
-        to_bytes_(to_bytes),
+        from_(from),
+        to_(to),
         convert_(std::move(convert)) {}
 
   bool reads_parts() const override { return source_->source()->reads_parts(); }
 
+  std::vector<Origin> origins(const std::shared_ptr<ByteSource>& other) const override {
+    if (!is_narrow_float(from_) || to_ != DType::Float32) return {};
+    const auto upper_half = [](uint32_t bits) { return static_cast<uint16_t>(bits >> 16); };
+    const int64_t size = source_->size();
+    return {{source_, from_ == DType::Float16
+                          ? narrowed<uint32_t, uint16_t>(other, size, exact_half)
+                          : narrowed<uint32_t, uint16_t>(other, size, upper_half)}};
+  }
+
  private:
   Maker maker() override {
     return [this, source = source_->in_parts()](int64_t first, int64_t count, std::byte* to) {
-      const int64_t size = count * from_bytes_;
-      const auto part = std::make_shared<Constant>(
-          size, source_->fingerprint().with(first * from_bytes_).with(size),
-          [&] { return source->read(first * from_bytes_, size); });
-      std::memcpy(to, convert_(part).get(), count * to_bytes_);
+      const int64_t start = first * item_size(from_);
+      const int64_t size = count * item_size(from_);
+      convert_(std::make_shared<Constant>(size, source_->fingerprint().with(start).with(size),
+                                          [&] { return source->read(start, size); }),
+               to);
     };
   }
 
   ConstantPtr source_;
-  int64_t from_bytes_;
-  int64_t to_bytes_;
-  std::function<ConstBytes(ConstantPtr)> convert_;
+  DType from_;
+  DType to_;
+  Conversion convert_;
 };
 
 }  // namespace
@@ -202,6 +281,10 @@ ConstBytes UnitSource::read(int64_t offset, int64_t size) {
   work();
   for (std::future<void>& helper : helpers) helper.get();
   return {data, data.get() + offset % unit_bytes_};
+}
+
+std::shared_ptr<ByteSource> bytes_in_units(int64_t unit_bytes, UnitSource::Maker make) {
+  return std::make_shared<MadeBytes>(unit_bytes, std::move(make));
 }
 
 ConstantPtr part_of_file(std::shared_ptr<const InputFile> file, int64_t offset, int64_t size) {
@@ -236,13 +319,13 @@ ConstantPtr unpacked(ConstantPtr packed, int bits, bool is_signed) {
   return std::make_shared<Constant>(size, name, std::move(source));
 }
 
-ConstantPtr converted(ConstantPtr source, int64_t from_bytes, int64_t to_bytes,
-                      const Fingerprint& name, std::function<ConstBytes(ConstantPtr)> convert) {
-  const int64_t size = source->size() / from_bytes * to_bytes;
-  const Fingerprint whole = source->fingerprint().with("converted").with(name);
-  return std::make_shared<Constant>(size, whole,
-                                    std::make_shared<ConvertedBytes>(std::move(source), from_bytes,
-                                                                     to_bytes, std::move(convert)));
+ConstantPtr converted(ConstantPtr source, DType from, DType to, Conversion convert) {
+  const int64_t size = source->size() / item_size(from) * item_size(to);
+  const Fingerprint name =
+      source->fingerprint().with("converted").with(to_text(from)).with(to_text(to));
+  return std::make_shared<Constant>(
+      size, name,
+      std::make_shared<ConvertedBytes>(std::move(source), from, to, std::move(convert)));
 }
 
 }  // namespace dmlx

@@ -13,6 +13,8 @@ namespace dmlx {
 // another. Threads share a large read.
 class UnitSource : public ByteSource {
  public:
+  using Maker = std::function<void(int64_t first, int64_t count, std::byte* to)>;
+
   ConstBytes read(int64_t offset, int64_t size) final;
 
  protected:
@@ -20,7 +22,6 @@ class UnitSource : public ByteSource {
   UnitSource(int64_t unit_bytes, int64_t work_bytes)
       : unit_bytes_(unit_bytes), work_bytes_(work_bytes) {}
 
-  using Maker = std::function<void(int64_t first, int64_t count, std::byte* to)>;
   // For one read, which may call the result from several threads.
   virtual Maker maker() = 0;
 
@@ -28,6 +29,9 @@ class UnitSource : public ByteSource {
   int64_t unit_bytes_;
   int64_t work_bytes_;
 };
+
+// A UnitSource that reads parts, and makes them all with one function.
+std::shared_ptr<ByteSource> bytes_in_units(int64_t unit_bytes, UnitSource::Maker make);
 
 ConstantPtr part_of_file(std::shared_ptr<const InputFile> file, int64_t offset, int64_t size);
 
@@ -37,8 +41,10 @@ ConstantPtr joined(std::vector<ConstantPtr> parts, int64_t rows);
 // A byte for each field of 2 or 4 bits, lowest first.
 ConstantPtr unpacked(ConstantPtr packed, int bits, bool is_signed);
 
-// `convert` gives `to_bytes` for each `from_bytes` of any part of the source. `name` identifies it.
-ConstantPtr converted(ConstantPtr source, int64_t from_bytes, int64_t to_bytes,
-                      const Fingerprint& name, std::function<ConstBytes(ConstantPtr)> convert);
+// Writes the elements of a part of a constant in another form.
+using Conversion = std::function<void(ConstantPtr part, std::byte* to)>;
+
+// `convert` must be the cast between these types.
+ConstantPtr converted(ConstantPtr source, DType from, DType to, Conversion convert);
 
 }  // namespace dmlx

@@ -50,17 +50,23 @@ std::vector<bool> find_foldable(const Graph& graph) {
   return foldable;
 }
 
-// The nodes whose values the run needs. Views stay views: they cost nothing, and folding a
-// broadcast would multiply its size. A reshape of another view is the exception, as it may copy.
+// A reshape of a transpose may, unless it only adds or drops axes of size 1.
+bool may_copy(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.op != Op::Reshape) return false;
+  const Node& x = graph[node.operands[0]];
+  return x.op == Op::Transpose && !across_unit_axes(x.shape, x.shape, node.shape, 1) &&
+         node.bytes() <= graph[view_source(graph, id)].bytes();
+}
+
+// The nodes whose values the run needs. Views that never copy stay views: they cost nothing, and
+// folding a broadcast would multiply its size.
 std::vector<bool> find_needed(const Graph& graph, const std::vector<bool>& foldable) {
   std::vector<bool> needed(graph.size());
   for (const NodeId id : graph.outputs()) needed[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    const bool free_view =
-        foldable[id] && family(node.op) == Family::View &&
-        !(node.op == Op::Reshape && graph[node.operands[0]].op == Op::Transpose &&
-          node.bytes() <= graph[view_source(graph, id)].bytes());
+    const bool free_view = foldable[id] && family(node.op) == Family::View && !may_copy(graph, id);
     if (foldable[id] && !(needed[id] && free_view)) continue;
     needed[id] = false;
     for (const NodeId operand : node.operands) needed[operand] = true;

@@ -1,5 +1,7 @@
 #include "passes/lazy_constants.h"
 
+#include <algorithm>
+
 #include "graph/streamed_constants.h"
 
 namespace dmlx {
@@ -48,12 +50,11 @@ std::optional<Fields> as_fields(const Graph& graph, const Node& node) {
 }
 
 ConstantPtr cast(ConstantPtr source, DType from, DType to, const Evaluator& evaluate) {
-  const Fingerprint name = Fingerprint().with(to_text(from)).with(to_text(to));
-  return converted(std::move(source), item_size(from), item_size(to), name, [=](ConstantPtr part) {
+  return converted(std::move(source), from, to, [=](ConstantPtr part, std::byte* result) {
     Graph graph;
     const int64_t count = part->size() / item_size(from);
     graph.add_output(graph.cast(graph.add_constant(std::move(part), from, {count}), to));
-    return evaluate(graph);
+    std::copy_n(evaluate(graph).get(), count * item_size(to), result);
   });
 }
 

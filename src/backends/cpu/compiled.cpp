@@ -1,5 +1,7 @@
 #include "backends/cpu/compiled.h"
 
+#include <numeric>
+
 #include "backends/cpu/computed_types.h"
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/executable.h"
@@ -47,6 +49,25 @@ SymbolicPlan plan_for(const Graph& graph) {
     return is_dense && node.dtype == DType::Float32 ? Gaps::BetweenPixels : Gaps::None;
   };
   return make_plan(with_computed_types(graph), options);
+}
+
+// The largest weights are packed first, while there is room to hold them twice. Gathers come last,
+// as they may read their tables from what the products have packed. Returns how many have weights.
+size_t sort_for_packing(std::vector<size_t>& order, const Plan& plan,
+                        const std::vector<StepRange>& ranges) {
+  std::vector<int64_t> sizes;
+  sizes.reserve(ranges.size());
+  for (const StepRange& range : ranges) {
+    const Step& step = plan.steps[range.first];
+    int64_t bytes = 0;
+    for (const View& view : step.operands) {
+      if (const ConstantPtr& constant = plan.storages[view.storage].constant)
+        bytes += constant->size();
+    }
+    sizes.push_back(step.op == Op::Gather ? -1 : bytes);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return sizes[index]; });
+  return std::ranges::count_if(sizes, [](int64_t bytes) { return bytes > 0; });
 }
 
 }  // namespace
@@ -115,16 +136,21 @@ std::unique_ptr<Executable> CpuCompiled::resize(SizeValues& values) {
   builder_.cuts().clear();
   Tasks all;
   all.ranges = chain_steps(plan_, engine_);
-  all.tasks.reserve(all.ranges.size());
-  for (const StepRange& range : all.ranges) {
-    check_interrupt_every(1024, range.first);
+  all.tasks.resize(all.ranges.size());
+  std::vector<size_t> order(all.ranges.size());
+  std::iota(order.begin(), order.end(), 0);
+  const size_t to_pack =
+      builder_.weight_bytes() == 0 ? sort_for_packing(order, plan_, all.ranges) : order.size();
+  for (size_t done = 0; done < order.size(); ++done) {
+    check_interrupt_every(1024, done);
     const int64_t packed = builder_.weight_bytes();
-    auto [task, needs] = build(range);
-    all.tasks.push_back(std::move(task));
+    auto [task, needs] = build(all.ranges[order[done]]);
+    all.tasks[order[done]] = std::move(task);
     all.needs.workspace_bytes = std::max(all.needs.workspace_bytes, needs.workspace_bytes);
     all.needs.scratch_bytes = std::max(all.needs.scratch_bytes, needs.scratch_bytes);
     // Only packing takes long.
-    if (builder_.weight_bytes() > packed) report_compile_progress(range.first, plan_.steps.size());
+    if (builder_.weight_bytes() > packed)
+      report_compile_progress(done, std::max(done + 1, to_pack));
   }
   builder_.load_constants();
   all.arena_bytes = plan_.arena_bytes;

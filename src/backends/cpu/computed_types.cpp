@@ -12,11 +12,8 @@ namespace {
 
 ConstantPtr widened(const ConstantPtr& constant, DType dtype) {
   const Loop convert = baseline::kernels().cast_loop(dtype, DType::Float32);
-  const Fingerprint name = Fingerprint().with("widened").with(to_text(dtype));
-  return converted(constant, 2, 4, name, [=](const ConstantPtr& part) -> ConstBytes {
-    const Bytes wide = allocate_bytes(2 * part->size());
-    convert(wide.get(), part->load().get(), nullptr, nullptr, part->size() / 2);
-    return wide;
+  return converted(constant, dtype, DType::Float32, [=](const ConstantPtr& part, std::byte* to) {
+    convert(to, part->load().get(), nullptr, nullptr, part->size() / 2);
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/computed_types.h"
 #include "backends/cpu/scalar/scalar.h"
-#include "backends/cpu/task.h"
+#include "backends/cpu/weight_reader.h"
 
 namespace dmlx::cpu {
 namespace {
@@ -84,6 +84,50 @@ class Gather final : public Task {
   Indices indices_;
   int64_t outer_;
   int64_t slice_bytes_;
+};
+
+// From a table that a product holds packed, as with tied embeddings.
+class PackedGather final : public Task {
+ public:
+  // Unpacking is far slower than copying, so it suits a few slices of a large table.
+  static bool suits(const Step& step) {
+    constexpr int64_t kLargeTable = 1 << 20;  // bytes
+    const View& table = step.operands[0];
+    return element_count(table.shape) * item_size(table.dtype) >= kLargeTable &&
+           8 * step.output.shape[1] <= table.shape[1];
+  }
+
+  PackedGather(Builder& builder, const Step& step, std::shared_ptr<ByteSource> slices)
+      : slices_(std::move(slices)),
+        output_(builder.place(step.output)),
+        indices_(builder, step.operands[1], step.operands[0].shape[1]),
+        outer_(step.output.shape[0]),
+        inner_bytes_(step.output.shape[2] * item_size(step.output.dtype)) {}
+
+  std::string_view method() const override { return "unpacking"; }
+
+  void run(const Frame& frame) const override {
+    const int64_t count = indices_.count();
+    const int64_t size = outer_ * inner_bytes_;
+    for_each_part(frame, count, 2 * size, [&](int64_t which, std::byte* /*scratch*/) {
+      indices_.for_each(frame, which, which + 1, [&](int64_t position) {
+        const ConstBytes slice = slices_->read(position * size, size);
+        with_slice_size(inner_bytes_, [&](auto bytes) {
+          for (int64_t outer = 0; outer < outer_; ++outer) {
+            std::memcpy(frame.at(output_) + (outer * count + which) * bytes,
+                        slice.get() + outer * bytes, bytes);
+          }
+        });
+      });
+    });
+  }
+
+ private:
+  std::shared_ptr<ByteSource> slices_;
+  Place output_;
+  Indices indices_;
+  int64_t outer_;
+  int64_t inner_bytes_;
 };
 
 // Float32 only. Wide slices are scaled and added whole, and narrow ones element by element.
@@ -236,6 +280,11 @@ class Scatter final : public Task {
 
 TaskPtr make_gather(Builder& builder, const Step& step) {
   if (step.op == Op::Resample) return std::make_unique<Resample>(builder, step);
+  if (PackedGather::suits(step)) {
+    if (auto slices = builder.sources().slices_of(step.operands[0])) {
+      return std::make_unique<PackedGather>(builder, step, std::move(slices));
+    }
+  }
   return std::make_unique<Gather>(builder, step);
 }
 

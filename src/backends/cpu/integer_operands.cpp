@@ -15,11 +15,18 @@ int32_t Activations::flipped_zero(const Frame& frame) const {
   return takes_signed_ && bits > 127 ? bits - 256 : bits;
 }
 
-SignedWeights::SignedWeights(Builder& builder, const Step& step, const std::byte* levels)
-    : levels_(levels), flip_(std::byte(step.operands[1].dtype == DType::UInt8 ? 0x80 : 0)) {
+std::array<int64_t, 4> filter_strides(const Step& step) {
   const Strides& given = step.operands[1].strides;
-  strides_ = step.op == Op::IntegerMatMul ? std::array<int64_t, 4>{given[1], given[0], 0, 0}
-                                          : std::array{given[0], given[1], given[2], given[3]};
+  return step.op == Op::IntegerMatMul ? std::array<int64_t, 4>{given[1], given[0], 0, 0}
+                                      : std::array{given[0], given[1], given[2], given[3]};
+}
+
+std::byte sign_flip(const Step& step) {
+  return std::byte(step.operands[1].dtype == DType::UInt8 ? 0x80 : 0);
+}
+
+SignedWeights::SignedWeights(Builder& builder, const Step& step, const std::byte* levels)
+    : levels_(levels), strides_(filter_strides(step)), flip_(sign_flip(step)) {
   const View& view = step.operands[3];
   const ConstBytes zeros = builder.values(view);
   for (int64_t i = 0; i < view.shape[0]; ++i) {
@@ -48,8 +55,8 @@ IntegerWeights::IntegerWeights(Builder& builder, const Step& step, const Fingerp
     return Weight{packed, size};
   };
   const Fingerprint name = layout.with(builder.fingerprint(step.operands[3]));
-  sums_ =
-      reinterpret_cast<const int32_t*>(builder.packed(step.operands[1], name, make)->data.get());
+  weight_ = builder.packed(step.operands[1], name, make);
+  sums_ = reinterpret_cast<const int32_t*>(weight_->data.get());
   zeros_ = sums_[2 * line - 1] != 0 ? sums_ + line : nullptr;
   data_ = reinterpret_cast<const int8_t*>(sums_ + 2 * line);
 }

@@ -23,6 +23,11 @@ class Activations {
   bool flips_;
 };
 
+// Those of a step's weights as [O, C, KH, KW].
+std::array<int64_t, 4> filter_strides(const Step& step);
+// What turns each of its weights into a signed byte, and back.
+std::byte sign_flip(const Step& step);
+
 // Constant weights [O, C, KH, KW] and their zero points, as signed bytes, while they are packed.
 // Those of a matrix product have one tap.
 class SignedWeights {
@@ -56,12 +61,16 @@ class IntegerWeights {
                  const Pack& pack);
 
   const int8_t* data() const { return data_; }
+  ConstBytes shared_data() const {
+    return {weight_->data, reinterpret_cast<const std::byte*>(data_)};
+  }
   bool has_zeros() const { return zeros_ != nullptr; }
   ColumnTerms terms(int32_t a_zero, int64_t column) const {
     return {a_zero, sums_ + column, has_zeros() ? zeros_ + column : nullptr};
   }
 
  private:
+  std::shared_ptr<const Weight> weight_;
   const int32_t* sums_;
   const int32_t* zeros_;
   const int8_t* data_;

@@ -56,6 +56,9 @@ class IntegerProductTask final : public Task {
     if (gathers_) gathered_scratch_ = builder.scratch(rows * stride_);
     if (prepares_) prepared_scratch_ = builder.scratch(rows * prepared_stride());
     if (weights_.has_zeros()) sums_scratch_ = builder.scratch(4 * rows);
+    if (window_.groups == 1 && builder.sources().can_release(step.operands[1])) {
+      builder.sources().release(step.operands[1], unpacker(step));
+    }
   }
 
   void run(const Frame& frame) const override {
@@ -121,6 +124,24 @@ class IntegerProductTask final : public Task {
       }
     }
     return static_cast<int32_t>(sum);
+  }
+
+  // Undoes `pack`, for a single group.
+  WeightSources::Unpack unpacker(const Step& step) const {
+    return [packed = weights_.shared_data(), strides = filter_strides(step), flip = sign_flip(step),
+            window = window_, panel = panel_, lanes = lanes_, quads = quads_](std::byte* to) {
+      for (int64_t filter = 0; filter < window.filters; ++filter, to += strides[0]) {
+        const int64_t first = filter / panel * panel;
+        const int64_t line_bytes = 4 * round_up(std::min(panel, window.filters - first), lanes);
+        const std::byte* from = packed.get() + 4 * (quads * first + filter - first);
+        for (int64_t tap = 0, place = 0; tap < window.taps(); ++tap) {
+          std::byte* own = to + tap / window.x.taps * strides[2] + tap % window.x.taps * strides[3];
+          for (int64_t channel = 0; channel < window.channels; ++channel, ++place) {
+            own[channel * strides[1]] = from[(place >> 2) * line_bytes + (place & 3)] ^ flip;
+          }
+        }
+      }
+    };
   }
 
   // The product, but for its columns.

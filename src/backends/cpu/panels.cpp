@@ -70,18 +70,20 @@ void pack_floats(const Frame& frame, const Kernels& kernels, const PanelLayout& 
   });
 }
 
+bool is_one_matrix(const View& view, const Matrices& source, const PanelLayout& layout) {
+  return layout.matrices == 1 && source.run_rows == layout.depth &&
+         view.shape.end()[-2] == layout.depth && view.shape.back() == layout.columns &&
+         view.strides.end()[-2] == source.strides.row &&
+         view.strides.back() == source.strides.column;
+}
+
 // Packs the panels of a constant. One matrix that lies by columns is read a panel at a time.
 class ConstantPanels {
  public:
   ConstantPanels(const Builder& builder, const View& view, const Matrices& source,
                  const PanelLayout& layout)
       : kernels_(builder.kernels()), source_(source) {
-    const bool is_plain = layout.matrices == 1 && source.run_rows == layout.depth &&
-                          view.shape.end()[-2] == layout.depth &&
-                          view.shape.back() == layout.columns &&
-                          view.strides.end()[-2] == source.strides.row &&
-                          view.strides.back() == source.strides.column;
-    if (is_plain) {
+    if (is_one_matrix(view, source, layout)) {
       reader_.emplace(builder, view);
     } else {
       tensor_ = builder.values(view);
@@ -132,13 +134,38 @@ void unpack_all(const Kernels& kernels, const PanelLayout& layout, const Matrice
   }
 }
 
+void unpack_columns(const Kernels& kernels, const PanelLayout& layout, const std::byte* packed,
+                    int64_t first, int64_t count, float* to, Strides2 strides) {
+  const Loop widen = kernels.cast_loop(layout.dtype, DType::Float32);
+  const int64_t most = widen != nullptr ? layout.depth * std::min(count, layout.panel) : 0;
+  std::vector<uint16_t> narrow(most);
+  std::vector<float> wide(most);
+  for (int64_t column = first; column < first + count;) {
+    const int64_t start = column / layout.panel * layout.panel;
+    const int64_t run = std::min(first + count, start + layout.panel) - column;
+    const void* from = packed + layout.offset(0, start) + (column - start) * layout.item_bytes();
+    Strides2 from_strides = {layout.width(start), 1};
+    if (widen != nullptr) {
+      kernels.copy(narrow.data(), {run, 1}, from, from_strides, layout.depth, run, 2);
+      widen(wide.data(), narrow.data(), nullptr, nullptr, layout.depth * run);
+      from = wide.data();
+      from_strides = {run, 1};
+    }
+    kernels.copy(to + (column - first) * strides.column, strides, from, from_strides, layout.depth,
+                 run, 4);
+    column += run;
+  }
+}
+
+enum class Fit : uint8_t { Exact, Rounded, None };
+
 struct Narrowing {
   DType dtype;
   bool rounds;
 
-  // Whether the values survive: exactly, or if it rounds, without overflow and not all as
-  // denormals. `out` may be null.
-  bool apply(const Kernels& kernels, std::byte* out, const float* values, int64_t count) const {
+  // Rounded values fit if none overflows and not all are denormals. `out` may be null.
+  Fit apply(const Kernels& kernels, std::byte* out, const float* values, int64_t count) const {
+    bool is_exact = true;
     constexpr int64_t kPiece = 1024;
     std::array<uint16_t, kPiece> narrow;
     std::array<float, kPiece> back;
@@ -147,14 +174,14 @@ struct Narrowing {
       void* to = out != nullptr ? static_cast<void*>(out + 2 * done) : narrow.data();
       kernels.cast_loop(DType::Float32, dtype)(to, values + done, nullptr, nullptr, size);
       kernels.cast_loop(dtype, DType::Float32)(back.data(), to, nullptr, nullptr, size);
-      const bool survives = rounds ? std::none_of(back.data(), back.data() + size,
-                                                  [](float x) { return std::isinf(x); })
-                                   : std::memcmp(back.data(), values + done, 4 * size) == 0;
-      if (!survives) return false;
+      if (std::memcmp(back.data(), values + done, 4 * size) == 0) continue;
+      is_exact = false;
+      const auto overflows = [](float x) { return std::isinf(x); };
+      if (!rounds || std::any_of(back.data(), back.data() + size, overflows)) return Fit::None;
     }
-    const std::span all(values, count);
-    return !rounds || std::ranges::any_of(all, [](float x) { return std::abs(x) >= 0x1p-14F; }) ||
-           std::ranges::all_of(all, [](float x) { return x == 0; });
+    if (is_exact) return Fit::Exact;
+    const auto is_normal = [](float x) { return std::abs(x) >= 0x1p-14F; };
+    return std::any_of(values, values + count, is_normal) ? Fit::Rounded : Fit::None;
   }
 };
 
@@ -171,19 +198,21 @@ std::optional<Weight> pack_halves(const Builder& builder, PanelLayout layout,
   source.pack(layout, 0, 0, first);
   for (const Narrowing narrowing :
        {Narrowing{DType::BFloat16, false}, {DType::Float16, may_round}}) {
-    if (!narrowing.apply(kernels, nullptr, first, count)) continue;
+    if (narrowing.apply(kernels, nullptr, first, count) == Fit::None) continue;
     layout.dtype = narrowing.dtype;
     const Bytes packed = allocate_pages(layout.bytes());
     std::atomic<bool> survives = true;
+    std::atomic<bool> rounded = false;
     ConstantPanels::for_each(frame, layout, [&](int64_t matrix, int64_t column, std::byte* own) {
       if (!survives) return;
       auto* panel = reinterpret_cast<float*>(own);
       source.pack(layout, matrix, column, panel);
-      if (!narrowing.apply(kernels, packed.get() + layout.offset(matrix, column), panel, count)) {
-        survives = false;
-      }
+      const Fit fit =
+          narrowing.apply(kernels, packed.get() + layout.offset(matrix, column), panel, count);
+      if (fit == Fit::None) survives = false;
+      if (fit == Fit::Rounded) rounded = true;
     });
-    if (survives) return Weight{packed, layout.bytes(), layout.dtype, narrowing.rounds};
+    if (survives) return Weight{packed, layout.bytes(), layout.dtype, rounded};
   }
   return {};
 }
@@ -240,9 +269,18 @@ Panels::Panels(Builder& builder, const View& source, std::string_view arrangemen
   });
   constant_ = weight->data.get();
   layout_.dtype = weight->stored_as;
-  if (weight->rounded || element_count(source.shape) < kLargeWeight || builder.has_released(source))
+  WeightSources& sources = builder.sources();
+  if (weight->rounded || !sources.can_release(source)) return;
+  if (is_one_matrix(source, matrices_, layout_)) {
+    sources.release_matrix(
+        source, [kernels = kernels_, layout = layout_, weight](int64_t first, int64_t count,
+                                                               std::byte* to, Strides2 strides) {
+          unpack_columns(*kernels, layout, weight->data.get(), first, count,
+                         reinterpret_cast<float*>(to), strides);
+        });
     return;
-  builder.release_source(source, [self = *this, weight](std::byte* tensor) {
+  }
+  sources.release(source, [self = *this, weight](std::byte* tensor) {
     unpack_all(*self.kernels_, self.layout_, self.matrices_, weight->data.get(),
                reinterpret_cast<float*>(tensor));
   });

@@ -11,6 +11,11 @@ namespace {
 using Layout = QuantizedWeights::Layout;
 static_assert(sizeof(Layout) <= kHostAlignment);
 
+// The kernels take unsigned levels, so signed ones are raised, and their zero points with them.
+uint32_t rise_of(const Layout& layout, bool is_signed) {
+  return !is_signed ? 0 : layout.has_nibbles ? 8 : 128;
+}
+
 // Packs in the smallest layout that the weights fit, a panel at a time. It tries each in turn, and
 // nearly always learns from the first panel that one will not do.
 class Packer {
@@ -62,8 +67,7 @@ class Packer {
  private:
   enum Misfit : uint8_t { kLevels = 1, kScales = 2, kZeros = 4 };
 
-  // The kernels take unsigned levels, so signed ones are raised, and their zero points with them.
-  uint32_t rise() const { return !is_signed_ ? 0 : layout_.has_nibbles ? 8 : 128; }
+  uint32_t rise() const { return rise_of(layout_, is_signed_); }
 
   int pack_panel(int64_t first, std::byte* to) const {
     const int64_t count = std::min(layout_.panel, columns_ - first);
@@ -149,6 +153,51 @@ class Packer {
   Layout layout_ = {};
 };
 
+WeightSources::UnpackColumns level_unpacker(std::shared_ptr<const Weight> weight,
+                                            const Layout& layout, const View& levels) {
+  const int64_t depth = levels.shape[0];
+  const uint32_t rise = rise_of(layout, levels.dtype == DType::Int8);
+  return [=, weight = std::move(weight)](int64_t first, int64_t count, std::byte* to,
+                                         Strides2 strides) {
+    const int64_t rows_in_line = layout.has_nibbles ? 8 : 4;
+    const uint32_t mask = layout.has_nibbles ? 0x0f : 0xff;
+    for (int64_t column = first; column < first + count; ++column, to += strides.column) {
+      const std::byte* group = weight->data.get() + layout.offset(column) + layout.header_bytes();
+      for (int64_t row = 0; row < depth; group += layout.group_bytes()) {
+        const auto* word = reinterpret_cast<const uint32_t*>(group) + column % layout.panel;
+        for (const int64_t end = std::min(depth, row + layout.group); row < end;
+             word += layout.panel) {
+          const uint32_t line = *word;
+          for (int64_t k = 0; k < rows_in_line && row < end; ++k, ++row) {
+            to[row * strides.row] =
+                static_cast<std::byte>((line >> (8 * (k & 3) + (k & 4)) & mask) - rise);
+          }
+        }
+      }
+    }
+  };
+}
+
+WeightSources::UnpackColumns scale_unpacker(std::shared_ptr<const Weight> weight,
+                                            const Layout& layout, const Kernels& kernels) {
+  const Loop widen = kernels.cast_loop(layout.scale_type, DType::Float32);
+  return [=, weight = std::move(weight)](int64_t first, int64_t count, std::byte* to,
+                                         Strides2 strides) {
+    for (int64_t column = first; column < first + count; ++column, to += 4 * strides.column) {
+      const std::byte* scale = weight->data.get() + layout.offset(column) +
+                               column % layout.panel * item_size(layout.scale_type);
+      for (int64_t group = 0; group < layout.groups; ++group, scale += layout.group_bytes()) {
+        std::byte* place = to + 4 * group * strides.row;
+        if (widen != nullptr) {
+          widen(place, scale, nullptr, nullptr, 1);
+        } else {
+          std::memcpy(place, scale, 4);
+        }
+      }
+    }
+  };
+}
+
 }  // namespace
 
 QuantizedWeights::QuantizedWeights(Builder& builder, const Step& step) {
@@ -156,8 +205,16 @@ QuantizedWeights::QuantizedWeights(Builder& builder, const Step& step) {
   for (const View& view : std::span(step.operands).subspan(1)) {
     name = name.with(builder.fingerprint(view));
   }
-  data_ = builder.keep(name, [&] { return Packer(builder, step).pack(); })->data.get();
+  const auto weight = builder.keep(name, [&] { return Packer(builder, step).pack(); });
+  data_ = weight->data.get();
   std::memcpy(&layout_, data_, sizeof layout_);
+  WeightSources& sources = builder.sources();
+  if (const View& levels = step.operands[1]; sources.can_release(levels)) {
+    sources.release_matrix(levels, level_unpacker(weight, layout_, levels));
+  }
+  if (const View& scales = step.operands[2]; sources.can_release(scales)) {
+    sources.release_matrix(scales, scale_unpacker(weight, layout_, builder.kernels()));
+  }
 }
 
 QuantizedPanel QuantizedWeights::panel(int64_t column) const {

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "plan/layout.h"
-
 namespace dmlx::cpu {
 namespace {
 
@@ -44,21 +42,6 @@ ConstBytes Builder::values(const View& view) const {
   ConstBytes all = plan_.storages[view.storage].constant->load();
   const std::byte* first = all.get() + view.offset * item_size(view.dtype);
   return {std::move(all), first};
-}
-
-void Builder::release_source(const View& view, std::function<void(std::byte*)> unpack) {
-  const Constant& constant = *plan_.storages[view.storage].constant;
-  const int64_t size = constant.size();
-  if (element_count(view.shape) * item_size(view.dtype) != size ||
-      !is_packed_in_order(view, order_of(view))) {
-    return;
-  }
-  released_.insert(view.storage);
-  constant.source()->defer_to(computed_bytes([size, unpack = std::move(unpack)]() -> ConstBytes {
-    Bytes values = allocate_pages(size);
-    unpack(values.get());
-    return values;
-  }));
 }
 
 void Builder::load_constants() {

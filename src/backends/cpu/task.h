@@ -7,12 +7,12 @@
 #include <map>
 #include <memory>
 #include <new>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "backends/backend.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/weight_sources.h"
 #include "backends/cpu/weights.h"
 #include "base/thread_pool.h"
 #include "plan/plan.h"
@@ -127,10 +127,7 @@ class Builder {
                                        const std::function<Weight(const std::byte*)>& pack);
   // The same, for a `make` that reads the constants itself. `key` covers their fingerprints.
   std::shared_ptr<const Weight> keep(const Fingerprint& key, const std::function<Weight()>& make);
-  // Frees a constant's own bytes if `view` shows them all. Should they be needed again, `unpack`
-  // writes the view's elements, given the place of its first.
-  void release_source(const View& view, std::function<void(std::byte*)> unpack);
-  bool has_released(const View& view) const { return released_.contains(view.storage); }
+  WeightSources& sources() { return sources_; }
   // Runs a loop of the packing on the device's threads.
   Frame packing_frame(std::byte* scratch, int64_t scratch_stride) const {
     return {nullptr, scratch, scratch_stride, engine_.pool};
@@ -159,7 +156,7 @@ class Builder {
   std::vector<StorageId> unloaded_;
   std::map<Fingerprint, std::shared_ptr<const Weight>> weights_;
   int64_t weight_bytes_ = 0;
-  std::set<StorageId> released_;
+  WeightSources sources_{plan_};
   bool weights_stay_cached_;
   Cuts cuts_;
   Needs needs_;
