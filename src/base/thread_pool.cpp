@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -27,18 +28,54 @@ void relax() {
 #endif
 }
 
-template <class Condition>
-bool spin_until(const Condition& holds) {
-  if (holds()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (std::chrono::steady_clock::now() < deadline) {
-    for (int i = 0; i < 32; ++i) {
-      if (holds()) return true;
-      relax();
-    }
-  }
-  return false;
+int64_t share_start(int64_t count, int64_t thread, int64_t threads) {
+  return ceil_div(count * thread, threads);
 }
+
+// What one thread does while it waits.
+class Waiter {
+ public:
+  void expect(const Upcoming& upcoming, int64_t thread, int64_t threads) {
+    const int64_t begin = share_start(upcoming.parts, thread, threads);
+    const std::byte* first = upcoming.first + begin * upcoming.part_bytes;
+    if (first == first_) return;
+    const int64_t parts = share_start(upcoming.parts, thread + 1, threads) - begin;
+    first_ = first;
+    fetched_ = 0;
+    bytes_ = std::min(parts * upcoming.part_bytes, kMostBytes);
+  }
+
+  template <class Condition>
+  bool spin_until(const Condition& holds) {
+    for (; fetched_ < bytes_; fetched_ += kPages * kLineBytes) {
+      if (holds()) return true;
+      const int64_t within = fetched_ % (kPages * kPageBytes);
+      for (int64_t page = 0; page < kPages; ++page) {
+        __builtin_prefetch(first_ + (fetched_ - within) + page * kPageBytes + within / kPages, 0,
+                           2);
+      }
+    }
+    if (holds()) return true;
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    while (std::chrono::steady_clock::now() < deadline) {
+      for (int i = 0; i < 32; ++i) {
+        if (holds()) return true;
+        relax();
+      }
+    }
+    return false;
+  }
+
+ private:
+  static constexpr int64_t kMostBytes = 192 << 10;  // fits any second-level cache
+  static constexpr int64_t kPages = 4;              // arrive faster side by side than in turn
+  static constexpr int64_t kPageBytes = 4096;
+  static constexpr int64_t kLineBytes = 64;
+
+  const std::byte* first_ = nullptr;
+  int64_t fetched_ = 0;
+  int64_t bytes_ = 0;
+};
 
 }  // namespace
 
@@ -67,8 +104,9 @@ class ThreadPool::Team {
   // Only the forking thread exists in a child, so an inherited team can be neither used nor joined.
   bool inherited() const { return generation_ != fork_generation(); }
 
-  bool try_run(int64_t count, Body body, const void* closure) {
+  bool try_run(int64_t count, Body body, const void* closure, const Upcoming& upcoming) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    upcoming_ = upcoming;
     open(count, body, closure);
     try {
       work(0);
@@ -112,8 +150,8 @@ class ThreadPool::Team {
     closure_ = closure;
     const auto threads = std::ssize(shares_);
     for (int64_t thread = 0; thread < threads; ++thread) {
-      shares_[thread].assign(ceil_div(count * thread, threads),
-                             ceil_div(count * (thread + 1), threads));
+      shares_[thread].assign(share_start(count, thread, threads),
+                             share_start(count, thread + 1, threads));
     }
     members_.store(kOpen, std::memory_order_release);
     epoch_.fetch_add(1);
@@ -123,7 +161,9 @@ class ThreadPool::Team {
   void close() {
     members_.fetch_and(~kOpen);
     const auto all_left = [this] { return members_ == 0; };
-    if (!spin_until(all_left)) {
+    Waiter waiter;
+    waiter.expect(upcoming_, 0, std::ssize(shares_));
+    if (!waiter.spin_until(all_left)) {
       std::unique_lock lock(mutex_);
       caller_sleeps_ = true;
       work_done_.wait(lock, all_left);
@@ -157,9 +197,10 @@ class ThreadPool::Team {
 
   void serve(int thread) {
     uint64_t seen = 0;
+    Waiter waiter;
     const auto posted = [&] { return epoch_ != seen; };
     while (true) {
-      if (!spin_until(posted)) {
+      if (!waiter.spin_until(posted)) {
         std::unique_lock lock(mutex_);
         ++sleepers_;
         work_posted_.wait(lock, posted);
@@ -168,6 +209,7 @@ class ThreadPool::Team {
       seen = epoch_;
       if (stopping_) return;
       if (!join()) continue;
+      waiter.expect(upcoming_, thread, std::ssize(shares_));
       work(thread);
       if (members_.fetch_sub(1) == 1 && caller_sleeps_) wake(work_done_);
     }
@@ -177,6 +219,7 @@ class ThreadPool::Team {
   std::atomic<uint32_t> members_ = 0;  // the workers inside the loop, and kOpen
   Body body_ = nullptr;
   const void* closure_ = nullptr;
+  Upcoming upcoming_;
   std::vector<Share> shares_;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> caller_sleeps_ = false;
@@ -203,8 +246,9 @@ ThreadPool::Team& ThreadPool::team() {
   return team_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 
-void ThreadPool::run(int64_t count, Body body, const void* closure) {
-  if (count > 1 && count <= UINT32_MAX && threads_ > 1 && team().try_run(count, body, closure))
+void ThreadPool::run(int64_t count, Body body, const void* closure, const Upcoming& upcoming) {
+  if (count > 1 && count <= UINT32_MAX && threads_ > 1 &&
+      team().try_run(count, body, closure, upcoming))
     return;
   for (int64_t item = 0; item < count; ++item) {
     if (item > 0) check_interrupt();

@@ -2,9 +2,17 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 namespace dmlx {
+
+// Memory that a later loop will read, a part for each of its items.
+struct Upcoming {
+  const std::byte* first = nullptr;
+  int64_t parts = 0;
+  int64_t part_bytes = 0;
+};
 
 class ThreadPool {
  public:
@@ -22,7 +30,8 @@ class ThreadPool {
   // Calls `body` for each item below `count`, checking for interrupts in between. Each thread
   // starts on its own consecutive share, so that successive loops find their data in its cache.
   // While another caller has the workers, this one does all of its items itself.
-  void run(int64_t count, Body body, const void* closure);
+  // A thread that has to wait afterwards fetches the start of its share of `upcoming`.
+  void run(int64_t count, Body body, const void* closure, const Upcoming& upcoming = {});
 
  private:
   class Team;

@@ -188,7 +188,7 @@ def test_both_branches_of_a_residual_block_store_bytes():
         both = branch(x, levels(I8, 16, 8, 1, 1)) + branch(x, levels(I8, 16, 8, 1, 1)[::-1])
         return dmlx.quantize(both, 0.2, U8(100))
 
-    kernels = [name for name in run(block, x)[1] if name != "copy"]
+    kernels = [name.split()[0] for name in run(block, x)[1] if name != "copy"]
     assert len(kernels) == 2
     assert all(name.startswith("integer_conv2d") and name.endswith("cast") for name in kernels)
 

@@ -193,9 +193,8 @@ void check_window(int64_t taps, int64_t step) {
   Floats sums(kWidth / step * kChannels);
   Floats peaks(sums.size());
   const Finish none = {{}, nullptr, 0, false, -INFINITY, INFINITY};
-  WindowRow row = {x.data(),      0,   1,        kWidth,         kChannels, taps,
-                   step,          1,   taps / 2, weights.data(), 1,         sums.data(),
-                   kWidth / step, none};
+  WindowRow row = {x.data(),       0, 1, kWidth,      kChannels,     taps, step, 1, taps / 2,
+                   weights.data(), 1, 1, sums.data(), kWidth / step, none};
   table().depthwise(row);
   row.out = peaks.data();
   table().max_pool(row);

@@ -3,6 +3,8 @@
 import functools
 import os
 import platform
+import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,7 +15,9 @@ import dmlx
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 INSTRUCTION_SETS = ["baseline", "avx2", "avx512"] if IS_X86 else ["neon"]
+_HAS_AMX = sys.platform == "linux" and "amx_int8" in Path("/proc/cpuinfo").read_text()
 
+needs_amx = pytest.mark.skipif(not _HAS_AMX, reason="this processor has no AMX")
 every_instruction_set = pytest.mark.parametrize("isa", INSTRUCTION_SETS)
 
 

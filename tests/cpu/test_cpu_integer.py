@@ -1,4 +1,4 @@
-"""The 8-bit kernels against NumPy's integers, on each instruction set with and without VNNI."""
+"""The 8-bit kernels against NumPy's integers, on each instruction set and its extensions."""
 
 import functools
 import itertools
@@ -7,7 +7,16 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cpu_support import INSTRUCTION_SETS, compile_on, conv2d, normal, open_cpu, step_names, windows
+from cpu_support import (
+    INSTRUCTION_SETS,
+    compile_on,
+    conv2d,
+    needs_amx,
+    normal,
+    open_cpu,
+    step_names,
+    windows,
+)
 from numpy.testing import assert_array_equal
 
 import dmlx
@@ -17,14 +26,16 @@ KINDS = list(itertools.product([U8, I8], repeat=2))
 
 
 @functools.cache
-def open_with(isa, dots):
-    with mock.patch.dict(os.environ, DMLX_CPU_VNNI=dots):
+def open_with(isa, dots, amx):
+    with mock.patch.dict(os.environ, DMLX_CPU_VNNI=dots, DMLX_CPU_AMX=amx):
         return open_cpu.__wrapped__(isa)
 
 
 @pytest.fixture(
     params=[
-        (isa, dots) for isa in INSTRUCTION_SETS for dots in "01" if isa != "baseline" or dots == "0"
+        *((isa, "0", "0") for isa in INSTRUCTION_SETS),
+        *((isa, "1", "0") for isa in INSTRUCTION_SETS if isa != "baseline"),
+        pytest.param(("avx512", "1", "1"), marks=needs_amx),
     ],
     ids="-".join,
 )
@@ -55,8 +66,25 @@ def test_products(cpu, left, right):
         a_zero, b_zero = levels(left, 9)[turn], zero_points(right, columns, turn)
         product = functools.partial(dmlx.matmul_integer, b_zero_point=b_zero)
         program = compile_on(cpu, lambda a, z, f=product, b=b: f(a, b, z), a, a_zero)
-        assert step_names(program, a, a_zero) == ["integer_mat_mul"]
+        assert step_names(program, a, a_zero) in (["integer_mat_mul"], ["integer_mat_mul (AMX)"])
         assert_array_equal(program(a, a_zero), (a.astype(int) - a_zero) @ (b.astype(int) - b_zero))
+
+
+@needs_amx
+def test_amx_takes_sizes_off_its_registers():
+    device, random = open_with("avx512", "1", "1"), np.random.default_rng(0)
+    for turn in range(60):
+        rows, depth, columns = random.integers([7, 1, 1], [100, 400, 200]).tolist()
+        a, b, r = levels(U8, rows, depth), levels(I8, depth, columns), levels(U8, rows, columns)
+        zero = zero_points(I8, columns, turn)
+
+        def layer(a, r, b=b, zero=zero):
+            return dmlx.matmul_integer(a, b, 3, zero).astype("f") + r.astype("f")
+
+        program = compile_on(device, layer, a, r)
+        assert step_names(program, a, r)[-1].endswith("(AMX)")
+        sums = (a.astype(int) - 3) @ (b.astype(int) - zero)
+        assert_array_equal(program(a, r), sums.astype("f") + r.astype("f"))
 
 
 # The input, the filters, and the stride, padding, dilation and groups.
@@ -92,8 +120,8 @@ def test_convolutions(cpu, left, right):
             return dmlx.conv_integer(x, w, x_zero, w_zero, *geometry)
 
         program = compile_on(cpu, layer, x, x_zero)
-        name = "integer_conv2d (depthwise)" if case in DEPTHWISE else "integer_conv2d"
-        assert name in step_names(program, x, x_zero)
+        [name] = (name for name in step_names(program, x, x_zero) if "integer_conv2d" in name)
+        assert name.endswith("(depthwise)") == (case in DEPTHWISE)
         centred = w.astype(int) - w_zero.reshape(-1, 1, 1, 1)
         assert_array_equal(program(x, x_zero), conv2d(x.astype(int) - x_zero, centred, *geometry))
 
@@ -161,6 +189,17 @@ def test_quantizing_sends_ties_to_even_and_saturates(cpu, zero, dtype):
     )
     expected = np.clip(np.rint(x / scale) + np.float32(zero), limits.min, limits.max)
     assert_array_equal(program(x, scale, np.float32(zero)), expected.astype(dtype), strict=True)
+
+
+def test_quantizing_divides_exactly_beside_every_tie(cpu):
+    ties = np.arange(-130, 130, dtype="f") + np.float32(0.5)
+    nudges = np.arange(-3, 4, dtype=np.int32)[:, None]
+    quantize = functools.partial(dmlx.quantize, dtype=I8)
+    program = compile_on(cpu, quantize, normal(7, 260), np.float32(1), np.float32(0))
+    all_ones = np.nextafter(np.exp2(np.arange(-8, 2, dtype="f")), np.float32(0))
+    for scale in np.float32([*np.exp(3 * normal(300)), *all_ones, -0.3, 1e-40, 1e-30, 1e35]):
+        x = ((ties * scale).view(np.int32) + nudges).view("f")
+        assert_array_equal(program(x, scale, np.float32(0)), quantized(x, scale, I8(0)))
 
 
 @pytest.mark.parametrize("dtype", [U8, I8])

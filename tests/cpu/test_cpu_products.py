@@ -1,5 +1,6 @@
 """Matrix products and attention, at sizes either side of each tile, panel, pass and block."""
 
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 import pytest
 from cpu_support import (

@@ -1,12 +1,13 @@
-"""The products of packed weights, on each instruction set with and without VNNI."""
+"""The products of packed weights, on each instruction set and its extensions."""
 
 import functools
 import os
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import pytest
-from cpu_support import IS_X86, assert_close, compile_on, normal, open_cpu, step_names
+from cpu_support import IS_X86, assert_close, compile_on, needs_amx, normal, open_cpu, step_names
 from numpy.testing import assert_array_equal
 
 import dmlx
@@ -18,8 +19,8 @@ SHAPES = [(1, 64, 64), (2, 7, 1), (5, 200, 70), (13, 33, 130), (70, 1000, 17)]
 
 
 @functools.cache
-def cpu(isa, vnni):
-    with mock.patch.dict(os.environ, DMLX_CPU_VNNI=vnni):
+def cpu(isa, vnni, amx="0"):
+    with mock.patch.dict(os.environ, DMLX_CPU_VNNI=vnni, DMLX_CPU_AMX=amx):
         return open_cpu.__wrapped__(isa)
 
 
@@ -43,9 +44,7 @@ def rounded_by_blocks(x, block):
     return np.rint(x * (np.float32(127) / peaks.astype("f")).astype(np.float64)) * peaks / 127
 
 
-@pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
-@pytest.mark.parametrize("rounds", [False, True])
-@pytest.mark.parametrize(
+every_form = pytest.mark.parametrize(
     ("dtype", "low", "high", "block", "has_zeros"),
     [
         (np.uint8, 0, 15, 32, False),
@@ -55,6 +54,11 @@ def rounded_by_blocks(x, block):
         (np.int8, -128, 127, 4096, False),
     ],
 )
+
+
+@pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
+@pytest.mark.parametrize("rounds", [False, True])
+@every_form
 def test_blocks_of_weights(kernels, rounds, dtype, low, high, block, has_zeros):
     for rows, depth, columns in SHAPES:
         grid = (columns, -(-depth // block))
@@ -74,6 +78,29 @@ def test_blocks_of_weights(kernels, rounds, dtype, low, high, block, has_zeros):
         assert np.abs(program(x) - np.maximum(sums, 0)).max() <= 4e-6 * np.abs(sums).max()
 
 
+@needs_amx
+@every_form
+def test_amx_rounds_both_operands_to_bfloat16(dtype, low, high, block, has_zeros):
+    def rounded(x):
+        return x.astype("f").astype(ml_dtypes.bfloat16).astype(np.float64)
+
+    for rows, depth, columns in [(32, 64, 64), (33, 7, 1), (49, 2100, 70), (301, 33, 130)]:
+        grid = (columns, -(-depth // block))
+        levels = levels_of(dtype, columns, depth, low=low, high=high)
+        zeros = (low + high + 1) // 2 + np.rint(normal(*grid)) * has_zeros
+        scales, bias, x = normal(*grid, seed=1), normal(columns), normal(rows, depth)
+        residual = normal(rows, columns)
+
+        def layer(x, residual, parts=(levels, scales, zeros), bias=bias):
+            return dmlx.relu(quantized_linear(x, *parts, block, True) + bias + residual)
+
+        program = compile_on(cpu("avx512", "1", "1"), layer, x, residual)
+        assert step_names(program, x, residual)[-1].endswith("(AMX)")
+        weights = (levels - spread(zeros, block, depth)) * spread(scales, block, depth)
+        sums = rounded(x) @ rounded(weights).T + bias + residual
+        assert np.abs(program(x, residual) - np.maximum(sums, 0)).max() <= 4e-6 * np.abs(sums).max()
+
+
 @pytest.mark.parametrize("kernels", WITH_INTEGERS + WITHOUT_INTEGERS, ids="-".join)
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize(("scale", "size"), [(2.0**-40, 2), (1025.0, 2), (np.pi, 4)])
@@ -91,15 +118,17 @@ def test_scales_and_zeros_take_two_bytes_if_all_fit_them(kernels, rounds, scale,
     assert 0 <= program.memory.weights - levels.size // 2 - grids * size * scales.size < 100
 
 
-@pytest.mark.parametrize("kernels", WITH_INTEGERS, ids="-".join)
+@pytest.mark.parametrize(
+    "kernels", [*WITH_INTEGERS, pytest.param(("avx512", "1", "1"), marks=needs_amx)], ids="-".join
+)
 def test_rounding_keeps_zeros_and_spreads_nan_only_along_its_row(kernels):
-    x = normal(4, 64)
+    x = normal(34, 64)
     x[0], x[1, 40], x[2, 3] = 0, np.nan, np.inf
     parts = levels_of(np.uint8, 20, 64, high=15), normal(20, 2), np.full((20, 2), 8)
     y = compile_on(cpu(*kernels), lambda x: quantized_linear(x, *parts, 32, True), x)(x)
     assert not y[0].any()
     assert not np.isfinite(y[1:3]).any()
-    assert np.isfinite(y[3]).all()
+    assert np.isfinite(y[3:]).all()
 
 
 def test_four_bit_weights_stay_packed_for_every_size():

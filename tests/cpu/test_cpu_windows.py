@@ -73,6 +73,24 @@ def test_depthwise(isa, taps, stride, size):
     assert "depthwise" in check_convolution(isa, x, w, stride=stride, padding=taps // 2, groups=35)
 
 
+@pytest.mark.parametrize(("group", "groups"), [(2, 3), (2, 17), (4, 9), (8, 5), (16, 2)])
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (1, 1, 1), (2, 1, 3)]
+)
+def test_small_groups(isa, group, groups, taps, stride, dilation):
+    x, w = normal(2, groups * group, 6, 23), normal(groups * group, group, taps, taps)
+    geometry = {"stride": stride, "padding": 1, "dilation": dilation, "groups": groups}
+    names = check_convolution(isa, x, w, constant=group != 4, **geometry)
+    assert ("small groups" in names) == (group <= {"avx2": 8, "avx512": 16}.get(isa, 0))
+
+
+def test_nan_stays_in_its_group(isa):
+    x, w = normal(1, 32, 5, 9), normal(32, 4, 3, 3)
+    x[0, 5] = np.nan
+    y = compile_on(open_cpu(isa), lambda x: dmlx.conv2d(x, w, padding=1, groups=8), x)(x)
+    assert np.flatnonzero(np.isnan(y).any((0, 2, 3))).tolist() == [4, 5, 6, 7]
+
+
 @pytest.mark.parametrize(
     ("shape", "filters", "padding", "method"),
     [

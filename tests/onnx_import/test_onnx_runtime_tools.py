@@ -102,7 +102,7 @@ def test_static_quantisation(device, tmp_path, form, expected):
     for feed in feeds:
         assert_agree(model.run(feed), reference.run(None, feed))
     if device.info.backend == "cpu":
-        kernels = [step.name.partition("+")[0] for step in model.profile(feeds[0]["x"]).steps]
+        kernels = [step.name.replace("+", " ").split()[0] for step in model.profile(feeds[0]["x"])]
         assert {"integer_conv2d", "integer_mat_mul"} <= set(kernels)
 
 

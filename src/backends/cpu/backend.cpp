@@ -13,8 +13,11 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::optional<int> threads)
       : info_(describe_processor()),
-        engine_{choose_kernels(), choose_quantized_kernel(choose_kernels()),
-                choose_integer_kernels(choose_kernels()), core_cache_bytes(),
+        engine_{choose_kernels(),
+                choose_quantized_kernel(choose_kernels()),
+                choose_integer_kernels(choose_kernels()),
+                choose_amx_kernels(choose_kernels()),
+                core_cache_bytes(),
                 ThreadPool(threads ? *threads : usable_cores())} {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -70,7 +73,7 @@ DeviceOptions relevant(const DeviceOptions& options) { return {.threads = option
 }  // namespace
 
 const Provider& provider() {
-  static constexpr const char* kVariables[] = {"DMLX_CPU_ISA", "DMLX_CPU_VNNI",
+  static constexpr const char* kVariables[] = {"DMLX_CPU_ISA", "DMLX_CPU_VNNI", "DMLX_CPU_AMX",
                                                "DMLX_CPU_CACHE_BYTES"};
   static constexpr Provider kProvider = {"cpu", discover, open, relevant, kVariables};
   return kProvider;

@@ -71,8 +71,8 @@ class Banded final : public Task {
       : storages_(builder.workspace_storage() + 1),
         storages_scratch_(builder.scratch(storages_ * int64_t{sizeof(std::byte*)})) {
     for (const Step& step : chain) {
-      links_.push_back({is_channelwise(step) ? make_channelwise(builder, step)
-                                             : make_implicit_gemm(builder, step),
+      links_.push_back({is_channelwise(builder, step) ? make_channelwise(builder, step)
+                                                      : make_implicit_gemm(builder, step),
                         Window(step), step.output.storage});
     }
     const Window& last = links_.back().window;

@@ -1,4 +1,6 @@
-// Float32 pooling and depthwise convolution.
+// Float32 pooling, and convolution that is depthwise or has small groups.
+#include <bit>
+
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/epilogue.h"
 
@@ -10,13 +12,14 @@ class Channelwise final : public LineTask {
   Channelwise(Builder& builder, const Step& step)
       : kernels_(builder.kernels()),
         window_(step),
+        group_(step.op == Op::Conv2d ? window_.channels / window_.groups : 1),
         x_(builder.place(step.operands[0])),
         epilogue_(builder, step, step.op == Op::Conv2d),
         kernel_(step.op == Op::MaxPool2d ? kernels_.max_pool : kernels_.average_pool) {
     if (step.op != Op::Conv2d) return;
     kernel_ = kernels_.depthwise;
     const View& weights = step.operands[1];
-    const int64_t bytes = 4 * window_.taps() * window_.channels;
+    const int64_t bytes = 4 * window_.taps() * group_ * window_.channels;
     weight_strides_ = weights.strides;
     if (!builder.is_constant(weights)) {
       variable_weights_ = builder.place(weights);
@@ -31,12 +34,15 @@ class Channelwise final : public LineTask {
     constant_weights_ = builder.packed(weights, Fingerprint().with("taps"), pack)->data.get();
   }
 
-  std::string_view method() const override { return weight_strides_.empty() ? "" : "depthwise"; }
+  std::string_view method() const override {
+    return weight_strides_.empty() ? "" : group_ > 1 ? "small groups" : "depthwise";
+  }
 
   void run(const Frame& frame) const override {
     if (variable_weights_) pack_taps(frame.at(workspace_), frame.at(*variable_weights_));
     // A long line, as of audio, is cut so that the threads can share it.
-    const int64_t pixel_cost = window_.channels * (window_.taps() / 8 + 1 + epilogue_.cost());
+    const int64_t pixel_cost =
+        window_.channels * (window_.taps() * group_ / 8 + 1 + epilogue_.cost());
     const int64_t width = std::min(window_.x.output, round_up(ceil_div(1 << 16, pixel_cost), 7));
     const int64_t across = ceil_div(window_.x.output, width);
     const auto slide = [&](int64_t begin, int64_t end, std::byte* scratch) {
@@ -57,12 +63,18 @@ class Channelwise final : public LineTask {
   }
 
  private:
-  // [C, 1, KH, KW] becomes [KH, KW, C].
+  // From [C, group, KH, KW], as `WindowRow` has them.
   void pack_taps(std::byte* to, const std::byte* from) const {
+    const Strides& strides = weight_strides_;
+    const int64_t line = window_.x.taps * window_.channels;
     for (int64_t i = 0; i < window_.y.taps; ++i) {
-      kernels_.copy(to + 4 * i * window_.x.taps * window_.channels, {window_.channels, 1},
-                    from + 4 * i * weight_strides_[2], {weight_strides_[3], weight_strides_[0]},
-                    window_.x.taps, window_.channels, 4);
+      for (int64_t turn = 0; turn < group_; ++turn) {
+        for (int64_t own = 0; own < group_; ++own) {
+          kernels_.copy(to + 4 * ((i * group_ + turn) * line + own), {window_.channels, group_},
+                        from + 4 * (own * strides[0] + (own ^ turn) * strides[1] + i * strides[2]),
+                        {strides[3], group_ * strides[0]}, window_.x.taps, window_.groups, 4);
+        }
+      }
     }
   }
 
@@ -86,8 +98,10 @@ class Channelwise final : public LineTask {
     piece.dilation = x.dilation;
     piece.pad = -x.source(column, 0);
     if (const std::byte* weights = variable_weights_ ? frame.at(workspace_) : constant_weights_) {
-      piece.weights = reinterpret_cast<const float*>(weights) + first * x.taps * window_.channels;
+      piece.weights =
+          reinterpret_cast<const float*>(weights) + first * group_ * x.taps * window_.channels;
     }
+    piece.group = group_;
     piece.divisor = static_cast<float>(window_.taps());
     piece.out = epilogue_.results(frame) + pixel * window_.channels;
     piece.out_width = pixels;
@@ -98,6 +112,7 @@ class Channelwise final : public LineTask {
 
   const Kernels& kernels_;
   Window window_;
+  int64_t group_;  // its channels
   Place x_;
   Epilogue epilogue_;
   void (*kernel_)(const WindowRow&);
@@ -109,10 +124,14 @@ class Channelwise final : public LineTask {
 
 }  // namespace
 
-bool is_channelwise(const Step& step) {
+bool is_channelwise(const Builder& builder, const Step& step) {
+  if (step.op != Op::Conv2d) return true;
   const Window window(step);
-  return step.op != Op::Conv2d ||
-         (window.groups == window.channels && window.groups == window.filters);
+  const auto group = static_cast<uint64_t>(window.channels / window.groups);
+  // A dense convolution may have gaps between its pixels. Four lanes are too few to gain.
+  const bool is_small = window.groups > 1 && std::has_single_bit(group) &&
+                        builder.kernels().lanes >= std::max<int64_t>(8, group);
+  return window.channels == window.filters && (group == 1 || is_small);
 }
 
 LineTaskPtr make_channelwise(Builder& builder, const Step& step) {

@@ -243,7 +243,7 @@ TaskPtr make_window(Builder& builder, const Step& step) {
     return step.op == Op::Conv2d ? make_plain_convolution(builder, step)
                                  : make_plain_pooling(builder, step);
   }
-  if (is_channelwise(step)) return make_channelwise(builder, step);
+  if (is_channelwise(builder, step)) return make_channelwise(builder, step);
   if (step.tag != 0) {
     return make_winograd(builder, step);
   }

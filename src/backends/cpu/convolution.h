@@ -18,9 +18,9 @@ using LineTaskPtr = std::unique_ptr<LineTask>;
 
 // Any convolution, as a matrix product whose rows are the output's pixels.
 LineTaskPtr make_implicit_gemm(Builder& builder, const Step& step);
-// Pooling, or a convolution with one filter for each channel.
+// Pooling, or a convolution with as many filters as channels, whose groups fit inside a vector.
 LineTaskPtr make_channelwise(Builder& builder, const Step& step);
-bool is_channelwise(const Step& step);
+bool is_channelwise(const Builder& builder, const Step& step);
 inline constexpr int64_t kFewestWinogradChannels = 16;
 // The side of the tiles with which Winograd's algorithm should be the fastest, or 0 for the direct
 // sum. Bit i of `packed_sides` says that side i has its weights already. It has no value for

@@ -28,11 +28,16 @@ StepProfile summarize(std::span<const Step> steps, std::string_view method) {
 CpuExecutable::CpuExecutable(std::shared_ptr<CpuCompiled> compiled, Tasks tasks, SizeValues values)
     : compiled_(std::move(compiled)),
       tasks_(std::move(tasks)),
+      upcoming_(tasks_.tasks.size()),
       values_(std::move(values)),
       shared_offset_(round_up(tasks_.arena_bytes, kHostAlignment)),
       scratch_offset_(shared_offset_ + tasks_.needs.workspace_bytes),
       bytes_(scratch_offset_ + tasks_.needs.scratch_bytes * compiled_->pool().threads()) {
   compiled_->workspace().reserve(bytes_, !compiled_->is_fixed());
+  for (size_t index = upcoming_.size(); index-- > 1;) {
+    const Upcoming own = tasks_.tasks[index] ? tasks_.tasks[index]->streamed() : Upcoming{};
+    upcoming_[index - 1] = own.parts > 0 ? own : upcoming_[index];
+  }
 }
 
 void CpuExecutable::place_storages() {
@@ -64,7 +69,7 @@ Frame CpuExecutable::frame_for(HostInputs inputs, HostOutputs outputs) {
           compiled_->pool()};
 }
 
-void CpuExecutable::run_task(size_t index, const Frame& frame) const {
+void CpuExecutable::run_task(size_t index, Frame& frame) const {
   const Step& step = compiled_->plan().steps[tasks_.ranges[index].first];
   if (step.skip_if_in_place &&
       addresses_[step.loads[0].storage] == addresses_[step.output.storage]) {
@@ -72,11 +77,12 @@ void CpuExecutable::run_task(size_t index, const Frame& frame) const {
   }
   // A long task looks for itself, and the shortest take less time than a look at the clock.
   check_interrupt_every(16, index);
+  frame.upcoming = upcoming_[index];
   if (const auto& task = tasks_.tasks[index]) task->run(frame);
 }
 
 void CpuExecutable::run(HostInputs inputs, HostOutputs outputs) {
-  const Frame frame = frame_for(inputs, outputs);
+  Frame frame = frame_for(inputs, outputs);
   for (size_t index = 0; index < tasks_.tasks.size(); ++index) run_task(index, frame);
 }
 
@@ -98,7 +104,7 @@ std::vector<StepProfile> CpuExecutable::profile(HostInputs inputs, HostOutputs o
     const auto& task = tasks_.tasks[index];
     profiles.push_back(summarize(tasks_.ranges[index].of(plan), task ? task->method() : ""));
   }
-  const Frame frame = frame_for(inputs, outputs);
+  Frame frame = frame_for(inputs, outputs);
   for (size_t index = 0; index < tasks_.tasks.size(); ++index) {
     const auto start = Clock::now();
     run_task(index, frame);

@@ -19,10 +19,11 @@ class CpuExecutable final : public Executable {
  private:
   void place_storages();
   Frame frame_for(HostInputs inputs, HostOutputs outputs);
-  void run_task(size_t index, const Frame& frame) const;
+  void run_task(size_t index, Frame& frame) const;
 
   std::shared_ptr<CpuCompiled> compiled_;
   Tasks tasks_;
+  std::vector<Upcoming> upcoming_;  // after each task
   SizeValues values_;
   // The workspace holds the arena, then what the threads share, then each thread's scratch.
   int64_t shared_offset_;

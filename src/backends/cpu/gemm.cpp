@@ -44,13 +44,24 @@ Stack::Stack(const View& view)
     : batches(view.shape, view.strides, view.shape.size() - 2),
       strides{view.strides.end()[-2], view.shape.back() == 1 ? 1 : view.strides.back()} {}
 
-Blocks::Blocks(Builder& builder, const GemmShape& shape, FetchCosts costs) : shape_(shape) {
-  const auto bits = [](double cost) { return std::bit_cast<int64_t>(cost); };
-  const auto [cut, is_new] =
-      builder.cuts().try_emplace({shape.batches, shape.rows, shape.depth, shape.columns,
-                                  bits(costs.left), bits(costs.right), costs.left_stays});
-  if (is_new) cut->second = choose(builder, costs);
-  std::tie(rows_, columns_) = cut->second;
+Blocks::Blocks(Builder& builder, const GemmShape& shape, FetchCosts costs)
+    : shape_(shape),
+      streams_(costs.right_is_packed && shape.batches == 1 && shape.rows <= kTileRows &&
+               !builder.weights_stay_cached()) {
+  if (streams_) {
+    // A thread that had time to fetch ahead finishes early, and small blocks let it take on more.
+    constexpr int64_t kLeastDepth = 512;
+    rows_ = shape.rows;
+    columns_ =
+        std::min(shape.columns, builder.kernels().panel * ceil_div(kLeastDepth, shape.depth));
+  } else {
+    const auto bits = [](double cost) { return std::bit_cast<int64_t>(cost); };
+    const auto [cut, is_new] =
+        builder.cuts().try_emplace({shape.batches, shape.rows, shape.depth, shape.columns,
+                                    bits(costs.left), bits(costs.right), costs.left_stays});
+    if (is_new) cut->second = choose(builder, costs);
+    std::tie(rows_, columns_) = cut->second;
+  }
   down_ = ceil_div(shape.rows, rows_);
   across_ = ceil_div(shape.columns, columns_);
 }

@@ -21,7 +21,8 @@ struct Stack {
 struct FetchCosts {
   double left;
   double right;
-  bool left_stays;  // a thread's next block finds it in cache, ready for use
+  bool left_stays;               // a thread's next block finds it in cache, ready for use
+  bool right_is_packed = false;  // as constant panels, in one run of memory
 };
 
 class Blocks {
@@ -34,6 +35,10 @@ class Blocks {
   int64_t most_columns() const { return columns_; }
   int64_t batch(int64_t index) const { return index / (down_ * across_); }
   Tile tile(int64_t index) const;
+  // For `Task::streamed`, given the packed right operand and the bytes of a block's columns in it.
+  Upcoming streamed(const void* right, int64_t block_bytes) const {
+    return {static_cast<const std::byte*>(right), streams_ ? count() : 0, block_bytes};
+  }
 
   // Calls `body(batch, tile, scratch)` for each block.
   template <class Body>
@@ -49,6 +54,7 @@ class Blocks {
   double estimate(const Builder& builder, FetchCosts costs, int64_t rows, int64_t columns) const;
 
   GemmShape shape_;
+  bool streams_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   int64_t down_ = 0;

@@ -4,6 +4,7 @@
 #include <windows.h>
 #else
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #endif
 #ifdef __x86_64__
@@ -197,9 +198,13 @@ int64_t count_cores() { return std::thread::hardware_concurrency(); }
 
 #endif
 
+bool is_turned_off(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting != nullptr && std::string_view(setting) == "0";
+}
+
 bool uses_dot_products(const Kernels& kernels) {
-  const char* setting = std::getenv("DMLX_CPU_VNNI");
-  return (setting == nullptr || std::string_view(setting) != "0") && has_dot_products(kernels);
+  return !is_turned_off("DMLX_CPU_VNNI") && has_dot_products(kernels);
 }
 
 int64_t physical_memory() {
@@ -236,6 +241,32 @@ QuantizedKernel choose_quantized_kernel(const Kernels& kernels) {
 const IntegerKernels& choose_integer_kernels(const Kernels& kernels) {
   return uses_dot_products(kernels) ? *kernels.integer_with_dots : *kernels.integer;
 }
+
+#if defined(__x86_64__) && defined(__linux__)
+
+const AmxKernels* choose_amx_kernels(const Kernels& kernels) {
+  constexpr unsigned kAmxAndItsTypes = 1 << 22 | 1 << 24 | 1 << 25;
+  constexpr unsigned kAvx512BFloat16 = 1 << 5;
+  const bool present = has_all(cpu_id(7).edx, kAmxAndItsTypes) &&
+                       has_all(cpu_id(7, 1).eax, kAvx512BFloat16) &&
+                       has_all(saved_registers(), 0x60000);
+  return present && uses_dot_products(kernels) && !is_turned_off("DMLX_CPU_AMX") ? kernels.amx
+                                                                                 : nullptr;
+}
+
+bool claim_amx() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  static const bool granted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return granted;
+}
+
+#else
+
+const AmxKernels* choose_amx_kernels(const Kernels& /*kernels*/) { return nullptr; }
+bool claim_amx() { return false; }
+
+#endif
 
 int usable_cores() { return static_cast<int>(std::max<int64_t>(count_cores(), 1)); }
 

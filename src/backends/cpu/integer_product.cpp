@@ -3,6 +3,7 @@
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/integer_operands.h"
+#include "backends/cpu/kernels/amx.h"
 #include "backends/cpu/requantizer.h"
 #include "backends/cpu/window.h"
 
@@ -48,9 +49,11 @@ class IntegerProductTask final : public Task {
                  }),
         prepares_(x_.flips() || kernels_.takes_split_rows || weights_.has_zeros() ||
                   (!gathers_ && depth_ % 4 != 0)),
+        amx_(window_.pixels() > kTileRows ? builder.amx() : nullptr),
         requantizer_(builder, step),
         blocks_(builder, {groups_, window_.pixels(), quads_, filters_},
-                {gathers_ || prepares_ ? 0.5 : 0.25, 0.25, !gathers_ && !prepares_}),
+                {gathers_ || prepares_ ? 0.5 : 0.25, 0.25, !gathers_ && !prepares_,
+                 !gathers_ && !prepares_}),
         stride_(round_up(depth_, depth_ < 4 * lanes_ && !prepares_ ? 4 : 4 * lanes_)) {
     const int64_t rows = blocks_.most_rows();
     if (gathers_) gathered_scratch_ = builder.scratch(rows * stride_);
@@ -61,20 +64,23 @@ class IntegerProductTask final : public Task {
     }
   }
 
+  std::string_view method() const override { return amx_ != nullptr ? "AMX" : ""; }
+  Upcoming streamed() const override {
+    return blocks_.streamed(weights_.data(), offset(0, blocks_.most_columns()));
+  }
+
   void run(const Frame& frame) const override {
     const Requantization finish = requantizer_.finish(frame);
     const int32_t a_zero = x_.flipped_zero(frame);
     blocks_.run(frame, [&](int64_t group, const Tile& tile, std::byte* scratch) {
       IntegerProduct product = rows_of(frame, group, tile, scratch);
-      for (int64_t column = tile.column; column < tile.column + tile.columns; column += panel_) {
-        product.column = group * filters_ + column;
-        product.columns = std::min(panel_, filters_ - column);
-        product.b = weights_.data() + offset(group, column);
-        product.terms = weights_.terms(a_zero, product.column);
-        const bool is_last = column + panel_ >= filters_;
-        product.upcoming = weights_.data() + offset(group, is_last ? 0 : column + panel_);
-        kernels_.multiply(product, finish);
-      }
+      const int64_t end = tile.column + tile.columns;
+      product.column = group * filters_ + tile.column;
+      product.columns = tile.columns;
+      product.b = weights_.data() + offset(group, tile.column);
+      product.terms = weights_.terms(a_zero, product.column);
+      product.upcoming = weights_.data() + offset(group, end < filters_ ? end : 0);
+      (amx_ != nullptr ? amx_->multiply_bytes : kernels_.multiply)(product, finish);
       requantizer_.complete(
           frame, {tile.row, tile.rows, group * filters_ + tile.column, tile.columns}, scratch);
     });
@@ -234,6 +240,7 @@ class IntegerProductTask final : public Task {
   Activations x_;
   IntegerWeights weights_;
   bool prepares_;
+  const AmxKernels* amx_;
   Requantizer requantizer_;
   Blocks blocks_;
   int64_t stride_;  // of the gathered rows

@@ -20,13 +20,20 @@ class MatMul final : public Task {
         epilogue_(builder, step, true),
         blocks_(builder, shape_,
                 {0.75, builder.is_constant(step.operands[1]) ? 0.25 : 0.75,
-                 a_.strides.column == 1 && a_.strides.row % kCrowdedStride != 0}),
+                 a_.strides.column == 1 && a_.strides.row % kCrowdedStride != 0,
+                 builder.is_constant(step.operands[1]) && !repeats_elements(step.operands[1])}),
         panels_(panels_for(builder, step.operands[1])),
         gemm_(builder, blocks_, shape_.depth, panels_ ? &panels_->layout() : nullptr) {
     if (!panels_) b_place_ = builder.place(step.operands[1]);
     const bool crowded = a_.strides.row % kCrowdedStride == 0 && blocks_.most_rows() > 64 &&
                          blocks_.most_columns() >= 256;
     if (a_.strides.column != 1 || crowded) gemm_.copy_left(builder, blocks_, a_.strides.column);
+  }
+
+  Upcoming streamed() const override {
+    if (!panels_) return {};
+    return blocks_.streamed(panels_->constant(),
+                            panels_->layout().offset(0, blocks_.most_columns()));
   }
 
   void run(const Frame& frame) const override {

@@ -67,6 +67,7 @@ class Panels {
 
   const PanelLayout& layout() const { return layout_; }
   bool is_constant() const { return constant_ != nullptr; }
+  const std::byte* constant() const { return constant_; }
   void repack(const Frame& frame) const;
   const std::byte* data(const Frame& frame) const {
     return is_constant() ? constant_ : frame.at(workspace_);

@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "backends/cpu/hardware.h"
+#include "plan/layout.h"
+
 namespace dmlx::cpu {
 namespace {
 
@@ -16,6 +19,10 @@ Builder::Builder(Engine& engine, const Plan& plan, const CompileOptions& options
   int64_t bytes = 0;
   for (const Storage& storage : plan.storages) bytes += storage.constant ? storage.bytes : 0;
   weights_stay_cached_ = bytes <= engine.cache_bytes * threads() * 3 / 4;
+}
+
+const AmxKernels* Builder::amx() const {
+  return engine_.amx != nullptr && claim_amx() ? engine_.amx : nullptr;
 }
 
 Place Builder::place(const View& view) {

@@ -24,6 +24,7 @@ struct Engine {
   const Kernels& kernels;
   QuantizedKernel multiply_quantized;  // the best that the processor has, or null
   const IntegerKernels& integer;       // the best too
+  const AmxKernels* amx;               // or null
   int64_t cache_bytes;                 // of one core's second level
   ThreadPool pool;
   WeightStore weights = {};
@@ -41,6 +42,7 @@ struct Frame {
   std::byte* scratch;
   int64_t scratch_stride;
   ThreadPool& pool;
+  Upcoming upcoming = {};  // the next weights that a later task streams
 
   template <class T = std::byte>
   T* at(Place place) const {
@@ -67,7 +69,7 @@ struct Frame {
         [](const void* closure, int64_t item, int thread) {
           (*static_cast<decltype(&with_scratch)>(closure))(item, thread);
         },
-        &with_scratch);
+        &with_scratch, upcoming);
   }
 
   // Calls `body(begin, end, scratch)` over ranges that cover [0, count), where one element costs
@@ -103,6 +105,9 @@ class Builder {
   const Kernels& kernels() const { return engine_.kernels; }
   int threads() const { return engine_.pool.threads(); }
   const CompileOptions& options() const { return options_; }
+
+  // Null where there is no AMX. Ask only for a task that would use it.
+  const AmxKernels* amx() const;
 
   // The view's first element.
   Place place(const View& view);
@@ -168,6 +173,8 @@ class Task {
   virtual void run(const Frame& frame) const = 0;
   // The algorithm, where the operator has several.
   virtual std::string_view method() const { return {}; }
+  // Its weights, if waiting for them is most of its work.
+  virtual Upcoming streamed() const { return {}; }
 };
 
 using TaskPtr = std::unique_ptr<Task>;

@@ -78,6 +78,43 @@ DMLX_INLINE Ints to_nearest(Vec x) {
 #endif
 }
 
+// Gives a value whose nearest integer is that of x / divisor, limited to two whole bounds.
+//
+// A division takes as long as some twenty multiplications. But the product with the rounded
+// reciprocal, corrected once by its remainder, is the same quotient bit for bit, as long as nothing
+// overflows or is subnormal.
+class Quotient {
+ public:
+  DMLX_INLINE Quotient(float divisor, float low, float high)
+      : divisor_(divisor),
+        reciprocal_(1 / divisor),
+        multiplies_(kHasFma && divisor > 0x1p-80F && divisor < 0x1p80F),
+        low_(multiplies_ ? low * divisor : low),
+        high_(multiplies_ ? high * divisor : high) {}
+
+  template <int kVectors>
+  DMLX_INLINE void apply(Vec (&x)[kVectors]) const {
+    const auto map = [&](const auto& function) DMLX_LAMBDA {
+      DMLX_UNROLL
+      for (Vec& value : x) value = function(value);
+    };
+    if (!multiplies_) map([&](Vec value) DMLX_LAMBDA { return value / divisor_; });
+    map([&](Vec value) DMLX_LAMBDA { return at_most(at_least(value, splat(low_)), splat(high_)); });
+    if (!multiplies_ || divisor_ == 1) return;
+    map([&](Vec value) DMLX_LAMBDA {
+      const Vec guess = value * reciprocal_;
+      return fused(fused(guess, splat(-divisor_), value), splat(reciprocal_), guess);
+    });
+  }
+
+ private:
+  float divisor_;
+  float reciprocal_;
+  bool multiplies_;
+  float low_;
+  float high_;
+};
+
 // The lanes of four vectors in turn, raised by `rise` and limited to 0 to 255.
 DMLX_INLINE Bits narrow_to_bytes(Ints a, Ints b, Ints c, Ints d, int16_t rise) {
 #ifdef __x86_64__

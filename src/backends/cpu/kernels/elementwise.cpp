@@ -176,12 +176,12 @@ void quantize(void* out, const void* a, const void* scale, const void* zero, int
   int64_t done = 0;
   if (rise >= lowest[0] && rise <= lowest[0] + 255 &&
       rise == static_cast<float>(static_cast<int>(rise))) {
+    const Quotient quotient(divisor[0], -512, 512);
     for (; done + kBytesInVector <= count; done += kBytesInVector) {
       Vec quotients[4];
       DMLX_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        quotients[j] = at_most(load(x + done + j * kLanes) / divisor, splat(512));
-      }
+      for (int j = 0; j < 4; ++j) quotients[j] = load(x + done + j * kLanes);
+      quotient.apply(quotients);
       store(static_cast<uint8_t*>(out) + done,
             to_levels(quotients, static_cast<int>(rise), kSigned));
     }

@@ -1,15 +1,11 @@
 // Exact products, depthwise convolutions and max pooling of bytes.
-//
-// The sum of (a - a_zero) (b - b_zero) is that of a b, less a_zero times the column's sum of
-// b - b_zero, less b_zero times the row's sum of a. All of it wraps around as int32 does.
-#include "backends/cpu/kernels/bytes.h"
-#include "backends/cpu/kernels/requantize.h"
+#include "backends/cpu/kernels/fetch.h"
+#include "backends/cpu/kernels/integer_sums.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace dmlx::cpu::DMLX_ISA {
 namespace {
 
-constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr uint32_t kTopBits = 0x80808080;
 
 template <bool kDots>
@@ -64,18 +60,6 @@ void prepare_rows(uint8_t* to, int64_t to_stride, const ByteRows& given, bool fl
   }
 }
 
-// What the sums of a panel's columns start from. `own` is where they come in `terms`.
-DMLX_INLINE void find_starts(Bits (&starts)[kPanelVectors], const ColumnTerms& terms, int64_t own,
-                             const Requantization& finish, int64_t column, int64_t columns) {
-  for_each_vector(columns, [&](int64_t at, int64_t lanes) DMLX_LAMBDA {
-    Bits start = load<Bits>(terms.sums + own + at) * -static_cast<uint32_t>(terms.a_zero);
-    if (finish.integer_bias != nullptr) {
-      start += load_first_bytes(finish.integer_bias + column + at, 4 * lanes);
-    }
-    starts[at / kLanes] = start;
-  });
-}
-
 template <int kRows, int kVectors>
 struct Tile {
   Bits sums[kRows][kVectors];
@@ -107,31 +91,18 @@ struct Tile {
   }
 };
 
-using PanelRow = Bits[kPanelVectors];
-
-// The weights that will be read next, which are fetched a little with each line.
-struct Ahead {
-  const char* next;
-  int64_t pace;
-};
-
 template <int kRows, int kVectors, bool kDots>
 void multiply_tile(const IntegerProduct& p, int64_t row, const PanelRow& starts, PanelRow* to,
-                   Ahead& shared) {
+                   Fetcher& shared) {
   Tile<kRows, kVectors> tile;
   tile.for_each([&](Bits& sum, int /*i*/, int j) DMLX_LAMBDA { sum = starts[j]; });
-  Ahead ahead = shared;
+  Fetcher fetcher = shared;
   const int64_t stride = p.a_stride;
   // `add(quads, line)` takes each line of the panel in turn.
   const auto walk = [&](const uint8_t* a, bool fetches, const auto& add) DMLX_LAMBDA {
     const int8_t* line = p.b;
     for (const uint8_t* end = a + 4 * p.quads; a != end; line += kVectors * kBytesInVector) {
-      DMLX_UNROLL
-      for (int64_t at = 0; fetches && at < kVectors * kBytesInVector / (kRows < 5 ? 1 : 2);
-           at += 64) {
-        __builtin_prefetch(ahead.next + at, 0, kRows <= 2 ? 3 : 2);
-      }
-      if (fetches) ahead.next += ahead.pace;
+      if (fetches) fetcher.fetch<kPanelVectors * kBytesInVector / (kRows < 5 ? 1 : 2)>();
       add([=](int i, int /*j*/) DMLX_LAMBDA { return Bits{} + load<uint32_t>(a + i * stride); },
           line);
       a += 4;
@@ -159,11 +130,11 @@ void multiply_tile(const IntegerProduct& p, int64_t row, const PanelRow& starts,
       tile.template add_line<kDots>(quads, line);
     });
   }
-  shared = ahead;
+  shared = fetcher;
   tile.for_each([&](Bits& sum, int i, int j) DMLX_LAMBDA { to[i][j] = sum; });
 }
 
-using TileKernel = void (*)(const IntegerProduct&, int64_t, const PanelRow&, PanelRow*, Ahead&);
+using TileKernel = void (*)(const IntegerProduct&, int64_t, const PanelRow&, PanelRow*, Fetcher&);
 
 template <bool kDots, int kVectors = kPanelVectors>
 const TileKernel* tiles_by_rows(int64_t columns) {
@@ -177,17 +148,8 @@ const TileKernel* tiles_by_rows(int64_t columns) {
   return kByRows;
 }
 
-void subtract_row_terms(Sums& sums, const IntegerProduct& p, int64_t row, int64_t rows) {
-  for (int64_t at = 0; at < p.columns; at += kLanes) {
-    const Bits zeros = load<Bits>(p.terms.zeros + at);
-    for (int64_t i = 0; i < rows; ++i) {
-      sums.values[i][at / kLanes] -= zeros * static_cast<uint32_t>(p.row_sums[row + i]);
-    }
-  }
-}
-
 template <bool kDots>
-void multiply(const IntegerProduct& p, const Requantization& finish) {
+void multiply_panel(const IntegerProduct& p, const Requantization& finish) {
   const TileKernel* by_rows = tiles_by_rows<kDots>(p.columns);
   PanelRow starts;
   find_starts(starts, p.terms, 0, finish, p.column, p.columns);
@@ -195,21 +157,23 @@ void multiply(const IntegerProduct& p, const Requantization& finish) {
   const int64_t height = p.rows / tiles;
   const int64_t taller = p.rows % tiles;
   // One tile runs a little behind its fetches. Several share the fetching of the next panel.
-  Ahead ahead = {
-      tiles == 1 ? reinterpret_cast<const char*>(p.b) + 2048 : static_cast<const char*>(p.upcoming),
-      (4 * kPanel + tiles - 1) / tiles};
+  Fetcher fetcher(tiles == 1 ? p.b : p.upcoming, (4 * kPanel + tiles - 1) / tiles);
   Sums sums;
   for (int64_t row = 0, tile = 0; tile < tiles;) {
     int64_t held = 0;
     for (; tile < tiles && held + kTileRows <= Sums::kRows; ++tile) {
       const int64_t rows = height + (tile < taller ? 1 : 0);
-      by_rows[rows - 1](p, row + held, starts, sums.values + held, ahead);
+      by_rows[rows - 1](p, row + held, starts, sums.values + held, fetcher);
       held += rows;
     }
-    if (p.terms.zeros != nullptr) subtract_row_terms(sums, p, row, held);
-    requantize(sums, finish, p.row + row, held, p.column, p.columns);
+    finish_sums(sums, p, finish, row, held);
     row += held;
   }
+}
+
+template <bool kDots>
+void multiply(const IntegerProduct& product, const Requantization& finish) {
+  for_each_panel(product, [&](const IntegerProduct& p) { multiply_panel<kDots>(p, finish); });
 }
 
 DMLX_INLINE void store_interleaved(uint32_t* to, Bits (&rows)[4]) {

@@ -48,7 +48,7 @@ struct ColumnTerms {
   const int32_t* zeros;  // of the weights, or null if all are 0
 };
 
-// Rows of activations by one panel of weights, from `row` and `column` of the result on.
+// Rows of activations by consecutive panels of weights, from `row` and `column` of the result on.
 struct IntegerProduct {
   int64_t row;
   int64_t rows;
@@ -58,11 +58,13 @@ struct IntegerProduct {
   const uint8_t* a;  // as `prepare_rows` leaves them
   int64_t a_stride;
   const int32_t* row_sums;  // needed if the weights have zero points
-  // For each quad of the depth, a line of as many vectors as cover the columns.
+  // A panel has a line for each quad of the depth, of as many vectors as cover its columns.
   const int8_t* b;
   ColumnTerms terms;
-  const void* upcoming;  // the weights to fetch meanwhile
+  const void* upcoming;  // the weights to fetch during the last panel
 };
+
+using IntegerMultiply = void (*)(const IntegerProduct& product, const Requantization& finish);
 
 // A line of a depthwise convolution, from `row` of the result on. Each pixel of a plane has a quad
 // for each channel, which holds four rows of the window.
@@ -112,7 +114,7 @@ struct IntegerKernels {
   // zeros. It writes whole vectors. `sums` may be null.
   void (*prepare_rows)(uint8_t* to, int64_t to_stride, const ByteRows& from, bool flips,
                        int32_t* sums);
-  void (*multiply)(const IntegerProduct& product, const Requantization& finish);
+  IntegerMultiply multiply;
 
   // Quad i takes byte i of each row. It writes whole panels of quads.
   void (*interleave)(uint32_t* to, const uint8_t* const (&rows)[4], int64_t count, bool flips);

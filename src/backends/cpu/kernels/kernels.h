@@ -115,7 +115,8 @@ struct CacheProduct {
   int64_t c_stride;
 };
 
-// One output row of a window operator that treats each channel alone. Pixels are packed.
+// One output row of a window operator that keeps channels, or small groups of them, apart. Pixels
+// are packed.
 struct WindowRow {
   const float* x;  // the first input row under the window
   int64_t x_stride;
@@ -126,8 +127,10 @@ struct WindowRow {
   int64_t step;
   int64_t dilation;
   int64_t pad;
-  const float* weights;  // [rows, taps, channels]
-  float divisor;         // of an average
+  // [rows, group, taps, channels]. Weight (row, turn, tap, c) takes channel c ^ turn to channel c.
+  const float* weights;
+  int64_t group;  // a power of two, up to `Kernels::lanes`
+  float divisor;  // of an average
   float* out;
   int64_t out_width;
   Finish finish;
@@ -174,6 +177,7 @@ struct Sorter {
   SortSplit (*split)(void* keys, int64_t count);  // the first step, for more than 256 keys
 };
 
+struct AmxKernels;
 struct IntegerKernels;
 
 struct Kernels {
@@ -218,6 +222,7 @@ struct Kernels {
 
   const IntegerKernels* integer;
   const IntegerKernels* integer_with_dots;  // needs VNNI or NEON's dot products, and may be null
+  const AmxKernels* amx;                    // null unless the instruction set is AVX-512
 
   void (*depthwise)(const WindowRow& row);
   void (*max_pool)(const WindowRow& row);

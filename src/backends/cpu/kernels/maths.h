@@ -121,17 +121,8 @@ DMLX_INLINE Vec log1p(Vec x) {
 #if defined(__FMA__) || defined(__aarch64__)
 inline constexpr float kLargestAngle = 0x1p16F;
 DMLX_INLINE Vec less_half_turns(Vec x, Vec turns) {
-  // The builtin keeps the operations fused whatever the compiler's contraction rules.
-  const auto minus = [&](Vec from, float part) DMLX_LAMBDA {
-#ifdef __AVX512F__
-    return Vec(_mm512_fnmadd_ps(turns, splat(part), from));
-#elif defined(__FMA__)
-    return Vec(_mm256_fnmadd_ps(turns, splat(part), from));
-#else
-    return bit_cast<Vec>(
-        vfmsq_n_f32(bit_cast<float32x4_t>(from), bit_cast<float32x4_t>(turns), part));
-#endif
-  };
+  const auto minus = [&](Vec from, float part)
+                         DMLX_LAMBDA { return fused(turns, splat(-part), from); };
   return minus(minus(minus(x, 0x1.921fb6p+1F), -0x1.777a5cp-24F), -0x1.ee59dap-49F);
 }
 #else

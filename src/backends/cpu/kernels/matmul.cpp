@@ -1,5 +1,6 @@
 // Matrix products. A tile of sums stays in registers while each step multiplies one row of the
 // panel by one element from each of the tile's rows, so `a` is read where it lies.
+#include "backends/cpu/kernels/fetch.h"
 #include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/table.h"
@@ -118,6 +119,19 @@ struct Tile {
     prefetcher.next = ahead.next;
   }
 
+  // A lone low tile is as fast as its weights arrive, and the next ones follow them in memory.
+  DMLX_INLINE void stream(const Product& p) {
+    const float* rows[kRows];
+    find_rows(p, 0, rows);
+    const auto* b = static_cast<const Element*>(p.b);
+    const int64_t b_stride = p.b_stride;
+    Fetcher fetcher(b, b_stride * sizeof(Element));
+    for (int64_t k = 0; k != p.depth; ++k, b += b_stride) {
+      fetcher.fetch<kPanelVectors * kLanes * sizeof(Element)>();
+      step(rows, k, b);
+    }
+  }
+
   DMLX_INLINE void finish(const Product& p, int64_t row) {
     const auto add_matrix = [&](const float* first, int64_t stride) DMLX_LAMBDA {
       for_each_place(first, stride, [](Vec& sum, const float* at) DMLX_LAMBDA { sum += load(at); });
@@ -168,7 +182,11 @@ void multiply_tiles(const Product& p, int64_t row, int64_t tiles, const Vec* bia
     if (p.c_stride >= 256 && p.depth >= 32) {
       for (int i = 0; i < kRows; ++i) prefetch(p.c + (row + i) * p.c_stride, kVectors * kLanes);
     }
-    tile.accumulate(p, row, prefetcher);
+    if (kRows < 5 && p.rows == kRows && p.segments == 1 && p.upcoming_bytes > 0) {
+      tile.stream(p);
+    } else {
+      tile.accumulate(p, row, prefetcher);
+    }
     if (p.columns == kVectors * kLanes) {
       tile.finish(p, row);
     } else {

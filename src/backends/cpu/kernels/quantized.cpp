@@ -1,5 +1,6 @@
 // Products with quantised weights: widening them for the float kernel, and sums of 8-bit products.
 #include "backends/cpu/kernels/bytes.h"
+#include "backends/cpu/kernels/fetch.h"
 #include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/table.h"
@@ -51,10 +52,12 @@ void widen_rows(const QuantizedPanel& panel, int64_t index, int64_t first, int64
   if (group.zeros != nullptr) read_grid(group.zeros, panel.scale_type, zeros);
   constexpr int kRowsInLine = kNibbles ? 8 : 4;
   const char* line = group.levels + first / kRowsInLine * kLineBytes;
+  Fetcher fetcher(line - kLineBytes, kLineBytes);
+  fetcher.fetch<kLineBytes>();  // for the scales
   for (int64_t row = 0; row < count; row += kRowsInLine, line += kLineBytes) {
+    fetcher.fetch<kLineBytes>();
     DMLX_UNROLL
     for (int j = 0; j < kPanelVectors; ++j) {
-      __builtin_prefetch(line + 16 * kLineBytes + j * kBytesInVector);
       const Bits word = load<Bits>(line + j * kBytesInVector);
       DMLX_UNROLL
       for (int k = 0; k < kRowsInLine; ++k) {
@@ -96,10 +99,8 @@ DMLX_INLINE void add_products(Bits& sum, Bits levels, Bits a) {
   add_quads<kDots>(sum, levels, a);
 }
 
-// The weights that will be read next, which are fetched a little with each line.
 struct Ahead {
-  const char* next;
-  int64_t pace;
+  Fetcher fetcher;
   int64_t header_pace;
 };
 
@@ -125,13 +126,9 @@ struct Tile {
   }
 
   DMLX_INLINE void accumulate(const int8_t* a, int64_t a_stride, const char* line, int64_t depth,
-                              Ahead& ahead) {
+                              Fetcher& fetcher) {
     for (const int8_t* end = a + depth; a != end; line += kLineBytes) {
-      DMLX_UNROLL
-      for (int64_t at = 0; at < kLineBytes / (kRows < 5 ? 1 : 2); at += 64) {
-        __builtin_prefetch(ahead.next + at, 0, kRows <= 2 ? 3 : 2);
-      }
-      ahead.next += ahead.pace;
+      fetcher.fetch<kLineBytes / (kRows < 5 ? 1 : 2)>();
       step(a, a_stride, line, 0);
       if (kNibbles) step(a + 4, a_stride, line, 4);
       a += kNibbles ? 8 : 4;
@@ -151,8 +148,8 @@ void multiply_rows(const QuantizedProduct& p, int64_t row, Ahead& shared) {
     const Group group(p.b, index);
     Tile<kRows, kNibbles, kDots> tile;
     tile.accumulate(p.a + row * a_stride + index * p.b.group, a_stride, group.levels, p.b.group,
-                    ahead);
-    ahead.next += ahead.header_pace;
+                    ahead.fetcher);
+    ahead.fetcher.fetch_besides<kLineBytes>(ahead.header_pace);
     Vec scales[kPanelVectors];
     read_grid(group.scales, p.b.scale_type, scales);
     const auto add_group = [&](const auto& zero_at) DMLX_LAMBDA {
@@ -200,7 +197,7 @@ void multiply_quantized(const QuantizedProduct& p) {
   int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   // One tile runs a little behind its fetches. Several share the fetching of the next panel.
   const auto* first = static_cast<const char*>(p.b.data);
-  Ahead ahead = {first + (tiles == 1 ? 2048 : p.groups * p.b.group_bytes), kLineBytes / tiles,
+  Ahead ahead = {{tiles == 1 ? first : first + p.groups * p.b.group_bytes, kLineBytes / tiles},
                  (Group(p.b, 0).levels - first) / tiles};
   for (int64_t row = 0; tiles > 0; --tiles) {
     const int64_t height = (p.rows - row + tiles - 1) / tiles;

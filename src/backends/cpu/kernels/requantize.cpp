@@ -34,7 +34,11 @@ template <int kVectors, Mode kMode>
 class Finisher {
  public:
   DMLX_INLINE Finisher(const Requantization& finish, int64_t column, int64_t columns)
-      : f_(finish), columns_(columns), clamps_(needs_clamp(finish)) {
+      : f_(finish),
+        columns_(columns),
+        clamps_(needs_clamp(finish)),
+        grid_(quotient_of(finish.grid)),
+        last_(quotient_of(finish.last)) {
     for_each([&](int j) DMLX_LAMBDA {
       const int64_t at = column + j * kLanes;
       factors_[j] = f_.factors ? load_first(f_.factors + at, lanes(j)) : splat(f_.factor);
@@ -53,10 +57,11 @@ class Finisher {
       if (f_.regrids) regrid(x);
       if (f_.residual != nullptr) add_residual(x, row * f_.residual_stride + column);
     }
-    if (kMode == Mode::Bytes) divide(x, f_.last);
-    if (clamps_) {
+    if (kMode == Mode::Bytes) {
+      last_.apply(x);
+    } else if (clamps_) {
       clamp(x, f_.last);
-    } else if (kMode == Mode::Bytes || kMode == Mode::ScaledBytes) {
+    } else if (kMode == Mode::ScaledBytes) {
       for_each([&](int j) DMLX_LAMBDA { x[j] = at_most(x[j], splat(f_.last.high)); });
     }
     const int64_t at = row * f_.output_stride + column;
@@ -81,8 +86,8 @@ class Finisher {
     return j + 1 < kVectors ? kLanes : columns_ - j * kLanes;
   }
 
-  static DMLX_INLINE void divide(Vec (&x)[kVectors], const Rounding& rounding) {
-    if (rounding.divisor != 1) for_each([&](int j) DMLX_LAMBDA { x[j] /= rounding.divisor; });
+  static DMLX_INLINE Quotient quotient_of(const Rounding& rounding) {
+    return {rounding.divisor, rounding.low, rounding.high};
   }
 
   // Rounding may follow this, as its bounds are whole.
@@ -93,8 +98,7 @@ class Finisher {
   }
 
   DMLX_INLINE void regrid(Vec (&x)[kVectors]) const {
-    divide(x, f_.grid);
-    clamp(x, f_.grid);
+    grid_.apply(x);
     for_each([&](int j) DMLX_LAMBDA { x[j] = times(nearest_level(x[j]), splat(f_.grid_scale)); });
   }
 
@@ -116,6 +120,8 @@ class Finisher {
   const Requantization f_;  // a copy, which the stores cannot alias
   int64_t columns_;
   bool clamps_;
+  Quotient grid_;
+  Quotient last_;
   Vec factors_[kVectors];
   Vec biases_[kVectors];
 };

@@ -8,7 +8,7 @@ namespace dmlx::cpu::DMLX_ISA {
 
 // Part of a panel of the result, small enough for the first-level cache.
 struct Sums {
-  static constexpr int64_t kRows = 24;
+  static constexpr int64_t kRows = 32;
 
   Bits values[kRows][kPanelVectors];
 };

@@ -43,6 +43,7 @@ using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
 
 // A product's tile of sums, a row of the panel and a factor must fit the registers.
 inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+inline constexpr bool kHasFma = kRegisters == 32 || kLanes == 8;
 inline constexpr float kInfinity = __builtin_inff();
 
 DMLX_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -87,10 +88,23 @@ DMLX_INLINE void prefetch(const float* from, int64_t count) {
   for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i, 0, 2);
 }
 
-// Which lanes come before lane `count`.
-DMLX_INLINE Ints first_lanes(int64_t count) {
+DMLX_INLINE Ints lane_numbers() {
   static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load<Ints>(kIndices) < static_cast<int32_t>(count);
+  return load<Ints>(kIndices);
+}
+
+// Which lanes come before lane `count`.
+DMLX_INLINE Ints first_lanes(int64_t count) { return lane_numbers() < static_cast<int32_t>(count); }
+
+// Lane i takes lane `order[i]`.
+DMLX_INLINE Vec permuted(Vec x, Ints order) {
+#ifdef __AVX512F__
+  return _mm512_maskz_permutexvar_ps(0xffff, bit_cast<__m512i>(order), x);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(x, bit_cast<__m256i>(order));
+#else
+  return Vec{x[order[0]], x[order[1]], x[order[2]], x[order[3]]};
+#endif
 }
 
 // Touches only `count` floats, from 0 to kLanes. The other lanes are zero.
@@ -159,6 +173,20 @@ DMLX_INLINE Ints is_nan(Vec x) { return x != x; }  // NOLINT(misc-redundant-expr
 DMLX_INLINE Vec maximum(Vec a, Vec b) { return is_nan(b) ? b : at_least(a, b); }
 DMLX_INLINE Vec minimum(Vec a, Vec b) { return is_nan(b) ? b : at_most(a, b); }
 DMLX_INLINE Vec add(Vec a, Vec b) { return a + b; }
+
+// a b + c. Where `kHasFma`, it rounds once whatever the compiler's contraction rules.
+DMLX_INLINE Vec fused(Vec a, Vec b, Vec c) {
+#ifdef __AVX512F__
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return bit_cast<Vec>(
+      vfmaq_f32(bit_cast<float32x4_t>(c), bit_cast<float32x4_t>(a), bit_cast<float32x4_t>(b)));
+#else
+  return a * b + c;
+#endif
+}
 
 DMLX_INLINE Vec sqrt(Vec x) {
 #ifdef __AVX512F__

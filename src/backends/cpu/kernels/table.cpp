@@ -11,6 +11,7 @@ const Kernels& kernels() {
     all.lanes = kLanes;
     add_copy(all);
     add_elementwise(all);
+    add_amx(all);
     add_attention(all);
     add_axis(all);
     add_integer(all);

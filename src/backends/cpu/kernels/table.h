@@ -7,6 +7,7 @@ namespace dmlx::cpu::DMLX_ISA {
 
 void add_copy(Kernels& table);
 void add_elementwise(Kernels& table);
+void add_amx(Kernels& table);
 void add_attention(Kernels& table);
 void add_axis(Kernels& table);
 void add_integer(Kernels& table);
