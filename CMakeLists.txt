@@ -8,6 +8,9 @@ option(DMLX_PYTHON "Build the Python module" ON)
 option(DMLX_STUBS "Generate type stubs, which means importing the built module" ON)
 option(DMLX_TESTS "Build the C++ tests" OFF)
 option(DMLX_WERROR "Treat warnings as errors" OFF)
+# windows.h defines ordinary words as macros, which must not reach the sources that follow.
+include(CMakeDependentOption)
+cmake_dependent_option(DMLX_UNITY "Compile each folder as one unit" ON "NOT WIN32" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -42,16 +45,33 @@ target_link_libraries(dmlx_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(src/backends)
 
-# Most of a source's compile time would go into parsing these.
+# Most of a source's compile time would go into parsing `headers` and instantiating their templates.
+# A unit for each folder does that seldom, and precompiled headers suit edits better.
+function(share_headers target headers)
+  if(NOT DMLX_UNITY)
+    list(TRANSFORM headers REPLACE ">" "$<ANGLE-R>")
+    list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:\\0>")
+    target_precompile_headers(${target} PRIVATE ${headers})
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    string(REPLACE "${PROJECT_SOURCE_DIR}/" "" relative "${source}")
+    if(relative MATCHES "^(src.*)/[^/]+\\.cpp$")
+      string(MAKE_C_IDENTIFIER "${CMAKE_MATCH_1}" folder)
+      set_source_files_properties("${source}" TARGET_DIRECTORY ${target}
+        PROPERTIES UNITY_GROUP ${folder})
+    endif()
+  endforeach()
+endfunction()
+
 set(common_headers
   <algorithm> <array> <chrono> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>
   <set> <span> <string> <vector>)
 foreach(target dmlx_core dmlx_vulkan dmlx_directml)
   if(TARGET ${target})
-    foreach(header ${common_headers})
-      string(REPLACE ">" "$<ANGLE-R>" header ${header})
-      target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${header}>")
-    endforeach()
+    share_headers(${target} "${common_headers}")
   endif()
 endforeach()
 
@@ -67,7 +87,7 @@ if(DMLX_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings.cpp src/bindings/*.cpp)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE dmlx_core)
-  target_precompile_headers(_core PRIVATE src/bindings/support.h)
+  share_headers(_core ${PROJECT_SOURCE_DIR}/src/bindings/support.h)
   install(TARGETS _core LIBRARY DESTINATION dmlx)
   if(DMLX_STUBS)
     add_custom_command(TARGET _core POST_BUILD

@@ -31,7 +31,7 @@ void* find_symbol(void* library, const char* name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
 
-std::string last_error() {
+std::string loader_error() {
   return std::system_category().message(static_cast<int>(GetLastError()));
 }
 #else
@@ -39,14 +39,14 @@ void* open_library(const std::string& name) { return dlopen(name.c_str(), RTLD_N
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
-std::string last_error() { return dlerror(); }
+std::string loader_error() { return dlerror(); }
 #endif
 
 }  // namespace
 
 SharedLibrary::SharedLibrary(std::string path)
     : path_(std::move(path)), handle_(open_library(path_)) {
-  if (handle_ == nullptr) fail(ErrorKind::Device, "cannot load {}: {}", path_, last_error());
+  if (handle_ == nullptr) fail(ErrorKind::Device, "cannot load {}: {}", path_, loader_error());
 }
 
 void* SharedLibrary::address(const char* name) const {

@@ -5,12 +5,13 @@
 #include <map>
 #include <set>
 
+#include "passes/recognize/patterns.h"
 #include "passes/rewrite.h"
 
 namespace dmlx {
 namespace {
 
-using Match = std::optional<NodeId>;
+using patterns::Match;
 
 // No sum of this many products of bytes overflows, even with such a bias.
 constexpr int64_t kDeepestProduct = 1 << 15;

@@ -7,7 +7,7 @@ namespace {
 
 using namespace patterns;
 
-constexpr Match (*kRules[])(const Rewrite&) = {
+constexpr Match (*kCompounds[])(const Rewrite&) = {
     spelled_norm, spelled_gelu, spelled_log_sum, spelled_attention, flattened_product,
 };
 
@@ -16,7 +16,7 @@ constexpr Match (*kRules[])(const Rewrite&) = {
 Graph recognize_compounds(const Graph& graph) {
   return rewrite(graph, [](const Rewrite& r) -> Match {
     if (!is_float(r.node().dtype)) return {};
-    for (const auto rule : kRules) {
+    for (const auto rule : kCompounds) {
       if (const Match result = rule(r)) return result;
     }
     return {};

@@ -22,7 +22,7 @@ NodeId tap_places(Graph& graph, const Sizes& image, const Sizes& outputs, const 
   return graph.add(Op::Add, {graph.broadcast(corners, shape), graph.broadcast(offsets, shape)});
 }
 
-NodeId spell_out(const Rewrite& r) {
+NodeId spell_out_gradient(const Rewrite& r) {
   Graph& graph = r.target;
   const Attributes& given = r.node().attributes;
   const Sizes& weights = r.node().shape;
@@ -61,7 +61,7 @@ Graph multiply_patches(const Graph& graph, const std::function<bool(const Node&)
     if (!must_go(graph[id])) continue;
     return rewrite(graph, [&](const Rewrite& r) -> std::optional<NodeId> {
       if (!must_go(r.node())) return {};
-      return spell_out(r);
+      return spell_out_gradient(r);
     });
   }
   return graph;

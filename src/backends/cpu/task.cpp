@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "backends/cpu/hardware.h"
-#include "plan/layout.h"
 
 namespace dmlx::cpu {
 namespace {

@@ -9,10 +9,10 @@
 namespace dmlx::vulkan {
 namespace {
 
-constexpr int64_t kRun = 8;  // the elements of a head that one thread takes
+constexpr int64_t kHeadRun = 8;  // the elements of a head that one thread takes
 constexpr int64_t kLargestHead = 256;
 constexpr int64_t kMostQueries = 4;
-constexpr int64_t kMostRows = 8;  // whose queries and sums fit a thread's registers
+constexpr int64_t kMostThreadRows = 8;  // whose queries and sums fit a thread's registers
 // Up to here, a second kernel costs more than splitting the keys or skipping some would save.
 constexpr int64_t kFewKeys = 256;
 constexpr int64_t kFewestKeysOfSplit = 64;
@@ -52,7 +52,7 @@ class Decoding {
     const Size heads = q_[0] * k_[1];
     const int64_t spare =
         is_short() && heads.is_fixed() ? builder.capabilities().cores / heads.fixed() : 1;
-    rows_ = ceil_div(all_rows, std::max(spare, ceil_div(all_rows, kMostRows)));
+    rows_ = ceil_div(all_rows, std::max(spare, ceil_div(all_rows, kMostThreadRows)));
     tiles_ = q_[0] * k_[1] * ceil_div(sharing_ * q_[2], rows_);
   }
 
@@ -107,7 +107,7 @@ class Decoding {
   // The most whose sums, as shaders/decoding.slang lays them out, fit shared memory.
   int64_t threads() const {
     int64_t threads = rows_ == 1 ? kThreads : kThreads / 2;
-    while (threads * (rows_ * (kRun * 4 + 8) + 4) > builder_.capabilities().shared_memory)
+    while (threads * (rows_ * (kHeadRun * 4 + 8) + 4) > builder_.capabilities().shared_memory)
       threads /= 2;
     return threads;
   }
@@ -129,7 +129,7 @@ class Decoding {
     if (skips) step.loads = {visible_keys(builder_, step.operands[3])};
     shader.define("ROWS", rows_);
     shader.define("AHEAD", rows_ > 4 || item_size(dtype) == 4 ? 2 : 4);
-    shader.set({{"TEAM", ceil_power_of_two(std::max(q_[3].fixed(), value_size_) / kRun)},
+    shader.set({{"TEAM", ceil_power_of_two(std::max(q_[3].fixed(), value_size_) / kHeadRun)},
                 {"IS_SPLIT", is_split},
                 {"HAS_SPANS", skips},
                 {"SPAN_STEP", skips && !identical(step.loads.back().shape[0], 1) ? 2 : 0}});
@@ -168,7 +168,7 @@ class Decoding {
 
 bool has_short_aligned_rows(const SymbolicView& view) {
   const Size& length = view.shape.back();
-  return length.is_fixed() && length.fixed() <= kLargestHead && is_aligned(view, kRun);
+  return length.is_fixed() && length.fixed() <= kLargestHead && is_aligned(view, kHeadRun);
 }
 
 }  // namespace

@@ -131,7 +131,7 @@ Convolution of_images(const Builder& builder, SymbolicStep& step) {
           step.attributes.groups};
 }
 
-void lower_depthwise(Builder& builder, SymbolicStep step, const Convolution& convolution) {
+void lower_depthwise_bytes(Builder& builder, SymbolicStep step, const Convolution& convolution) {
   const Filters& filters = convolution.filters;
   const int64_t count = filters.count();
   const auto fill = [filters, count](std::byte* packed) {
@@ -191,7 +191,7 @@ Kernel start_tiled(const Builder& builder, int64_t tile) {
   return kernel;
 }
 
-void lower_dense(Builder& builder, SymbolicStep step, const Convolution& convolution) {
+void lower_dense_bytes(Builder& builder, SymbolicStep step, const Convolution& convolution) {
   const Filters& filters = convolution.filters;
   const int64_t tap_bytes = round_up(filters.channels(), 4);
   const int64_t depth = round_up(filters.taps() * tap_bytes, kShallowSlab);
@@ -240,7 +240,7 @@ void lower_integer_product(Builder& builder, SymbolicStep step) {
   const Convolution convolution =
       step.op == Op::IntegerMatMul ? of_matrices(builder, step) : of_images(builder, step);
   const bool is_depthwise = convolution.groups > 1 && convolution.filters.channels() == 1;
-  (is_depthwise ? lower_depthwise : lower_dense)(builder, std::move(step), convolution);
+  (is_depthwise ? lower_depthwise_bytes : lower_dense_bytes)(builder, std::move(step), convolution);
 }
 
 }  // namespace dmlx::vulkan

@@ -52,7 +52,7 @@ int32_t append(SymbolicStep& step, std::span<const Term> formula,
 }
 
 // An element-wise step that reads a product, and the steps of the plan that it stands for.
-struct Reader {
+struct Consumer {
   std::vector<SymbolicStep> sides;
   std::vector<SymbolicView> columns;
   std::set<size_t> steps;
@@ -90,7 +90,7 @@ std::vector<SymbolicStep> sides_of(const SymbolicStep& step, StorageId product) 
 }
 
 // Whether the two write parts of one tensor from the same columns, as the halves of a rotation do.
-bool are_siblings(const Reader& a, const Reader& b) {
+bool are_siblings(const Consumer& a, const Consumer& b) {
   const SymbolicView& first = a.sides[0].output;
   const SymbolicView& second = b.sides[0].output;
   return a.sides.size() + b.sides.size() == 2 && first.storage == second.storage &&
@@ -134,17 +134,17 @@ void add_choice(SymbolicStep& step, int32_t condition, int32_t if_true, int32_t 
   add_term(step, {Kind::Apply, a.dtype, Op::Cast, {chosen}});
 }
 
-Sequel make_sequel(const SymbolicStep& product, const Reader& reader) {
-  Sequel sequel{{.op = std::nullopt, .output = reader.sides[0].output}, reader.columns};
+Sequel make_sequel(const SymbolicStep& product, const Consumer& consumer) {
+  Sequel sequel{{.op = std::nullopt, .output = consumer.sides[0].output}, consumer.columns};
   SymbolicStep& step = sequel.step;
   std::vector<int32_t> results;
-  results.reserve(reader.columns.size());
-  for (int32_t view = 0; view < std::ssize(reader.columns); ++view) {
+  results.reserve(consumer.columns.size());
+  for (int32_t view = 0; view < std::ssize(consumer.columns); ++view) {
     results.push_back(append_product(sequel, product, view));
   }
   std::vector<int32_t> values;
-  values.reserve(reader.sides.size());
-  for (const SymbolicStep& side : reader.sides) {
+  values.reserve(consumer.sides.size());
+  for (const SymbolicStep& side : consumer.sides) {
     values.push_back(append(step, side.formula, [&](Term term) {
       const SymbolicView& load = side.loads[term.load];
       if (load.storage == product.output.storage) return results[place_in(sequel.columns, load)];
@@ -164,7 +164,7 @@ Sequel make_sequel(const SymbolicStep& product, const Reader& reader) {
     view.shape.insert(view.shape.begin(), std::ssize(values));
     view.strides.insert(view.strides.begin(), 0);
   });
-  step.output.strides[0] = reader.sides.back().output.offset - step.output.offset;
+  step.output.strides[0] = consumer.sides.back().output.offset - step.output.offset;
   return sequel;
 }
 
@@ -255,8 +255,8 @@ class Joiner {
     if (writers_[row.storage].size() != 1) return {};
     const size_t index = *writers_[row.storage].begin();
     const SymbolicStep& norm = plan_.steps[index];
-    const auto takes_it_whole = [&](size_t reader) {
-      const SymbolicStep& step = plan_.steps[reader];
+    const auto takes_it_whole = [&](size_t consumer) {
+      const SymbolicStep& step = plan_.steps[consumer];
       return has_one_row(step) && step.operands[0].storage == row.storage &&
              is_temporary(step.operands[0], {index}) && is_always_packed(step.operands[0]) &&
              views_into(step, row.storage).empty();
@@ -280,7 +280,7 @@ class Joiner {
   }
 
   // A scatter straight from the product counts as a copy of its updates.
-  std::optional<Reader> as_reader(size_t index, StorageId product) const {
+  std::optional<Consumer> as_consumer(size_t index, StorageId product) const {
     SymbolicStep step = plan_.steps[index];
     if (fills_one_slot(step) && step.operands[0].storage != product) {
       const SymbolicView updates = step.operands[1];
@@ -292,15 +292,15 @@ class Joiner {
               .output = copy};
     }
     if (step.op || joins_.absorbed.contains(index)) return {};
-    Reader reader{sides_of(step, product), {}, {index}};
-    reader.columns = views_into(reader.sides[0], product);
+    Consumer consumer{sides_of(step, product), {}, {index}};
+    consumer.columns = views_into(consumer.sides[0], product);
     const auto has_quads = [](const SymbolicView& x) { return is_fixed(x) && is_aligned(x, 4); };
-    if (reader.columns.size() > 2 || !std::ranges::all_of(reader.columns, has_quads) ||
-        !std::ranges::is_permutation(reader.columns, views_into(reader.sides.back(), product),
+    if (consumer.columns.size() > 2 || !std::ranges::all_of(consumer.columns, has_quads) ||
+        !std::ranges::is_permutation(consumer.columns, views_into(consumer.sides.back(), product),
                                      is_same)) {
       return {};
     }
-    return reader;
+    return consumer;
   }
 
   // Has the sequel store in the cache, if a scatter is all that reads its results.
@@ -328,22 +328,22 @@ class Joiner {
   std::vector<std::pair<Sequel, std::set<size_t>>> find_sequels(size_t index) const {
     const SymbolicStep& product = plan_.steps[index];
     if (!is_temporary(product.output, {index})) return {};
-    std::vector<Reader> readers;
+    std::vector<Consumer> consumers;
     for (const size_t step : readers_[product.output.storage]) {
-      std::optional<Reader> reader = as_reader(step, product.output.storage);
-      if (!reader) return {};
-      if (readers.empty() || plan_.steps[step].op || !are_siblings(readers.back(), *reader)) {
-        readers.push_back(std::move(*reader));
+      std::optional<Consumer> consumer = as_consumer(step, product.output.storage);
+      if (!consumer) return {};
+      if (consumers.empty() || plan_.steps[step].op || !are_siblings(consumers.back(), *consumer)) {
+        consumers.push_back(std::move(*consumer));
       } else {
-        readers.back().sides.push_back(reader->sides[0]);
-        readers.back().steps.insert(step);
+        consumers.back().sides.push_back(consumer->sides[0]);
+        consumers.back().steps.insert(step);
       }
     }
     std::vector<std::pair<Sequel, std::set<size_t>>> sequels;
     int64_t columns = product.output.shape.back().fixed();
-    for (const Reader& reader : readers) {
-      auto& [sequel, steps] = sequels.emplace_back(make_sequel(product, reader), reader.steps);
-      columns -= std::ssize(reader.columns) * element_count(reader.columns[0].shape).fixed();
+    for (const Consumer& consumer : consumers) {
+      auto& [sequel, steps] = sequels.emplace_back(make_sequel(product, consumer), consumer.steps);
+      columns -= std::ssize(consumer.columns) * element_count(consumer.columns[0].shape).fixed();
       if (columns < 0 || sequel.step.loads.size() > kMostLoads) return {};
       join_scatter(sequel, steps);
     }
