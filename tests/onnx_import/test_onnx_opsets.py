@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 import dmlx
 from dmlx.onnx import backend
 from onnx_import import against_runtime
-from onnx_import.onnx_text import load, normal
+from onnx_import.onnx_text import load, normal, parse
 
 X = normal(2, 3, 4)
 ROW = np.float32([[[[0, 4]]]])
@@ -180,9 +180,21 @@ def test_narrow_weights_dequantize_and_do_nothing_else(dtype):
     blocked = text.format("DequantizeLinear <block_size = 2> (w, scales)")
     result = load(blocked, 21, w=levels.astype(dtype), scales=scales)()
     assert_array_equal(result, levels * scales.repeat(2, 1))
-    quantizing = text.format("QuantizeLinear <block_size = 1> (scales, scales, w)")
     with pytest.raises(dmlx.UnsupportedError, match="only DequantizeLinear can read"):
-        load(quantizing, 21, w=levels[:, :2].astype(dtype), scales=scales)()
+        load(text.format("Cast <to = 1> (w)"), 21, w=levels.astype(dtype))()
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+@pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
+def test_activations_saturate_at_four_bits(device, domain, dtype, low):
+    text = f"""g (float[41] x) => (float[41] y) {{
+        levels = {domain}QuantizeLinear(x, scale, zero)
+        y = {domain}DequantizeLinear(levels, scale, zero)
+    }}"""
+    model = parse(text, 21, scale=np.float32(0.5), zero=np.array(3, dtype))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    x = np.linspace(-10, 10, 41, dtype=np.float32)
+    assert_array_equal(dmlx.from_onnx(model, device)(x), x.clip((low - 3) / 2, (low + 12) / 2))
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])

@@ -19,7 +19,7 @@ from .._errors import ArgumentError
 from .._runtime.arrays import Array
 from ._ir import SMALL, Weight
 from ._limits import MAX_TABLE_ELEMENTS, check_limit
-from ._types import DTYPES, dtype_of, type_name, widened_dtype
+from ._types import DTYPES, NARROW_INTEGERS, dtype_of, type_name, widened_dtype
 from ._wire import read_span
 
 _READING_THREADS = 4
@@ -28,7 +28,6 @@ _WORTH_A_THREAD = 256 << 10  # bytes
 # at once, and may then be overwritten.
 _LARGE_EXTERNAL_DATA = 64 << 20
 _LARGE_MODEL = 512 << 20
-_NARROW_INTEGERS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
 
 
 def _as_array(values: Array | Constant) -> Array:
@@ -76,13 +75,13 @@ def _as_bytes(tensor: TensorProto, place: range | None) -> TensorProto | None:
     name, size = type_name(tensor.data_type), math.prod(tensor.dims)
     is_raw = place or tensor.HasField("raw_data") or tensor.data_location == TensorProto.EXTERNAL
     if (
-        name not in _NARROW_INTEGERS
+        name not in NARROW_INTEGERS
         or not is_raw
         or not SMALL < size < 1 << 62
         or min(tensor.dims) < 0
     ):
         return None
-    count, rest = divmod(size * _NARROW_INTEGERS[name], 8)
+    count, rest = divmod(size * NARROW_INTEGERS[name], 8)
     whole = TensorProto()
     whole.CopyFrom(tensor)
     whole.dims[:] = [count]

@@ -30,6 +30,7 @@ from ._limits import (
 from ._reader import read_standard_body, refusal
 from ._registry import CONVERTERS, Converter
 from ._schemas import standard_body
+from ._types import NARROW_INTEGERS
 
 
 @dataclass(slots=True, eq=False)
@@ -339,9 +340,12 @@ class Call:
         return [Value.of(x) for x in (results if isinstance(results, tuple) else (results,))]
 
     def _check_narrow_weights(self, inputs: Sequence[Value | None]) -> None:
-        """Only dequantizing gives the same result from a widened type as from the stored one."""
+        """Other operators would give another result from a widened type than the stored one."""
+        quantizes = self.node.op.rpartition("::")[2] == "QuantizeLinear"
         for value in inputs:
             narrow = value and value.weight and value.weight.stored_as
+            if quantizes and narrow in NARROW_INTEGERS:
+                continue
             if narrow and not self.node.op.endswith(("DequantizeLinear", "::GatherBlockQuantized")):
                 raise UnsupportedError(f"only DequantizeLinear can read {narrow} weights")
 

@@ -15,6 +15,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     code: helper.tensor_dtype_to_np_dtype(code)
     for code in map(TensorProto.DataType.Value, _NAMES.split())
 }
+NARROW_INTEGERS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}  # and their bits
 
 
 def type_name(code: int) -> str:
@@ -42,7 +43,7 @@ def dtype_of(code: int) -> np.dtype[Any]:
 def widened_dtype(code: int) -> np.dtype[Any] | None:
     """A dtype that holds every value of a type meant for quantized weights, such as int4."""
     name = type_name(code)
-    if name in ("int2", "int4", "uint2", "uint4"):
+    if name in NARROW_INTEGERS:
         return np.dtype(name[:-1] + "8")
     if name.startswith(("float4", "float6", "float8")):
         _require_decoder(name)

@@ -9,7 +9,7 @@ from ..._ops.building import along, or_filled, widened
 from ..._ops.dtypes import is_float
 from .._registry import Operand, converts
 from .._translate import Call
-from .._types import dtype_of
+from .._types import NARROW_INTEGERS, dtype_of
 from .windows import filter_window
 
 
@@ -24,10 +24,21 @@ def _output_dtype(call: Call, default: np.dtype[Any] | None = None) -> Any:
     return dtype_of(code) if code else default
 
 
+def saturated(call: Call, levels: Operand) -> Operand:
+    """A QuantizeLinear's bytes, within the range of its zero point if that has under 8 bits."""
+    zero_point = call.inputs[2] if len(call.inputs) > 2 else None
+    if not (zero_point and zero_point.weight and zero_point.weight.stored_as):
+        return levels
+    count = 1 << NARROW_INTEGERS[zero_point.weight.stored_as]
+    low = 0 if levels.dtype == np.uint8 else -count // 2
+    return ops.clip(levels, low, low + count - 1)
+
+
 @converts("QuantizeLinear")
 def _quantize_linear(call: Call, x: Operand, *scale_and_zero_point: Operand, **_: int) -> Operand:
     x = x if is_float(x.dtype) else x.astype(np.float32)
-    return ops.quantize(x, *scale_and_zero_point, **_grouping(call), dtype=_output_dtype(call))
+    levels = ops.quantize(x, *scale_and_zero_point, **_grouping(call), dtype=_output_dtype(call))
+    return saturated(call, levels)
 
 
 @converts("DequantizeLinear")

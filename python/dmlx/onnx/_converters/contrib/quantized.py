@@ -11,6 +11,7 @@ from .... import _ops as ops
 from ...._ops.building import axis_index
 from ..._registry import Operand
 from ..._translate import Call
+from ..quantized import saturated
 from .common import biased, channels_first, defines, standard
 
 _SOFTMAX_ALONG_ONE_AXIS_OPSET = 13
@@ -24,7 +25,7 @@ def _quantized(y: Operand, scale: Operand, zero: Operand, like: Operand) -> Oper
 def _quantize_linear(
     call: Call, x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 1
 ) -> Operand:
-    return ops.quantize(x, scale, zero, axis=axis)
+    return saturated(call, ops.quantize(x, scale, zero, axis=axis))
 
 
 @defines("DequantizeLinear")
