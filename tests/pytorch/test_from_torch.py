@@ -82,6 +82,18 @@ def test_branches_and_sizes_from_data():
     assert model(x=torch.tensor([3.0, -9, 0])).tolist() == [2]
 
 
+def test_operators_that_check_their_results_and_arguments_in_any_order():
+    class Solver(nn.Module):
+        def forward(self, a, b):
+            return torch.linalg.solve(a, b)
+
+    a, b = torch.tensor([[2.0, 1], [0, 4]]), torch.tensor([[1.0, 2], [3, 4]])
+    model = dmlx.from_torch(Solver(), {"a": a, "b": b}, "cpu")
+    assert_close(model(b=b, a=a), Solver()(a, b))
+    with pytest.raises(dmlx.ArgumentError, match="nested as in the example"):
+        model(a=a, b=[b])
+
+
 @pytest.mark.models
 def test_a_loop_runs_unless_it_draws_numbers():
     class Loop(nn.Module):

@@ -15,15 +15,20 @@ _MOST_SETS = 48
 
 
 class Baked:
-    """One set of constants, by their positions among the graph's arguments."""
+    """One set of constants, by their positions among the arguments, and the tensors left."""
 
-    def __init__(self, weights: dict[int, Weight]) -> None:
+    def __init__(self, weights: dict[int, Weight], tensors: Iterable[int]) -> None:
         self.weights = weights
+        self.passed = [i for i in tensors if i not in weights]
         self.calls = 0
 
 
 class Baker:
-    def __init__(self, positions: Iterable[int], forget: Callable[[Baked], None]) -> None:
+    def __init__(
+        self, tensors: Iterable[int], positions: Iterable[int], forget: Callable[[Baked], None]
+    ) -> None:
+        """Of the arguments at `tensors`, those at `positions` may become constants."""
+        self._tensors = list(tensors)
         self._positions = list(positions)
         self._forget = forget
         self._sets: dict[Hashable, Baked] = {}
@@ -58,7 +63,7 @@ class Baker:
         if len(self._sets) > _MOST_SETS:
             self._pass_in(set(self._positions))
         weights = {i: weights[i] for i in self._positions if i in weights}
-        return self._sets.setdefault(tuple(weights.items()), Baked(weights))
+        return self._sets.setdefault(tuple(weights.items()), Baked(weights, self._tensors))
 
     def _pass_in(self, positions: set[int]) -> None:
         if positions & set(self._positions):

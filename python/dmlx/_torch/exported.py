@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from .graph_model import GraphModel
 from .tensors import numpy_type, to_array, to_tensor
 
 _MOST_CHECKED = 1024
+_STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def export(module: torch.nn.Module, examples: Any, dynamic_shapes: Any) -> ExportedProgram:
@@ -67,15 +67,21 @@ class Model(GraphModel):
         self._given = [i for i, x in enumerate(inputs) if x.kind == InputKind.USER_INPUT]
         parts = {} if owner is None else dict(owner.named_modules(remove_duplicate=False))
         self._state = {
-            i: _reader(x.target, parts, state) for i, x in enumerate(inputs) if i not in self._given
+            i: _holder(x.target, parts, state) for i, x in enumerate(inputs) if x.kind in _STATE
         }
-        self._readers = {inputs[i].target: read for i, read in self._state.items()}
+        self._holders = {inputs[i].target: held for i, held in self._state.items()}
         places = {x.target or x.arg.name: i for i, x in enumerate(inputs)}
         self._returned = [i for i, x in enumerate(outputs) if x.kind == OutputKind.USER_OUTPUT]
         self._updates = {
-            i: places[str(x.target)] for i, x in enumerate(outputs) if i not in self._returned
+            i: places[str(x.target)]
+            for i, x in enumerate(outputs)
+            if x.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)
         }
         self._inputs_nesting, self._outputs_nesting = program.call_spec  # slow to ask for
+        positional, named = self._inputs_nesting.children()
+        is_flat = all(x.is_leaf() for x in (*positional.children(), *named.children()))
+        self._flat_call = (positional.num_children, set(named.context)) if is_flat else None
+        self._keywords = named.context
         self._checked: set[tuple[Any, ...]] = set()
         steady = sorted(self._state.keys() - self._updates.values())
         super().__init__(program.graph_module, steady, device, options, as_traced=False)
@@ -113,7 +119,7 @@ class Model(GraphModel):
     def __reduce__(self) -> Any:
         """It takes the parameters as they are now to the receiver's default device."""
         program = copy.copy(self._source)
-        now = {name: read() for name, read in self._readers.items()}
+        now = {name: members[key] for name, (members, key) in self._holders.items()}
         program._state_dict = {name: now.get(name, x) for name, x in program.state_dict.items()}
         program._constants = {name: now.get(name, x) for name, x in program.constants.items()}
         torch.export.save(program, file := io.BytesIO())
@@ -129,20 +135,27 @@ class Model(GraphModel):
         self, inputs: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[list[Any], list[Any]]:
         """One for each placeholder, and the leaves of what the user gave."""
-        expected = self._inputs_nesting
-        order = [name for name in expected.child(1).context if name in named]
-        ordered = {name: named[name] for name in (*order, *named)}
-        leaves, structure = pytree.tree_flatten((tuple(inputs), ordered))
-        if structure != expected:
-            wanted, got = map(pytree.treespec_pprint, (expected, structure))
-            raise CallError(f"the arguments must be nested as in the example, {wanted}, not {got}")
+        leaves = self._leaves(inputs, named)
         arguments: list[Any] = [None] * len(self._placeholders)
-        for i, read in self._state.items():
-            arguments[i] = read()
+        for i, (members, key) in self._state.items():
+            arguments[i] = members[key]
         for i, leaf in zip(self._given, leaves, strict=True):
             arguments[i] = _as_traced(leaf, self._placeholders[i])
         self._check([arguments[i] for i in self._given])
         return arguments, leaves
+
+    def _leaves(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        ordered = {name: named[name] for name in (*self._keywords, *named) if name in named}
+        # A large model leaves the caches cold, and pytree then takes 0.2 ms.
+        if (len(inputs), named.keys()) == self._flat_call:
+            leaves = [*inputs, *ordered.values()]
+            if all(isinstance(leaf, (torch.Tensor, np.ndarray)) for leaf in leaves):
+                return leaves
+        leaves, structure = pytree.tree_flatten((tuple(inputs), ordered))
+        if structure != self._inputs_nesting:
+            wanted, got = map(pytree.treespec_pprint, (self._inputs_nesting, structure))
+            raise CallError(f"the arguments must be nested as in the example, {wanted}, not {got}")
+        return leaves
 
     def _check(self, given: list[Any]) -> None:
         """Tracing took branches for the example's sizes and constants. PyTorch knows which."""
@@ -167,14 +180,14 @@ def _loaded(saved: bytes, options: Options) -> Model:
     return Model(torch.export.load(io.BytesIO(saved)), None, None, options)
 
 
-def _reader(name: Any, parts: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
-    """Reads from the module if there is one, as it may be given new Parameter objects."""
+def _holder(name: Any, parts: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[Any, str]:
+    """A dict and a key in it: the module's if there is one, as it may be given new Parameters."""
     path, _, last = name.rpartition(".")
     if (part := parts.get(path)) is not None:
         for members in (part._parameters, part._buffers, vars(part)):
             if last in members:
-                return partial(members.__getitem__, last)
-    return partial(state.__getitem__, name)
+                return members, last
+    return state, name
 
 
 def _as_traced(value: Any, node: torch.fx.Node) -> Any:
@@ -182,7 +195,7 @@ def _as_traced(value: Any, node: torch.fx.Node) -> Any:
     if not isinstance(example, torch.Tensor):
         return value
     if isinstance(value, torch.Tensor):
-        if value.device.type != "cpu":
+        if not value.is_cpu:
             raise ArgumentError(f"{node.name!r} must be on the CPU, not on {value.device}")
         if value.dtype == example.dtype:
             return value

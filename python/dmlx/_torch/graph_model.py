@@ -69,7 +69,9 @@ class GraphModel(Model):
             if as_traced and (order := memory_order(x)) != sorted(order)
         }
         fixed = [i for i in parameters if i in self._tensors and not self._names(i)]
-        self._baker = Baker(fixed, lambda old: self._forget(lambda key: key.baked is old))
+        self._baker = Baker(
+            self._tensors, fixed, lambda old: self._forget(lambda key: key.baked is old)
+        )
         named = {name for i in self._tensors for name in self._names(i)}
         numbers = {i: _axis(x) for i, x in used.items() if i not in self._tensors}
         self._sizes = {i: name for i, name in numbers.items() if name in named}
@@ -108,7 +110,7 @@ class GraphModel(Model):
         if self._complex:
             arguments = [in_reals(x) if i in self._complex else x for i, x in enumerate(arguments)]
         baked, numbers, arrays = self._baker.baked(arguments), [], list[Any]()
-        for i in self._passed(baked):
+        for i in baked.passed:
             if self._takes_saved and (kept := saved.behind(arguments[i])) is not None:
                 arrays.append(kept)
                 continue
@@ -125,13 +127,10 @@ class GraphModel(Model):
         shapes = tuple(array.shape for array in arrays) if fixed else None
         return Request(_Key(baked, tuple(numbers), shapes), arrays, self._device)
 
-    def _passed(self, baked: Baked) -> list[int]:
-        return [i for i in self._tensors if i not in baked.weights]
-
     def _ports(self, request: Request) -> list[Port]:
         key: Any = request.key
         ports = []
-        for i in self._passed(key.baked):
+        for i in key.baked.passed:
             example = self._tensors[i]
             axes = [_axis(example.shape[a]) for a in self._orders.get(i, range(example.ndim))]
             ports.append(Port(self._placeholders[i].name, numpy_type(example.dtype), tuple(axes)))
@@ -152,7 +151,7 @@ class GraphModel(Model):
         arguments: list[Any] = [None] * len(self._placeholders)
         for i, weight in key.baked.weights.items():
             arguments[i] = graph._shared(weight.constant)
-        for i in self._passed(key.baked):
+        for i in key.baked.passed:
             x = next(given)
             arguments[i] = x = permuted(x, inverse(self._orders[i])) if i in self._orders else x
             sizes.update(zip(map(_axis, self._tensors[i].shape), x.shape, strict=True))

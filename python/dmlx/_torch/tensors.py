@@ -43,7 +43,8 @@ def in_reals(given: torch.Tensor) -> torch.Tensor:
 
 
 def to_array(given: torch.Tensor) -> Array:
-    given = given.detach().resolve_conj().resolve_neg()
+    if given.requires_grad or given.is_conj() or given.is_neg():  # asking is much the cheaper
+        given = given.detach().resolve_conj().resolve_neg()
     if given.dtype == torch.bfloat16:
         return to_array(given.view(torch.int16)).view(numpy_type(torch.bfloat16))
     return np.from_dlpack(given)  # unlike .numpy(), it leaves the tensor resizable
