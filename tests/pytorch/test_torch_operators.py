@@ -71,3 +71,65 @@ def test_embedding_bags_have_gradients(compile_with_dmlx):
     given = torch.randn(5, 3, requires_grad=True), torch.randn(8, requires_grad=True)
     found = with_gradients(compile_with_dmlx(function), *given)
     assert_close(found, with_gradients(function, *given))
+
+
+@pytest.mark.backends("cpu", "vulkan", "directml:0")
+def test_grouped_products_take_runs_of_any_length(device, compile_with_dmlx):
+    def function(x, weights, ends):
+        return F.grouped_mm(x, weights, offs=ends), F.grouped_mm(x.mT, x, offs=ends)
+
+    def one_by_one(x, weights, ends):
+        runs = x.tensor_split(ends.tolist())[:-1]
+        rows = torch.cat([run @ weight for run, weight in zip(runs, weights, strict=True)])
+        return rows, torch.stack([run.mT @ run for run in runs])
+
+    compiled = compile_with_dmlx(function, device)
+    x, weights = [torch.randint(-3, 4, shape).bfloat16() for shape in [(16, 8), (4, 8, 8)]]
+    for ends in ([5, 10, 15, 16], [0, 0, 16, 16], [1, 2, 3, 16], [4, 4, 9, 13]):
+        ends = torch.tensor(ends, dtype=torch.int32)
+        rows, sums = compiled(x, weights, ends)
+        assert_close((rows[: ends[-1]], sums), one_by_one(x, weights, ends), rtol=0, atol=0)
+
+
+def test_distances_edge_padding_and_shrinking_have_gradients(compile_with_dmlx):
+    def function(a, b):
+        distances = torch.cdist(a, b), torch.cdist(a, a, 1), F.pdist(b)
+        return *distances, F.pad(a, (2, 1), "replicate"), F.softshrink(a), F.hardshrink(b)
+
+    given = torch.randn(2, 4, 3, requires_grad=True), torch.randn(5, 3, requires_grad=True)
+    found = with_gradients(compile_with_dmlx(function), *given)
+    assert_close(found, with_gradients(function, *given))
+
+
+def test_an_embedding_limits_the_norms_of_the_rows_that_it_reads(compile_with_dmlx):
+    def function(weight):
+        return F.embedding(torch.tensor([[0, 2], [2, 3]]), weight, max_norm=2.0)
+
+    weight = torch.arange(15.0).reshape(5, 3) / 4
+    ours = weight.clone()
+    assert_close((compile_with_dmlx(function)(ours), ours), (function(weight), weight))
+
+
+def test_windows_and_frequencies(compile_with_dmlx):
+    def function(x):
+        forms = torch.hamming_window, torch.blackman_window, torch.bartlett_window
+        windows = [
+            form(n, periodic) for form in forms for n in (1, 6) for periodic in (True, False)
+        ]
+        return x * torch.fft.fftfreq(5, 0.5), torch.fft.rfftfreq(6), *windows
+
+    assert_close(compile_with_dmlx(function)(x := torch.ones(5)), function(x))
+
+
+def test_draws_have_their_distributions(compile_with_dmlx):
+    def function(p, x):
+        draws = torch.multinomial(p, len(x), True), torch.multinomial(p.expand(len(x), 4), 3)
+        return *draws, F.rrelu(x, 0.25, 0.75, training=True), F.rrelu(x, 0.25, 0.75)
+
+    p, x = torch.tensor([1.0, 0, 6, 3]), -torch.ones(4000)
+    again, once, leaked, fixed = compile_with_dmlx(function)(p, x)
+    for drawn in (again, once[:, 0]):
+        assert_close(drawn.bincount() / len(x), p / 10, rtol=0.15, atol=0)
+    assert once.sort().values.unique(dim=0).tolist() == [[0, 2, 3]]
+    assert_close(leaked.sort().values, torch.linspace(-0.75, -0.25, len(x)), rtol=0, atol=0.02)
+    assert_close(fixed, x / 2)

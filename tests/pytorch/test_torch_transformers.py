@@ -94,7 +94,6 @@ def mamba():
 
 def mixtral():
     experts = {"num_local_experts": 3, "num_key_value_heads": 1}
-    experts["experts_implementation"] = "batched_mm"
     return hf.MixtralForCausalLM(hf.MixtralConfig(**SMALL, **experts, vocab_size=40)), tokens
 
 

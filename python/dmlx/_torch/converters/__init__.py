@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     bags,
     complex_numbers,
     elementwise,
+    experts,
     indexing,
     layers,
     matrices,

@@ -10,7 +10,8 @@ from ... import _ops as ops
 from ..._autodiff import vjp
 from ..._ops.building import reshaped
 from ..registry import Converter, table
-from .layers import attend
+from .layers import attend, distances, pairwise_distances
+from .shapes import pad
 from .windows import RESIZING, convolution, grid_sample, pooling, resize
 
 
@@ -57,15 +58,28 @@ def _grid_sample(grad: Any, x: Any, grid: Any, *options: Any) -> Any:
     return vjp(lambda x, grid: grid_sample(x, grid, *options[:-1]), x, grid)[1](grad)
 
 
+def _distances(grad: Any, a: Any, b: Any, p: float, result: Any) -> Any:
+    a = ops.broadcast_to(a, (*grad.shape[:-1], a.shape[-1]))  # autograd sums over the batch
+    return _of_first(distances)(grad, a, b, p)
+
+
+def _shrink(grad: Any, x: Any, bound: float) -> Any:
+    return ops.where(abs(x) <= bound, 0, grad)
+
+
 table(
     {
         "convolution_backward": _convolution,
         "_weight_norm_interface_backward": _weight_norm,
         "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
         "grid_sampler_2d_backward grid_sampler_3d_backward": _grid_sample,
+        "_cdist_backward": _distances,
+        "_pdist_backward": lambda grad, x, p, result: _of_first(pairwise_distances)(grad, x, p),
+        "hardshrink_backward softshrink_backward": _shrink,
     }
 )
 table({f"{name}_backward": partial(_resize, how) for name, how in RESIZING.items()})
+table({f"replication_pad{rank}d_backward": _of_first(partial(pad, "edge")) for rank in (1, 2, 3)})
 for _rank in (2, 3):
     table(
         {

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ... import _ops as ops
 from ..._ops.building import is_complex
@@ -53,6 +56,16 @@ def _complex_to_real(x: Any, dims: list[int], norm: int, length: int) -> Any:
     return real(_along(x, dims[-1], length, norm, True, onesided=True))
 
 
+def _window(form: Converter, length: int, periodic: bool = True) -> Any:
+    return form(int(length) + (periodic and length > 1))[: int(length)]
+
+
+def _hamming(length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46) -> Any:
+    if length == 1:
+        return np.ones(1)
+    return alpha - beta * (1 - 2 * _window(np.hanning, length, periodic))
+
+
 def _angle(x: Any) -> Any:
     if is_complex(x):
         return angle(x)
@@ -68,6 +81,11 @@ table(
         "_conj _conj_physical conj_physical": conjugate,
         "_neg_view": ops.negative,
         "angle": _angle,
+        "hamming_window": _hamming,
+        "blackman_window": partial(_window, np.blackman),
+        "bartlett_window": partial(_window, np.bartlett),
+        "fft_fftfreq": lambda count, spacing: np.fft.fftfreq(int(count), spacing),
+        "fft_rfftfreq": lambda count, spacing: np.fft.rfftfreq(int(count), spacing),
         "_fft_c2c": _complex_to_complex,
         "_fft_r2c": _real_to_complex,
         "_fft_c2r": _complex_to_real,

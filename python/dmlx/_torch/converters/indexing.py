@@ -98,6 +98,13 @@ def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     return ops.where(mask, ops.take(source, ranks), x)
 
 
+def _renormalised(weight: Any, indices: Any, limit: float, order: float) -> Any:
+    rows = ops.take(weight, indices.ravel(), 0)
+    norms = ops.vector_norm(rows, axis=1, keepdims=True, ord=order)
+    rows = ops.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
+    return ops.index_copy(weight, 0, indices.ravel(), rows)
+
+
 def _first_nonzero(x: Any, *, size: int, fill_value: int) -> Any:
     flags = ops.ravel(x != 0)
     places = ops.searchsorted(ops.cumsum(flags), positions(x, size), "right")
@@ -124,6 +131,7 @@ table(
         "index_put _unsafe_index_put": _index_put,
         "index_select": _index_select,
         "embedding": lambda weight, indices, *gradient_options: ops.take(weight, indices, 0),
+        "embedding_renorm": _renormalised,
         "gather": _gather,
         "scatter": _scatter,
         "scatter_add": partial(_scatter, reduce="add"),

@@ -86,7 +86,7 @@ def _recurrent(layer: Converter, x: Any, hx: Any, parameters: list[Any], *option
     return x, *[ops.stack(parts) for parts in zip(*finals, strict=True)]
 
 
-def _distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
+def distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
     return ops.vector_norm(a[..., None, :] - b[..., None, :, :], axis=-1, ord=p)
 
 
@@ -101,9 +101,9 @@ def _trilinear(a: Any, b: Any, c: Any, *options: Any) -> Any:
     return ops.einsum(f"{','.join(given)}->{result}", a, b, c)
 
 
-def _pairwise_distances(x: Any, p: float) -> Any:
-    distances = _distances(x, x, p)
-    return distances[ops.triu(ops.ones_like(distances, bool), 1)]
+def pairwise_distances(x: Any, p: float) -> Any:
+    every = distances(x, x, p)
+    return every[ops.triu(ops.ones_like(every, bool), 1)]
 
 
 table(
@@ -123,7 +123,7 @@ table(
         "gru.input": partial(_recurrent, ops.gru),
         "rnn_tanh.input": partial(_recurrent, ops.rnn),
         "rnn_relu.input": partial(_recurrent, partial(ops.rnn, nonlinearity="relu")),
-        "_cdist_forward": _distances,
-        "_pdist_forward": _pairwise_distances,
+        "_cdist_forward": distances,
+        "_pdist_forward": pairwise_distances,
     }
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from ... import _ops as ops
 from ... import random
+from ..._ops.building import replaced, widened
 from ..._ops.order_statistics import lexsort
 from ..registry import Call, converter
 
@@ -49,6 +50,30 @@ def _normal_of_shape(call: Call, size: Any, *, mean: float, std: float, **unused
 def _randint(call: Call, *arguments: Any) -> Any:
     low, high, size = (0, *arguments)[-3:]
     return random.integers(call.new_key(), size, low, high, "int64")
+
+
+@converter("randint_like.default", "randint_like.low_dtype", draws=True)
+def _randint_like(call: Call, x: Any, *bounds: Any) -> Any:
+    return _randint(call, *bounds, x.shape)
+
+
+@converter("multinomial", draws=True)
+def _multinomial(call: Call, weights: Any, count: int, replacement: bool, generator: None) -> Any:
+    """Each category waits for an exponential time at the rate of its weight. The first ones win."""
+    rates = widened(weights[..., None, :] if replacement else weights)
+    shape = replaced(rates.shape, rates.ndim - 2, count) if replacement else rates.shape
+    waits = -ops.log1p(-random.uniform(call.new_key(), shape, rates.dtype))
+    speeds = ops.where(rates > 0, rates / waits, -1)
+    return ops.argmax(speeds, -1) if replacement else ops.topk(speeds, count)[1]
+
+
+@converter("rrelu_with_noise_functional", draws=True)
+def _rrelu(call: Call, x: Any, noise: Any, low: float, high: float, *options: Any) -> Any:
+    training, _ = options
+    if not training:
+        return ops.leaky_relu(x, (low + high) / 2), noise
+    slopes = ops.where(x > 0, 1, random.uniform(call.new_key(), x.shape, x.dtype, low, high))
+    return x * slopes, slopes
 
 
 @converter("randperm.default", draws=True)

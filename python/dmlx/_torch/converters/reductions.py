@@ -184,5 +184,6 @@ table(
         "_unique2": _unique,
         "unique_consecutive": _runs,
         "histc": _histogram,
+        "bincount": ops.bincount,
     }
 )

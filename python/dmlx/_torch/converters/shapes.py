@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,10 @@ def _broadcast_in_dim(x: Any, shape: list[int], dims: list[int]) -> Any:
     return broadcasted(reshaped(x, [sizes.get(a, 1) for a in range(len(shape))]), shape)
 
 
-def _pad(x: Any, amounts: list[int], mode: str, value: Any = 0) -> Any:
+def pad(mode: str, x: Any, amounts: list[int], value: Any = 0) -> Any:
     if is_complex(x):
         parts = zip((real(x), imag(x)), (value.real, value.imag), strict=True)
-        return Complex(*[_pad(part, amounts, mode, fill) for part, fill in parts])
+        return Complex(*[pad(mode, part, amounts, fill) for part, fill in parts])
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     return pad_or_crop(x, pairs[::-1], mode, value)
 
@@ -197,9 +198,9 @@ table(
         "tril": ops.tril,
         "triu": ops.triu,
         "resize": _resize,
-        "constant_pad_nd": lambda x, amounts, value: _pad(x, amounts, "constant", value),
-        "reflection_pad1d reflection_pad2d reflection_pad3d": lambda x, n: _pad(x, n, "reflect"),
-        "replication_pad1d replication_pad2d replication_pad3d": lambda x, n: _pad(x, n, "edge"),
+        "constant_pad_nd": partial(pad, "constant"),
+        "reflection_pad1d reflection_pad2d reflection_pad3d": partial(pad, "reflect"),
+        "replication_pad1d replication_pad2d replication_pad3d": partial(pad, "edge"),
         "sym_size.int": lambda x, dim: x.shape[dim],
         "sym_numel": lambda x: x.size,
         "_local_scalar_dense": _item,
