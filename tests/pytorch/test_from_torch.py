@@ -113,11 +113,12 @@ def test_a_loop_runs_unless_it_draws_numbers():
 @pytest.mark.filterwarnings("ignore:The tensor attributes self._flat_weights")  # from export
 @pytest.mark.parametrize("kind", [nn.LSTM, pytest.param(nn.GRU, marks=pytest.mark.models)])
 @torch.no_grad()
-def test_recurrent_layers_stay_whole(kind):
-    layer, x = kind(3, 4, 2, batch_first=True, bidirectional=True), torch.randn(2, 5, 3)
-    model = dmlx.from_torch(layer, x, "cpu")
-    assert_close(model(x), layer(x))
-    assert f"aten.{kind.__name__.lower()}.input" in model._module.code
+def test_recurrent_layers_take_any_length(kind):
+    layer = kind(3, 4, 2, batch_first=True, bidirectional=True)
+    model = dmlx.from_torch(layer, torch.randn(2, 5, 3), "cpu", dynamic_shapes=({1: Dim("t")},))
+    for x in (torch.randn(2, 5, 3), torch.randn(2, 8, 3)):
+        assert_close(model(x), layer(x))
+    assert model.statistics.translations == 1
 
 
 def test_importing_dmlx_does_not_import_torch():

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.backends("cpu", "vulkan", "directml:0")
 
@@ -132,6 +133,25 @@ def test_dropout_follows_the_seed(compile_with_dmlx):
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
     first.sum().backward()
     assert_close(x.grad, first.sum(0).detach())
+
+
+def test_a_checkpoint_repeats_its_dropout(compile_with_dmlx):
+    def function(x):
+        return checkpoint(lambda v: F.dropout(v * v).square(), x, use_reentrant=False)
+
+    x = torch.ones(64, requires_grad=True)
+    y = compile_with_dmlx(function)(x)
+    assert set(y.tolist()) == {0, 4}
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 4 * y)
+
+
+def test_an_lstm_trains_once_pytorch_lets_it_through(compile_with_dmlx):
+    layer, x = nn.LSTM(3, 2, bidirectional=True), torch.randn(4, 2, 3)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        results = compile_with_dmlx(layer, fullgraph=True)(x), layer(x)
+    losses = [y.sin().sum() + memory.sum() for y, (_, memory) in results]
+    assert_close(*results)
+    assert_close(*[torch.autograd.grad(loss, list(layer.parameters())) for loss in losses])
 
 
 def test_one_error_names_all_that_is_missing(compile_with_dmlx):

@@ -91,10 +91,11 @@ def test_grouped_products_take_runs_of_any_length(device, compile_with_dmlx):
         assert_close((rows[: ends[-1]], sums), one_by_one(x, weights, ends), rtol=0, atol=0)
 
 
-def test_distances_edge_padding_and_shrinking_have_gradients(compile_with_dmlx):
+def test_backward_operators_that_pytorch_leaves_whole(compile_with_dmlx):
     def function(a, b):
         distances = torch.cdist(a, b), torch.cdist(a, a, 1), F.pdist(b)
-        return *distances, F.pad(a, (2, 1), "replicate"), F.softshrink(a), F.hardshrink(b)
+        moved = F.pad(a, (2, 1), "replicate"), a.masked_scatter(torch.arange(3) == 1, b)
+        return *distances, *moved, F.softshrink(a), F.hardshrink(b)
 
     given = torch.randn(2, 4, 3, requires_grad=True), torch.randn(5, 3, requires_grad=True)
     found = with_gradients(compile_with_dmlx(function), *given)
@@ -108,6 +109,22 @@ def test_an_embedding_limits_the_norms_of_the_rows_that_it_reads(compile_with_dm
     weight = torch.arange(15.0).reshape(5, 3) / 4
     ours = weight.clone()
     assert_close((compile_with_dmlx(function)(ours), ours), (function(weight), weight))
+
+
+@torch.no_grad()
+def test_the_updates_of_optimisers(compile_with_dmlx):
+    def function(a, b):
+        a[0].addcmul_(b[0], b[0], value=0.5)
+        torch._foreach_addcdiv_(a, b, b, [2, 3])
+        return (
+            torch._foreach_norm(a, 1),
+            torch._foreach_sub(a, b, alpha=2),
+            torch._foreach_pow(2, a),
+        )
+
+    a, b = [[torch.randn(3), torch.randn(2, 2)] for _ in range(2)]
+    ours = [x.clone() for x in a]
+    assert_close((compile_with_dmlx(function)(ours, b), ours), (function(a, b), a))
 
 
 def test_windows_and_frequencies(compile_with_dmlx):

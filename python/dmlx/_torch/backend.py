@@ -10,13 +10,14 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .._errors import ArgumentError
 from .._runtime.device import as_device
 from .._runtime.recipe import Options
 from .decompositions import decompositions, whole_resizing
 from .graph_model import GraphModel
-from .registry import viewed
+from .registry import RANDOM, find, viewed
 
 _DEFAULTS: dict[str, Any] = {"device": None, **vars(Options())}
 
@@ -73,6 +74,10 @@ def _partition(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
     backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
     for node in joint.graph.find_nodes(op="call_function", target=backward):
         node.update_arg(5, node.args[4])
+    for node in joint.graph.nodes:
+        # Under a checkpoint, PyTorch would replay a draw from the state of its own generator.
+        if find(node.target) in RANDOM and "recompute" in node.meta:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     joint.graph.eliminate_dead_code()
     return default_partition(joint, *arguments, **options)
 

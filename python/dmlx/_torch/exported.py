@@ -21,7 +21,7 @@ from .._runtime.device import Device
 from .._runtime.profile import Profile
 from .._runtime.program import Program
 from .._runtime.recipe import Options
-from .decompositions import for_export
+from .decompositions import for_export, whole_recurrence
 from .graph_model import GraphModel
 from .tensors import numpy_type, to_array, to_tensor
 
@@ -42,7 +42,7 @@ def export(module: torch.nn.Module, examples: Any, dynamic_shapes: Any) -> Expor
             tuple(examples) if isinstance(examples, tuple | list) else (examples,),
             {},
         )
-    with torch.no_grad():
+    with torch.no_grad(), whole_recurrence():
         return torch.export.export(module, positional, named, dynamic_shapes=dynamic_shapes)
 
 
@@ -59,7 +59,8 @@ class Model(GraphModel):
         state = {**program.state_dict, **program.constants}
         self._source = program
         self._guards = getattr(program.module(), "_guards_fn", None)
-        with warnings.catch_warnings():  # PyTorch warns of its own use of a deprecated class
+        with warnings.catch_warnings(), whole_recurrence():
+            # PyTorch warns of its own use of a deprecated class.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             self._program = program = program.run_decompositions(for_export())
         state = {**program.state_dict, **program.constants} | state
@@ -147,15 +148,15 @@ class Model(GraphModel):
     def _leaves(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         ordered = {name: named[name] for name in (*self._keywords, *named) if name in named}
         # A large model leaves the caches cold, and pytree then takes 0.2 ms.
-        if (len(inputs), named.keys()) == self._flat_call:
+        if (len(inputs), set(named)) == self._flat_call:
             leaves = [*inputs, *ordered.values()]
             if all(isinstance(leaf, (torch.Tensor, np.ndarray)) for leaf in leaves):
                 return leaves
-        leaves, structure = pytree.tree_flatten((tuple(inputs), ordered))
+        found, structure = pytree.tree_flatten((tuple(inputs), ordered))
         if structure != self._inputs_nesting:
             wanted, got = map(pytree.treespec_pprint, (self._inputs_nesting, structure))
             raise CallError(f"the arguments must be nested as in the example, {wanted}, not {got}")
-        return leaves
+        return list(found)
 
     def _check(self, given: list[Any]) -> None:
         """Tracing took branches for the example's sizes and constants. PyTorch knows which."""

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     layers,
     matrices,
     random,
+    recurrent,
     reductions,
     shapes,
     special,

@@ -11,6 +11,7 @@ from ..._autodiff import vjp
 from ..._ops.building import reshaped
 from ..registry import Converter, table
 from .layers import attend, distances, pairwise_distances
+from .recurrent import lstm_layer
 from .shapes import pad
 from .windows import RESIZING, convolution, grid_sample, pooling, resize
 
@@ -63,6 +64,23 @@ def _distances(grad: Any, a: Any, b: Any, p: float, result: Any) -> Any:
     return _of_first(distances)(grad, a, b, p)
 
 
+def _masked_scatter(grad: Any, mask: Any, sizes: list[int]) -> Any:
+    count, mask = math.prod(sizes), ops.ravel(ops.broadcast_to(mask, grad.shape))
+    places = ops.where(mask, ops.cumsum(mask, dtype="int32") - 1, count)
+    taken = ops.index_copy(ops.zeros_like(grad, shape=(count + 1,)), 0, places, ops.ravel(grad))
+    return reshaped(taken[:count], sizes)
+
+
+def _lstm(*arguments: Any) -> Any:
+    """The inputs, the three results and their gradients come before the options."""
+    inputs, grads, (reverse, _, _, _, has_biases, *_) = (
+        arguments[:7],
+        arguments[10:13],
+        arguments[13:],
+    )
+    return vjp(lambda *given: lstm_layer(*given, reverse, has_biases), *inputs)[1](grads)
+
+
 def _shrink(grad: Any, x: Any, bound: float) -> Any:
     return ops.where(abs(x) <= bound, 0, grad)
 
@@ -73,6 +91,8 @@ table(
         "_weight_norm_interface_backward": _weight_norm,
         "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
         "grid_sampler_2d_backward grid_sampler_3d_backward": _grid_sample,
+        "masked_scatter_backward": _masked_scatter,
+        "mkldnn_rnn_layer_backward": _lstm,
         "_cdist_backward": _distances,
         "_pdist_backward": lambda grad, x, p, result: _of_first(pairwise_distances)(grad, x, p),
         "hardshrink_backward softshrink_backward": _shrink,

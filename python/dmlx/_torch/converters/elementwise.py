@@ -112,6 +112,7 @@ table(
         "mul multiply": ops.multiply,
         "div true_divide": _divide,
         "pow": ops.power,
+        "prims::fma": lambda a, b, c: a * b + c,
         "clamp": ops.clip,
         "hardtanh": ops.clip,
         "bitwise_not": ops.invert,

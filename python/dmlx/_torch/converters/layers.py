@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
 from string import ascii_letters
 from typing import Any
 
 from ... import _ops as ops
-from ..._errors import UnsupportedError
 from ..._ops.attention import scores_of
 from ..._ops.building import reshaped, widened
 from ..._ops.normalization import inverse_deviation
 from ..._ops.products import scaled_product
-from ..registry import Converter, table
+from ..registry import table
 
 
 def _addmm(bias: Any, a: Any, b: Any, *, beta: Any, alpha: Any) -> Any:
@@ -66,26 +64,6 @@ def attend(
     )
 
 
-def _recurrent(layer: Converter, x: Any, hx: Any, parameters: list[Any], *options: Any) -> Any:
-    """All the layers and directions of an RNN, which PyTorch would unroll for one length."""
-    has_biases, depth, dropout, train, bidirectional, batch_first = options
-    each, directions = 4 if has_biases else 2, 1 + bidirectional
-    if (train and dropout) or len(parameters) != each * depth * directions:
-        raise UnsupportedError("a recurrent layer cannot have dropout or a projection")
-    is_pair, finals = isinstance(hx, list), []
-    for level in range(depth):
-        outputs = []
-        for direction in range(directions):
-            i = level * directions + direction
-            state = (hx[0][i], hx[1][i]) if is_pair else hx[i]
-            weights = parameters[each * i : each * (i + 1)]
-            y, last = layer(x, *weights, hx=state, batch_first=batch_first, reverse=direction == 1)
-            outputs.append(y)
-            finals.append(last if is_pair else (last,))
-        x = ops.concatenate(outputs, -1)
-    return x, *[ops.stack(parts) for parts in zip(*finals, strict=True)]
-
-
 def distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
     return ops.vector_norm(a[..., None, :] - b[..., None, :, :], axis=-1, ord=p)
 
@@ -119,10 +97,6 @@ table(
         "native_group_norm": _group_norm,
         "_native_batch_norm_legit_no_training": _batch_norm,
         "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
-        "lstm.input": partial(_recurrent, ops.lstm),
-        "gru.input": partial(_recurrent, ops.gru),
-        "rnn_tanh.input": partial(_recurrent, ops.rnn),
-        "rnn_relu.input": partial(_recurrent, partial(ops.rnn, nonlinearity="relu")),
         "_cdist_forward": distances,
         "_pdist_forward": pairwise_distances,
     }

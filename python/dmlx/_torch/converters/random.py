@@ -84,11 +84,3 @@ def _permutation(call: Call, count: int) -> Any:
 @converter("bernoulli", draws=True)
 def _bernoulli(call: Call, x: Any, p: Any = None, *, generator: None) -> Any:
     return random.bernoulli(call.new_key(), x if p is None else p, x.shape)
-
-
-@converter("native_dropout", draws=True)
-def _dropout(call: Call, x: Any, p: float, train: bool | None) -> Any:
-    if train is False:
-        return x, ops.ones_like(x, bool)
-    kept = random.bernoulli(call.new_key(), 1 - p, x.shape)
-    return x * kept * (1 / (1 - p) if p < 1 else 0), kept
