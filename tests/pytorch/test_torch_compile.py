@@ -145,6 +145,15 @@ def test_a_checkpoint_repeats_its_dropout(compile_with_dmlx):
     assert_close(torch.autograd.grad(y.sum(), x)[0], 4 * y)
 
 
+def test_a_checkpoint_may_hold_attention(compile_with_dmlx):
+    def function(x):
+        attend = F.scaled_dot_product_attention
+        return checkpoint(lambda v: attend(v.sin(), v, v).sin(), x, use_reentrant=False).sum()
+
+    x = torch.randn(1, 2, 3, 4, requires_grad=True)
+    assert_close(*[torch.autograd.grad(f(x), x) for f in (compile_with_dmlx(function), function)])
+
+
 def test_an_lstm_trains_once_pytorch_lets_it_through(compile_with_dmlx):
     layer, x = nn.LSTM(3, 2, bidirectional=True), torch.randn(4, 2, 3)
     with torch._dynamo.config.patch(allow_rnn=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from .._runtime.device import as_device
 from .._runtime.recipe import Options
 from .decompositions import decompositions, whole_resizing
 from .graph_model import GraphModel
-from .registry import RANDOM, find, viewed
+from .registry import viewed
 
 _DEFAULTS: dict[str, Any] = {"device": None, **vars(Options())}
 
@@ -74,12 +75,18 @@ def _partition(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
     backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
     for node in joint.graph.find_nodes(op="call_function", target=backward):
         node.update_arg(5, node.args[4])
-    for node in joint.graph.nodes:
-        # Under a checkpoint, PyTorch would replay a draw from the state of its own generator.
-        if find(node.target) in RANDOM and "recompute" in node.meta:
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     joint.graph.eliminate_dead_code()
+    _save_draws(joint)
     return default_partition(joint, *arguments, **options)
+
+
+def _save_draws(joint: GraphModule) -> None:
+    """A checkpoint would replay them from PyTorch's generator. It counts attention among them."""
+    for node in joint.graph.nodes:
+        tags = getattr(node.target, "tags", ())
+        if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in tags:
+            for each in (node, *[x for x in node.users if x.target is operator.getitem]):
+                each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _saved_tensors(forward: GraphModule, backward: GraphModule, first: int) -> dict[int, str]:
