@@ -14,6 +14,7 @@ from onnx_text import normal, parse
 
 import dmlx
 import dmlx.onnxruntime as ort
+from dmlx.onnxruntime import _providers
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 X, STEP = normal(2, 3), np.array(4)
@@ -170,6 +171,12 @@ def test_without_a_gpu_its_providers_fall_back_with_a_warning(path):
         assert ort.InferenceSession(path, providers=[CUDA, CPU]).get_providers() == [CPU]
     with pytest.raises(dmlx.ArgumentError, match="no GPU with the device_id 0"):
         ort.OrtValue.ortvalue_from_numpy(X, "cuda")
+
+
+def test_a_session_for_the_cpu_loads_no_gpu_driver(path, monkeypatch):
+    monkeypatch.delenv("DMLX_DEVICE")
+    monkeypatch.setattr(_providers, "devices", lambda: pytest.fail("it listed the GPUs"))
+    assert ort.InferenceSession(path, providers=[CPU]).get_providers() == [CPU]
 
 
 def test_the_thread_count_reaches_the_device(path):

@@ -22,6 +22,7 @@ _FOR_CPUS = _named("OpenVINO Dnnl Xnnpack ACL ArmNN CPU")
 _FOR_GPUS = _named("Dml CUDA Tensorrt NvTensorRTRTX ROCM MIGraphX CoreML WebGpu")
 # The two that applications look for before they use a GPU.
 _ADVERTISED = _FOR_GPUS[:2]
+_REMOTE = "AzureExecutionProvider"  # computes nothing, yet heads ONNX Runtime's list
 _HALF_PRECISION_OPTIONS = ("trt_fp16_enable", "migraphx_fp16_enable")
 
 
@@ -82,19 +83,17 @@ def _with_options(
 
 def choose(providers: Providers | None, options: ProviderOptions | None, threads: int) -> Choice:
     """The first provider that dmlx can stand in for decides. The CPU comes last, named or not."""
-    available = get_available_providers()
-    for name, given in _with_options(providers or available, options):
+    for name, given in _with_options(providers or get_available_providers(), options):
         texts = {str(key): str(value) for key, value in given.items()}
         wants_gpu = name in _FOR_GPUS or texts.get("device_type", "").startswith("GPU")
-        if wants_gpu and available != [CPU]:
+        if wants_gpu and _gpus():  # asked last, as it loads every GPU's driver
             half = any(texts.get(key) in ("True", "true", "1") for key in _HALF_PRECISION_OPTIONS)
             device = gpu(texts.get("device_id", 0))
             return Choice(device, "float16" if half else "float32", {name: texts, CPU: {}})
         if name in _FOR_CPUS:
             break
-        if (
-            name != "AzureExecutionProvider"
-        ):  # which computes nothing, yet heads ONNX Runtime's list
+        if name != _REMOTE:
+            available = get_available_providers()
             message = f"Specified provider {name!r} is not available. dmlx has {available}"
             warnings.warn(message, stacklevel=4)
     return Choice(Device("cpu", threads=threads if threads > 0 else None), "float32", {CPU: {}})
