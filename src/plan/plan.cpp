@@ -27,6 +27,7 @@ class PlanBuilder {
   PlanBuilder(const Graph& graph, const PlanOptions& options)
       : graph_(graph),
         options_(options),
+        uses_(count_uses(graph)),
         fusion_(fuse(graph, options)),
         wishes_(find_layout_wishes(graph)),
         homes_(find_homes(graph, fusion_, wishes_, options)),
@@ -48,7 +49,6 @@ class PlanBuilder {
   // A formula or a repetition that only a Concat or Pad reads waits for that node, and then writes
   // straight into its part of the result, in whatever order that lies.
   void defer_joined_groups() {
-    const std::vector<int32_t> uses = count_uses(graph_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       if (node.op != Op::Concat && node.op != Op::Pad) continue;
@@ -58,7 +58,7 @@ class PlanBuilder {
         const bool is_formula = group != fusion_.groups.end() && !group->second.producer;
         const bool repeats =
             graph_[part].op == Op::Reshape && graph_[graph_[part].operands[0]].op == Op::Broadcast;
-        deferred_[part] = uses[part] == 1 && (is_formula || repeats) && !homes_.contains(part);
+        deferred_[part] = uses_[part] == 1 && (is_formula || repeats) && !homes_.contains(part);
       }
     }
   }
@@ -376,12 +376,27 @@ class PlanBuilder {
     return result;
   }
 
+  // Whether the value fills a temporary in row-major order, and only one node reads any of that.
+  bool can_overwrite(NodeId id) const {
+    const SymbolicView& view = views_[id];
+    while (graph_[id].op == Op::Reshape && uses_[id] == 1) id = graph_[id].operands[0];
+    return uses_[id] == 1 && family(graph_[id].op) != Family::View && !homes_.contains(id) &&
+           plan_.storages[view.storage].kind == StorageKind::Arena &&
+           is_packed(view.shape, view.strides);
+  }
+
   SymbolicView scatter(NodeId id) {
     const Node& node = graph_[id];
     const Axes& axes = node.attributes.axes;
     const Order order = row_major(id);
-    const SymbolicView result = write(node.operands[0], allocate(node, order), node);
-    plan_.steps.back().skip_if_in_place = graph_[node.operands[0]].op == Op::Input;
+    const NodeId x = node.operands[0];
+    SymbolicView result;
+    if (options_.runs_in_order && can_overwrite(x)) {
+      result = packed(x, order);
+    } else {
+      result = write(x, allocate(node, order), node);
+      plan_.steps.back().skip_if_in_place = graph_[x].op == Op::Input;
+    }
     SymbolicStep step = start(node);
     step.operands = {packed(node.operands[1], {0}),
                      around_axes(packed(node.operands[2], order), node.shape, order, axes)};
@@ -442,6 +457,7 @@ class PlanBuilder {
 
   const Graph& graph_;
   const PlanOptions& options_;
+  const std::vector<int32_t> uses_;
   const Fusion fusion_;
   const std::vector<LayoutWish> wishes_;
   const std::map<NodeId, Home> homes_;

@@ -133,6 +133,8 @@ struct PlanOptions {
   // Whether this MatMul, Window or Norm node's kernel can apply a formula before it stores.
   std::function<bool(const Node&)> takes_epilogue;
   size_t max_loads = 12;
+  // Whether each step ends before the next begins. A scatter may then update a temporary in place.
+  bool runs_in_order = false;
   std::function<Gaps(const Node&)> gaps = [](const Node&) { return Gaps::None; };
 };
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cpu_support import INSTRUCTION_SETS, assert_close, compile_on, normal, open_cpu
+from cpu_support import INSTRUCTION_SETS, assert_close, compile_on, normal, open_cpu, step_names
 
 import dmlx
 from fresh_process import run_python
@@ -76,3 +76,15 @@ def test_a_weight_used_twice_is_packed_once():
     a, w = normal(8, 128), normal(128, 128)
     program = compile_on(open_cpu(INSTRUCTION_SETS[0]), lambda a: np.tanh(a @ w) @ w, a)
     assert program.memory.weights == w.nbytes
+
+
+def test_updates_of_a_temporary_copy_nothing():
+    def grown(cache, places, row):
+        flat = dmlx.pad(cache, [(0, 0), (0, 2), (0, 0)]).reshape(-1, 8)
+        return dmlx.index_add(dmlx.index_copy(flat, 0, places, row), 0, places + 1, row)
+
+    arrays = cache, _, row = normal(2, 3, 8), np.array([3, 8]), normal(2, 8)
+    program = compile_on(open_cpu(INSTRUCTION_SETS[0]), grown, *arrays)
+    expected = np.concatenate([cache, row[:, None], row[:, None]], 1).reshape(-1, 8)
+    np.testing.assert_array_equal(program(*arrays), expected)
+    assert step_names(program, *arrays).count("copy") == 1

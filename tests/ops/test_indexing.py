@@ -172,3 +172,28 @@ def test_a_cache_is_updated_in_place(device):
         cache=state, row=ones, at=at, new=state
     ).run()
     assert state.numpy().sum(axis=(0, 2)).tolist() == [0, 0, 6, 0]
+
+
+@pytest.mark.parametrize(
+    "updated, kept",
+    [
+        (lambda y, joined: y, lambda y, joined: y),
+        (lambda y, joined: y.reshape(12), lambda y, joined: y.T),
+        (lambda y, joined: y[:2], lambda y, joined: y),
+        (lambda y, joined: y, lambda y, joined: joined),
+        (lambda y, joined: joined, lambda y, joined: y),
+        (lambda y, joined: y.T.reshape(12), lambda y, joined: y.T.reshape(2, 6)),
+    ],
+)
+def test_an_update_spares_what_others_read(device, updated, kept):
+    def function(x, at):
+        y = x + 1
+        joined = np.concatenate([y, x * 2])
+        result = updated(y, joined).copy()
+        result[at] = -1
+        return result, kept(y, joined) * result.min()
+
+    arrays = np.arange(12, dtype=np.float32).reshape(3, 4), np.array([1])
+    results = dmlx.jit(function, device=device)(*arrays)
+    for actual, expected in zip(results, function(*arrays), strict=True):
+        np.testing.assert_array_equal(actual, expected)

@@ -44,6 +44,7 @@ SymbolicPlan plan_for(const Graph& graph) {
   options.takes_epilogue = [](const Node& node) {
     return node.dtype == DType::Float32 || is_integer_product(node.op);
   };
+  options.runs_in_order = true;
   options.gaps = [](const Node& node) {
     const bool is_dense = node.op == Op::Conv2d && node.attributes.groups == 1;
     return is_dense && node.dtype == DType::Float32 ? Gaps::BetweenPixels : Gaps::None;
