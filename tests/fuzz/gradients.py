@@ -12,7 +12,7 @@ from dmlx._graph.sizes import UndecidedError
 
 from .generator import random_recipe
 from .recipe import Leaf, Recipe
-from .values import Line
+from .values import IllConditionedError, Line
 
 _STEPS = (0, 1e-6, -1e-6, 3e-6, -3e-6)
 _TOLERANCE = 1e-5
@@ -80,6 +80,16 @@ def _verdict(results, direction):
     return "wrong" if abs(slope - near) > allowed else "right" if scale else "zero"
 
 
+def _runs_in_numpy(recipe):
+    """Moving the inputs may change a size that data decides, and that a later line relies on."""
+    try:
+        return bool(recipe.values)
+    except IllConditionedError:
+        return True
+    except ValueError:
+        return False
+
+
 def outcome(recipe, device):
     """The worst verdict of the graph's calls, and the graph."""
     recipe = differentiated(recipe)
@@ -94,6 +104,10 @@ def outcome(recipe, device):
         if "cannot differentiate while_loop" not in str(error):
             raise
         return "refused", recipe
+    except dmlx.ShapeError:
+        if _runs_in_numpy(recipe):
+            raise
+        return "invalid", recipe
     with np.errstate(all="ignore"):
         verdicts = {
             _verdict(results[call * len(_STEPS) :][: len(_STEPS)], direction)
