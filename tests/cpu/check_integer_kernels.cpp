@@ -177,6 +177,15 @@ void check_quantizing_and_pooling(const Kernels& table, bool is_signed) {
     expect("quantised", value(levels[i]),
            std::lrint(std::clamp(std::rint(2 * x[i]) + 5, lowest, lowest + 255)));
   }
+  std::vector<float> reals(x.size());
+  table.dequantize[is_signed ? 1 : 0](reals.data(), levels.data(), &scale, &zero, std::ssize(x));
+  const auto entries = random_bytes<uint8_t>(kByteValues);
+  std::vector<uint8_t> found(x.size());
+  table.look_up(found.data(), levels.data(), entries.data(), nullptr, std::ssize(x));
+  for (size_t i = 0; i < x.size(); ++i) {
+    expect("dequantised", std::lrint(2 * reals[i]), value(levels[i]) - 5);
+    expect("looked up", found[i], entries[levels[i]]);
+  }
   std::vector<uint8_t> most(kChannels);
   table.integer->max_pool[is_signed ? 1 : 0](
       {{levels.data(), 2 * kChannels, 2, 2 * kChannels}, kChannels, 4, 1, 1, 1, most.data(), 1});

@@ -179,6 +179,33 @@ def test_requantization_rounds_as_its_graph_does(cpu, ending):
         assert_array_equal(compile_on(cpu, layer, a, f, r)(a, f, r), expected, strict=True)
 
 
+def hard_swish(x, zero):
+    x = dequantized(x, 0.05, zero)
+    return quantized(x * regridded(np.clip(x + 3, 0, 6), 0.03, U8(7)), 0.17, I8(-100))
+
+
+# Of bytes `x` and `y`. Some parts follow from one byte alone, and some do not.
+BYTE_FUNCTIONS = {
+    "activation": lambda x, y: hard_swish(x, 99),
+    "signed": lambda x, y: hard_swish(x.view(I8), -20),
+    "shuffle": lambda x, y: (x * U8(167) + U8(13)) ^ (x >> U8(3)),
+    "two tables": lambda x, y: hard_swish(x, 99) - hard_swish(y, 120),
+    "two bytes": lambda x, y: quantized(dequantized(x, 0.3, 9) - dequantized(y, 0.2, 0), 1, U8(50)),
+    "of a sum": lambda x, y: hard_swish(x + y, 99),
+    "and its byte": lambda x, y: dequantized(hard_swish(x, 99), 0.5, 3) * x + y,
+    "wide": lambda x, y: np.where(x > 9, x.astype(np.int64) ** 5 % 251, 7).astype(U8),
+    "one element": lambda x, y: hard_swish(x, 99) + hard_swish(y[:1, :1], 0),
+}
+
+
+@pytest.mark.parametrize("name", BYTE_FUNCTIONS)
+def test_functions_of_a_byte_round_as_their_graphs_do(cpu, name):
+    for shape in [(5, 411), (257, 1), (2, 3)]:
+        x, y = np.arange(np.prod(shape)).astype(U8).reshape(shape), levels(U8, *shape)
+        program = compile_on(cpu, BYTE_FUNCTIONS[name], x, y)
+        assert_array_equal(program(x, y), BYTE_FUNCTIONS[name](x, y), strict=True)
+
+
 @pytest.mark.parametrize("zero", [U8(131), I8(-128), np.float32(2.5), np.float32(300)])
 @pytest.mark.parametrize("dtype", [U8, I8])
 def test_quantizing_sends_ties_to_even_and_saturates(cpu, zero, dtype):

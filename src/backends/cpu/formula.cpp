@@ -1,5 +1,8 @@
 #include "backends/cpu/formula.h"
 
+#include <cstring>
+#include <numeric>
+
 #include "backends/cpu/computed_types.h"
 #include "backends/cpu/scalar/scalar.h"
 #include "backends/cpu/terms.h"
@@ -53,8 +56,7 @@ class Formula::Compiler {
     const Kind kind = matrix.is_uniform() ? Kind::Element : Kind::Read;
     const auto index = static_cast<int32_t>(formula_.matrices_.size());
     formula_.matrices_.push_back(matrix);
-    formula_.cost_ += 1;
-    const int32_t value = emit({kind, dtype, index});
+    const int32_t value = emit({.kind = kind, .dtype = dtype, .matrix = index, .cost = 1});
     terms_.push_back({dtype == DType::Bool ? apply_cast(value, DType::Bool) : value, dtype});
   }
 
@@ -69,23 +71,28 @@ class Formula::Compiler {
   // One loop in place of six, if the scale and the zero point are single elements.
   bool try_quantization(const std::vector<Term>& terms, const Term& cast) {
     const std::optional<QuantizationTerms> parts = as_quantization(terms, cast);
-    if (!parts) return false;
-    const int32_t scale = terms_[parts->scale].value;
-    const int32_t zero =
-        parts->zero ? terms_[*parts->zero].value : emit({Kind::Literal, DType::Float32});
-    if (!is_one_element(scale) || !is_one_element(zero)) return false;
-    const Loop loop = builder_.kernels().quantize[cast.dtype == DType::Int8 ? 1 : 0];
-    const int32_t x = as_tile(terms_[parts->x].value);
-    terms_.push_back({apply(loop, cast.dtype, {x, scale, zero}), cast.dtype});
-    return true;
+    return parts && try_scaling(builder_.kernels().quantize, cast.dtype, *parts, cast.dtype);
+  }
+
+  // One loop in place of three, on the same terms.
+  bool try_dequantization(const std::vector<Term>& terms, const Term& product) {
+    const std::optional<QuantizationTerms> parts = as_dequantization(terms, product);
+    return parts && try_scaling(builder_.kernels().dequantize, terms[parts->x].dtype, *parts,
+                                DType::Float32);
   }
 
   // The value to store must come last, as the last instruction may write straight to the output.
   void finish(int64_t tile_elements) {
     const int32_t result = as_tile(exact(terms_.back()));
     program().resize(result + 1);
-    formula_.cost_ += 1;
     drop_unread_values();
+    const auto bytes = std::ranges::count_if(program(), is_byte, &Instruction::dtype);
+    if (bytes > 1 && tile_elements > kByteValues) {
+      tabulate();
+      drop_unread_values();
+    }
+    formula_.cost_ = 1;
+    for (const Instruction& step : program()) formula_.cost_ += step.cost;
     assign_buffers(tile_elements);
   }
 
@@ -94,6 +101,13 @@ class Formula::Compiler {
   struct Compiled {
     int32_t value;
     DType dtype;  // the term's, which may be narrower than the value's
+  };
+
+  // A value for each that one byte can have. It has none if it depends on anything more.
+  struct Tabulated {
+    std::optional<int32_t> byte;
+    int loops = 0;                 // on the longest way from the byte
+    std::vector<uint64_t> values;  // room for any type
   };
 
   std::vector<Instruction>& program() { return formula_.program_; }
@@ -107,9 +121,20 @@ class Formula::Compiler {
     return static_cast<int32_t>(program().size() - 1);
   }
 
-  int32_t apply(Loop loop, DType dtype, const std::array<int32_t, 3>& arguments) {
-    formula_.cost_ += 1;
-    return emit({Kind::Apply, dtype, 0, arguments, loop});
+  int32_t apply(Loop loop, DType dtype, const std::array<int32_t, 3>& arguments, int32_t cost = 1) {
+    return emit({Kind::Apply, dtype, 0, arguments, loop, cost});
+  }
+
+  bool try_scaling(const Loop (&loops)[2], DType levels, const QuantizationTerms& parts,
+                   DType result) {
+    const int32_t scale = terms_[parts.scale].value;
+    const int32_t zero =
+        parts.zero ? terms_[*parts.zero].value : emit({Kind::Literal, DType::Float32});
+    if (!is_one_element(scale) || !is_one_element(zero)) return false;
+    const int32_t x = as_tile(terms_[parts.x].value);
+    const Loop loop = loops[levels == DType::Int8 ? 1 : 0];
+    terms_.push_back({apply(loop, result, {x, scale, zero}), result});
+    return true;
   }
 
   int32_t as_tile(int32_t value) {
@@ -159,13 +184,13 @@ class Formula::Compiler {
     for (int slot = 0; slot < 3; ++slot) {
       values[slot] = slot < arity ? wide(terms_[term.arguments[slot]]) : values[slot - 1];
     }
-    const DType operand = held_as(values[2]);
-    const Loop loop = choose_loop(term.op, operand, arity, values);
-    return apply(loop, computed_as(term.dtype), values);
+    const auto [loop, cost] = choose_loop(term.op, held_as(values[2]), arity, values);
+    return apply(loop, computed_as(term.dtype), values, cost);
   }
 
-  // Also turns into tiles those of `values` that the loop cannot take as one element.
-  Loop choose_loop(Op op, DType operand, int arity, std::array<int32_t, 3>& values) {
+  // Gives its cost too, and turns into tiles the `values` that it cannot take as one element.
+  std::pair<Loop, int32_t> choose_loop(Op op, DType operand, int arity,
+                                       std::array<int32_t, 3>& values) {
     const auto vector = [&](Uniform uniform) {
       return operand == DType::Float32 ? builder_.kernels().float_loop(op, uniform) : nullptr;
     };
@@ -173,30 +198,78 @@ class Formula::Compiler {
       if (arity != 2 || !is_one_element(values[slot])) continue;
       if (const Loop loop = vector(slot == 0 ? Uniform::First : Uniform::Second)) {
         values[1 - slot] = as_tile(values[1 - slot]);
-        return loop;
+        return {loop, 1};
       }
     }
     for (int slot = 0; slot < arity; ++slot) values[slot] = as_tile(values[slot]);
-    if (has_trait(op, kCostly)) formula_.cost_ += 3;
-    if (const Loop loop = vector(Uniform::Neither)) return loop;
-    formula_.cost_ += is_float(operand) ? 8 : 1;
-    return scalar::elementwise_loop(op, operand);
+    const int32_t cost = has_trait(op, kCostly) ? 4 : 1;
+    if (const Loop loop = vector(Uniform::Neither)) return {loop, cost};
+    return {scalar::elementwise_loop(op, operand), cost + (is_float(operand) ? 8 : 1)};
   }
 
-  // An unread value becomes a Literal, which costs nothing.
+  // A byte that follows from one other byte alone, as after a quantised activation function, is
+  // looked up. The same loops make its table, so it has the same roundings.
+  void tabulate() {
+    std::vector<Instruction>& code = program();
+    std::vector<Tabulated> known(code.size());
+    for (int32_t index = 0; index < std::ssize(code); ++index) {
+      Instruction& step = code[index];
+      Tabulated& own = known[index] = evaluated(step, known);
+      if (!is_byte(step.dtype) || is_one_element(index)) continue;
+      if (own.values.empty()) {
+        own = {index, 0, std::vector<uint64_t>(kByteValues)};
+        auto* bytes = reinterpret_cast<uint8_t*>(own.values.data());
+        std::iota(bytes, bytes + kByteValues, 0);
+      } else if (own.byte && own.loops > 1) {
+        const auto table = static_cast<int32_t>(formula_.tables_.size());
+        std::memcpy(formula_.tables_.emplace_back().data(), own.values.data(), kByteValues);
+        step = {Kind::LookUp, step.dtype, table, {}, builder_.kernels().look_up, 1};
+        step.arguments.fill(*own.byte);
+      }
+    }
+  }
+
+  Tabulated evaluated(const Instruction& step, const std::vector<Tabulated>& known) const {
+    if (step.kind == Kind::Literal) return {{}, 0, {step.bits}};
+    if (step.kind < Kind::Repeat) return {};
+    Tabulated result;
+    for (const int32_t argument : step.arguments) {
+      const auto& [byte, loops, values] = known[argument];
+      if (values.empty() || (byte && result.byte && byte != result.byte)) return {};
+      if (byte) result.byte = byte;
+      result.loops = std::max(result.loops, loops + (step.kind == Kind::Apply ? 1 : 0));
+    }
+    result.values.resize(kByteValues);
+    const auto operand = [&](int slot) { return known[step.arguments[slot]].values.data(); };
+    if (step.kind == Kind::Apply) {
+      step.loop(result.values.data(), operand(0), operand(1), operand(2), kByteValues);
+    } else {
+      formula_.copy_(result.values.data(), {0, 1}, operand(0), {0, 0}, 1, kByteValues,
+                     item_size(step.dtype));
+    }
+    return result;
+  }
+
   void drop_unread_values() {
     std::vector<Instruction>& code = program();
+    const auto arguments = [](Instruction& step) {
+      return std::span(step.arguments).first(step.kind < Kind::Repeat ? 0 : 3);
+    };
     std::vector<bool> is_read(code.size());
     is_read.back() = true;
     for (size_t index = code.size(); index-- > 0;) {
-      if (code[index].kind < Kind::Repeat) continue;
-      if (is_read[index]) {
-        for (const int32_t argument : code[index].arguments) is_read[argument] = true;
-      } else {
-        code[index].kind = Kind::Literal;
-        formula_.cost_ -= 1;
-      }
+      if (!is_read[index]) continue;
+      for (const int32_t argument : arguments(code[index])) is_read[argument] = true;
     }
+    std::vector<int32_t> renamed(code.size());
+    int32_t kept = 0;
+    for (size_t index = 0; index < code.size(); ++index) {
+      if (!is_read[index]) continue;
+      for (int32_t& argument : arguments(code[index])) argument = renamed[argument];
+      code[kept] = code[index];
+      renamed[index] = kept++;
+    }
+    code.resize(kept);
   }
 
   // A buffer is free again after its value's last use.
@@ -215,7 +288,7 @@ class Formula::Compiler {
       if (spare.empty()) spare.push_back(builder_.scratch(tile_elements * item_bytes));
       code[index].buffer = spare.back();
       spare.pop_back();
-      if (code[index].kind != Kind::Apply) continue;
+      if (code[index].kind < Kind::Apply) continue;
       for (const int32_t argument : code[index].arguments) {
         if (last_use[argument] != index || is_one_element(argument)) continue;
         last_use[argument] = code.size();
@@ -244,7 +317,8 @@ Formula::Formula(Builder& builder, const std::vector<Term>& terms, const std::ve
       compiler.add_read({builder.place(loads[term.load]), loads[term.load]}, term.dtype);
     } else if (term.kind == Term::Kind::Scalar) {
       compiler.add_scalar(term);
-    } else if (!compiler.try_quantization(terms, term)) {
+    } else if (!compiler.try_quantization(terms, term) &&
+               !compiler.try_dequantization(terms, term)) {
       compiler.add_apply(term);
     }
   }
@@ -294,6 +368,9 @@ void Formula::run_tile(const Frame& frame, const Tile& tile, std::byte* scratch)
         break;
       case Instruction::Kind::Apply:
         step.loop(buffer, values[a], values[b], values[c], count);
+        break;
+      case Instruction::Kind::LookUp:
+        step.loop(buffer, values[a], tables_[step.matrix].data(), nullptr, count);
         break;
     }
     values[index] = value;

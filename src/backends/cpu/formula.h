@@ -63,12 +63,14 @@ class Formula {
       Literal,  // the one element in `bits`
       Repeat,   // a tile of one element
       Apply,
+      LookUp,  // its argument in `tables_[matrix]`
     };
     Kind kind;
     DType dtype;
     int32_t matrix = 0;
     std::array<int32_t, 3> arguments = {};
     Loop loop = nullptr;
+    int32_t cost = 0;
     uint64_t bits = 0;
     int64_t buffer = 0;  // an offset in scratch
   };
@@ -76,6 +78,7 @@ class Formula {
   Copy copy_;
   Matrix output_;
   std::vector<Matrix> matrices_;
+  std::vector<std::array<std::byte, kByteValues>> tables_;
   std::vector<Instruction> program_;
   int64_t values_offset_ = 0;
   int64_t cost_ = 0;

@@ -32,9 +32,18 @@ class Requantizer::Reader {
     steps_.numbers.output_type = DType::Float32;
     take_factors();
     steps_.bias = take_columns(Op::Add);
+    const Steps scaled = steps_;
+    const int32_t start = done_;
     take_regridding();
     take_residual();
-    if (!take_last_rounding()) steps_.numbers.last = take_clamp();
+    if (take_last_rounding()) return;
+    steps_.numbers.last = take_clamp();
+    if (steps_.numbers.regrids && !steps_.residual && done_ + 1 < std::ssize(terms_)) {
+      // What follows may be a table of the bytes.
+      steps_ = scaled;
+      move_to(start);
+      take_last_rounding();
+    }
   }
 
   const Steps& steps() const { return steps_; }

@@ -80,4 +80,17 @@ std::optional<QuantizationTerms> as_quantization(const std::vector<Term>& terms,
   return QuantizationTerms{at, *scale, zero};
 }
 
+std::optional<QuantizationTerms> as_dequantization(const std::vector<Term>& terms,
+                                                   const Term& product) {
+  if (product.op != Op::Multiply || product.dtype != DType::Float32) return {};
+  const Term* term = &terms[product.arguments[0]];
+  std::optional<int32_t> zero;
+  if (term->op == Op::Subtract) {
+    zero = term->arguments[1];
+    term = &terms[term->arguments[0]];
+  }
+  if (term->op != Op::Cast || !is_byte(terms[term->arguments[0]].dtype)) return {};
+  return QuantizationTerms{term->arguments[0], product.arguments[1], zero};
+}
+
 }  // namespace dmlx::cpu

@@ -23,5 +23,8 @@ struct QuantizationTerms {
   std::optional<int32_t> zero;
 };
 std::optional<QuantizationTerms> as_quantization(const std::vector<Term>& terms, const Term& cast);
+// Those of its inverse: (cast(x) - zero) * scale, for bytes x.
+std::optional<QuantizationTerms> as_dequantization(const std::vector<Term>& terms,
+                                                   const Term& product);
 
 }  // namespace dmlx::cpu

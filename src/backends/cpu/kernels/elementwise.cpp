@@ -1,4 +1,5 @@
 // The float32 element-wise loops, and the common conversions.
+#include "backends/cpu/kernels/byte_table.h"
 #include "backends/cpu/kernels/bytes.h"
 #include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/maths.h"
@@ -193,6 +194,31 @@ void quantize(void* out, const void* a, const void* scale, const void* zero, int
   });
 }
 
+template <class Byte>
+void dequantize(void* out, const void* a, const void* scale, const void* zero, int64_t count) {
+  const Vec lowering = splat(load<float>(zero));
+  const Vec factor = splat(load<float>(scale));
+  for_each_vector(count, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
+    const Ints levels = load_bytes(static_cast<const Byte*>(a) + i, lanes);
+    store_result(out, i, (__builtin_convertvector(levels, Vec) - lowering) * factor, lanes);
+  });
+}
+
+void look_up(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const auto* from = static_cast<const uint8_t*>(a);
+  const auto* entries = static_cast<const uint8_t*>(b);
+  auto* to = static_cast<uint8_t*>(out);
+#if defined(__AVX2__) || defined(__aarch64__)
+  const ByteTable table(entries);
+  for (int64_t i = 0; i < count; i += kBytesInVector) {
+    const int64_t size = least(kBytesInVector, count - i);
+    store_first_bytes(to + i, table[load_first_bytes(from + i, size)], size);
+  }
+#else
+  for (int64_t i = 0; i < count; ++i) to[i] = entries[from[i]];
+#endif
+}
+
 template <class Half>
 void widen(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   for_each_vector(count, [=](int64_t i, int64_t lanes) DMLX_LAMBDA {
@@ -229,6 +255,9 @@ void add_elementwise(Kernels& table) {
   table.cast_loop = cast_loop;
   table.quantize[0] = quantize<false>;
   table.quantize[1] = quantize<true>;
+  table.dequantize[0] = dequantize<uint8_t>;
+  table.dequantize[1] = dequantize<int8_t>;
+  table.look_up = look_up;
   table.float_loop = float_loop;
 }
 

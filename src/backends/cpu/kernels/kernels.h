@@ -26,6 +26,7 @@ struct Finish {
   float high;
 };
 
+inline constexpr int64_t kByteValues = 256;
 inline constexpr int64_t kTileRows = 6;
 
 // c = a b, for one panel of b: at most `Kernels::panel` columns.
@@ -194,6 +195,8 @@ struct Kernels {
 
   // rint(a / b) + c for single floats b and c, limited to unsigned bytes, or to signed ones.
   Loop quantize[2];
+  Loop dequantize[2];  // (a - c) * b, likewise
+  Loop look_up;        // b[a], in a table of kByteValues bytes
 
   Sorter sort32;
   Sorter sort64;
