@@ -31,6 +31,11 @@ std::optional<double> known_value(const Graph& graph, NodeId id) {
   return uniform_value(graph, widens ? source.operands[0] : id);
 }
 
+bool is_positive_zero(const Graph& graph, NodeId id) {
+  const std::optional<double> value = uniform_value(graph, id);
+  return value == 0 && !std::signbit(*value);
+}
+
 // (float32(levels) - zeros) * scales
 struct Dequantized {
   NodeId levels;
@@ -70,6 +75,17 @@ NodeId quantize(Graph& graph, NodeId x, const Grid& grid) {
   x = with_number(graph, Op::Add, x, grid.zero);
   x = with_number(graph, Op::Maximum, x, lowest_level(grid.dtype));
   return graph.cast(with_number(graph, Op::Minimum, x, lowest_level(grid.dtype) + 255), grid.dtype);
+}
+
+// An enlarged image is moved to the other grid while it is still small.
+NodeId regrid(Graph& graph, NodeId levels, const Grid& from, const Grid& to) {
+  if (from == to) return levels;
+  const auto convert = [&](NodeId x) { return quantize(graph, dequantize(graph, x, from), to); };
+  const Node view = graph[levels];
+  if (view.op != Op::Reshape || graph[view.operands[0]].op != Op::Broadcast) return convert(levels);
+  const Node repetition = graph[view.operands[0]];
+  return graph.reshape(graph.broadcast(convert(repetition.operands[0]), repetition.shape),
+                       view.shape);
 }
 
 // The operand and the grid of a Cast that ends what `quantize` spells out.
@@ -183,6 +199,10 @@ class Keeper {
       std::vector<NodeId> operands = r.operands();
       operands[0] = x->levels;
       x->levels = graph.add_like(node, std::move(operands));
+    } else if (node.op == Op::Pad && !x->axis && is_positive_zero(graph, r.operand(1))) {
+      const std::optional<Grid> grid = grid_of(graph, *x);
+      if (!grid) return {};
+      x->levels = graph.add_like(node, {x->levels, graph.full(grid->zero, dtype, {})});
     } else {
       return {};
     }
@@ -294,19 +314,20 @@ class Keeper {
     const auto match = as_quantization(r.source, r.node());
     if (!match) return {};
     const Grid& grid = match->second;
-    const auto unchanged = [&](NodeId id) -> Match {
+    const auto from_levels = [&](NodeId id) -> Match {
       const std::optional<Dequantized> x = find(id);
-      return x && grid_of(r.target, *x) == grid ? Match(x->levels) : std::nullopt;
+      const std::optional<Grid> own = x ? grid_of(r.target, *x) : std::nullopt;
+      return own ? Match(regrid(r.target, x->levels, *own, grid)) : std::nullopt;
     };
     const Node& real = r.source[match->first];
     const auto is_known = [&](NodeId id) { return known_.contains(id); };
     if (real.op != Op::Concat || !std::ranges::all_of(real.operands, is_known)) {
-      return unchanged(match->first);
+      return from_levels(match->first);
     }
     std::vector<NodeId> parts;
     for (const NodeId part : real.operands) {
-      const Match same = unchanged(part);
-      parts.push_back(same ? *same : quantize(r.target, r.renamed[part], grid));
+      const Match levels = from_levels(part);
+      parts.push_back(levels ? *levels : quantize(r.target, r.renamed[part], grid));
     }
     return r.target.add_like(real, std::move(parts));
   }

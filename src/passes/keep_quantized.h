@@ -11,10 +11,13 @@ namespace dmlx {
 //
 //   dq(x) by dq(constant w)  ->  float32(integer product of x and w) * (the scales' product),
 //                                if `is_native` accepts that product or convolution
-//   that + bias              ->  the same with an int32 bias, if the bias is a whole number of
-//   steps (that + bias) / scale    ->  the same with the factor and the bias divided
+//   that + bias              ->  the same with an int32 bias, if the bias is a whole number
+//                                of steps
+//   (that + bias) / scale    ->  the same with the factor and the bias divided
 //   max_pool(dq(x))          ->  dq(max_pool(x))
-//   q(dq(x))                 ->  x, if the two agree; also with views or a gather between them
+//   q(dq(x))                 ->  x, if the two agree. Views, a gather or padding with 0 between
+//   them
+//                                move the bytes, whether they agree or not.
 //   q(concat(dq(x), ...))    ->  concat(q(dq(x)), ...)
 //
 // The first three change the rounding, as the sums become exact. The others keep the values.

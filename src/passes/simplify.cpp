@@ -80,10 +80,12 @@ Result sink_broadcast(const Rewrite& r) {
 // conv(pad(x, 0), w)  ->  conv(x, w) with more padding, also past the reshape of a 1-D convolution
 Result absorb_padding(const Rewrite& r) {
   constexpr int64_t kMostPadding = 1 << 16;  // well within what a convolution may have
-  if (r.node().op != Op::Conv2d) return {};
+  if (!is_convolution(r.node().op)) return {};
   const Node& image = r.target[r.operand(0)];
   const Node& pad = image.op == Op::Reshape ? r.target[image.operands[0]] : image;
-  if (pad.op != Op::Pad || uniform_value(r.target, pad.operands[1]) != 0) return {};
+  const std::optional<double> zero =
+      r.node().op == Op::Conv2d ? 0 : uniform_value(r.target, r.operand(2));
+  if (pad.op != Op::Pad || !zero || uniform_value(r.target, pad.operands[1]) != zero) return {};
   const auto carried = [&](const Sizes& values, int64_t fill) {
     return across_unit_axes(values, pad.shape, image.shape, fill);
   };
@@ -95,8 +97,9 @@ Result absorb_padding(const Rewrite& r) {
     for (size_t axis = 0; axis < 2; ++axis) (attributes.*side)[axis] += more[2 + axis];
     if ((attributes.*side)[0] > kMostPadding || (attributes.*side)[1] > kMostPadding) return {};
   }
-  const NodeId x = r.target.reshape(pad.operands[0], *shape);
-  return r.target.add(Op::Conv2d, {x, r.operand(1)}, std::move(attributes));
+  std::vector<NodeId> operands = r.operands();
+  operands[0] = r.target.reshape(pad.operands[0], *shape);
+  return r.target.add(r.node().op, std::move(operands), std::move(attributes));
 }
 
 // concat(x[:n], x[n:], y)  ->  concat(x, y), so that x can be computed in its place

@@ -72,8 +72,7 @@ struct Term {
 //                        output. The batch is folded into M where the strides allow.
 //   QuantizedMatMul      a and the output are packed, and the others have any strides.
 //   IntegerMatMul        The same. Like IntegerConv2d, it has a fixed constant for its weights,
-//   which
-//                        here are a matrix, and another for their zero points.
+//                        which here are a matrix, and another for their zero points.
 //   Window               x and the output have the shape [N, C, H, W] and lie packed in the order
 //                        N, H, W, C. Convolution weights have any strides.
 //   Attention            q, k and v have stride 1 on their last axis, and the mask has any strides.

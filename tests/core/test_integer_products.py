@@ -213,3 +213,33 @@ def test_bytes_are_read_from_slices_and_written_into_concatenations(device):
 
     expected = block(x, lambda x: correlated(x.astype(int) - 128, w.astype(int), 1), pool)
     assert_array_equal(dmlx.jit(on_device, device=device)(x), expected, strict=True)
+
+
+@pytest.mark.parametrize(("value", "groups"), [(0, 1), (0, 8), (0.5, 1)])
+def test_a_convolution_of_bytes_takes_over_padding_with_zeros(device, value, groups):
+    x, w = levels(U8, 1, 8, 6, 7), levels(I8, 8, 8 // groups, 3, 3)
+    widths = [(0, 0), (0, 0), (0, 1), (4, 2)]
+
+    def layer(x):
+        padded = np.pad(dmlx.dequantize(x, 0.25, U8(15)), widths, constant_values=value)
+        image = dmlx.dequantize(dmlx.quantize(padded, 0.25, U8(15)), 0.25, U8(15))
+        weights = dmlx.dequantize(x._graph.constant(w), 0.5)
+        return dmlx.conv2d(image, weights, stride=2, groups=groups)
+
+    y, steps = run(layer, x, device=device)
+    padded = np.pad(real(x, 0.25, 15), widths, constant_values=value)
+    assert_array_equal(y, correlated(padded, real(w, 0.5, 0), 0, groups)[..., ::2, ::2])
+    if device.info.backend == "cpu":
+        assert ("fill" in steps) == (value != 0)
+
+
+def test_an_image_changes_its_grid_before_it_is_enlarged(device):
+    x, y = levels(U8, 1, 4, 3, 5), levels(U8, 1, 2, 6, 10)
+
+    def joined(x, y):
+        large = dmlx.dequantize(x, 0.25, U8(15)).repeat(2, 2).repeat(2, 3)
+        return dmlx.quantize(np.concatenate([large, dmlx.dequantize(y, 0.5)], 1), 0.5, U8(0))
+
+    small = np.clip(np.rint(real(x, 0.25, 15) / 0.5), 0, 255).astype(U8)
+    expected = np.concatenate([small.repeat(2, 2).repeat(2, 3), y], 1)
+    assert_array_equal(dmlx.jit(joined, device=device)(x, y), expected, strict=True)

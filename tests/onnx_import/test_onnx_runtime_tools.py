@@ -107,6 +107,24 @@ def test_static_quantisation(device, tmp_path, form, expected):
 
 
 @pytest.mark.backends("cpu")
+def test_a_dequantised_padding_value_is_a_constant(device):
+    network = parse(
+        """g (float[1, 4, 8, 8] x) => (float[1, 4, 7, 7] y) {
+            value = DequantizeLinear(level, scale, level)
+            padded = Pad(x, pads, value)
+            y = Conv(padded, filters)
+        }""",
+        level=np.array(3, np.uint8),
+        scale=np.array(0.5, np.float32),
+        pads=np.array([0, 0, 0, 0, 0, 0, 1, 1]),
+        filters=normal(4, 4, 3, 3),
+    )
+    model, feed = dmlx.from_onnx(network, device), {"x": normal(1, 4, 8, 8)}
+    assert_agree(model.run(feed), session(network).run(None, feed))
+    assert {step.name.split()[0] for step in model.profile(feed["x"])} <= {"conv2d", "copy"}
+
+
+@pytest.mark.backends("cpu")
 def test_an_exported_angle_is_pi_at_a_negative_mean(device):
     """PyTorch's export of `angle` asks whether the imaginary part is above 0."""
     text = """g (float[1, 40, 1] x) => (bool[1, 5, 11, 2] above) {

@@ -199,7 +199,11 @@ def _pad(
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         widths[axis] = before, after
-    return pad_or_crop(x, widths, mode, 0 if value is None or np.size(value) == 0 else value)
+    if value is None or np.size(value) == 0:
+        value = 0
+    elif (fixed := call.constant(Value.of(value))) is not None:  # quantisers dequantise even this
+        value = fixed
+    return pad_or_crop(x, widths, mode, value)
 
 
 @converts("DepthToSpace")
