@@ -15,9 +15,8 @@ namespace dmlx {
 //                                of steps
 //   (that + bias) / scale    ->  the same with the factor and the bias divided
 //   max_pool(dq(x))          ->  dq(max_pool(x))
-//   q(dq(x))                 ->  x, if the two agree. Views, a gather or padding with 0 between
-//   them
-//                                move the bytes, whether they agree or not.
+//   q(dq(x))                 ->  x, if the two agree. Views, a gather or padding with 0
+//                                between them move the bytes, whether they agree or not.
 //   q(concat(dq(x), ...))    ->  concat(q(dq(x)), ...)
 //
 // The first three change the rounding, as the sums become exact. The others keep the values.

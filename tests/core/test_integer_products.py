@@ -233,7 +233,7 @@ def test_a_convolution_of_bytes_takes_over_padding_with_zeros(device, value, gro
         assert ("fill" in steps) == (value != 0)
 
 
-def test_an_image_changes_its_grid_before_it_is_enlarged(device):
+def test_an_enlarged_image_is_joined_on_another_grid(device):
     x, y = levels(U8, 1, 4, 3, 5), levels(U8, 1, 2, 6, 10)
 
     def joined(x, y):
