@@ -52,3 +52,22 @@ def test_against_numpy(device, source):
         for actual, wanted in zip(program.run(arrays), expected, strict=True):
             assert actual.shape == np.shape(wanted), (n, m)
             np.testing.assert_allclose(actual, wanted, 1e-12, 1e-12, err_msg=f"{n, m}")
+
+
+@pytest.mark.parametrize("function", [np.cov, np.corrcoef])
+def test_the_covariance_of_one_variable_is_a_scalar(device, function):
+    x = np.random.default_rng(0).normal(size=(3, 5))
+    of_all = dmlx.jit(lambda x: function(x), device=device, dynamic=True)
+    of_chosen = dmlx.jit(lambda x, chosen: function(x[chosen]), device=device)
+    for rows in (2, 1, 3):
+        expected = function(x[:rows])
+        for actual in (of_all(x[:rows]), of_chosen(x, np.arange(3) < rows)):
+            np.testing.assert_allclose(actual, expected, 1e-12, strict=True)
+
+
+def test_the_covariance_of_a_named_number_of_variables_is_a_matrix(device):
+    graph, x = dmlx.Graph(), np.random.default_rng(0).normal(size=(3, 5))
+    program = graph.compile([dmlx.cov(graph.input("x", ("n", 5), float))], device)
+    for rows in (3, 1):
+        [actual] = program.run({"x": x[:rows]})
+        np.testing.assert_allclose(actual, np.atleast_2d(np.cov(x[:rows])), 1e-12, strict=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from .._errors import ShapeError
 from .._graph import Expression
-from .._graph.sizes import same
+from .._graph.sizes import UndecidedError
 from .._runtime.arrays import as_dtype
 from . import reductions
 from .arithmetic import clip, maximum
@@ -111,7 +112,10 @@ def cov(
     freedom = total - lost * reductions.sum(w * a) / total
     centred = x - reductions.sum(x * w, 1, keepdims=True) / total
     result = cast(centred @ (centred * w).T / maximum(freedom, 0), wanted)
-    return reshaped(result, ()) if same(x.shape[0], 1) else result
+    with suppress(UndecidedError):  # a Graph built by hand has one rank for all its sizes
+        if x.shape[0] == 1:
+            return reshaped(result, ())
+    return result
 
 
 @operator
