@@ -1,6 +1,7 @@
 #include "backends/vulkan/compiler/pipelines.h"
 
 #include <atomic>
+#include <future>
 
 #include "backends/backend.h"
 #include "backends/vulkan/compiler/disk_cache.h"
@@ -33,24 +34,6 @@ Owned<VkDescriptorSetLayout> make_witness_set(Context& context) {
   return context.create("vkCreateDescriptorSetLayout", context.vk().CreateDescriptorSetLayout, info,
                         context.vk().DestroyDescriptorSetLayout);
 }
-
-class Progress {
- public:
-  explicit Progress(size_t total) : total_(total) {}
-
-  void for_each(size_t count, size_t threads, const std::function<void(size_t)>& work) {
-    const auto counted = [&](size_t index) {
-      work(index);
-      ++done_;
-    };
-    parallel_for(count, threads, counted, [&] { report_compile_progress(done_, total_); });
-    if (count > 0) report_compile_progress(done_, total_);
-  }
-
- private:
-  std::atomic<size_t> done_ = 0;
-  size_t total_;
-};
 
 }  // namespace
 
@@ -152,32 +135,51 @@ PipelinePtr Pipelines::create(const Shader& shader, std::string_view spirv) {
 
 std::vector<PipelinePtr> Pipelines::build(std::span<const Shader* const> shaders) {
   std::map<Fingerprint, PipelinePtr> pipelines;
-  std::map<Fingerprint, std::string> binaries;
+  std::map<Fingerprint, std::shared_future<std::string>> binaries;
   std::vector<Fingerprint> keys;
   std::vector<const Shader*> unlinked;
-  std::vector<const Shader*> uncompiled;
+  std::vector<std::packaged_task<std::string()>> compiles;
+  size_t compilers = 0;
   for (const Shader* shader : shaders) {
     const Fingerprint& key = keys.emplace_back(shader->pipeline_key());
     const auto [entry, is_first] = pipelines.emplace(key, find(key));
     if (!is_first || entry->second) continue;
     unlinked.push_back(shader);
     const auto [binary, is_new] = binaries.try_emplace(spirv_key(*shader));
-    if (is_new) binary->second = read_cached(binary->first).value_or("");
-    if (is_new && binary->second.empty()) uncompiled.push_back(shader);
+    if (!is_new) continue;
+    if (std::optional<std::string> saved = read_cached(binary->first)) {
+      std::promise<std::string> known;
+      known.set_value(std::move(*saved));
+      binary->second = known.get_future();
+      continue;
+    }
+    const auto compile = [shader, &compilers] {
+      std::string spirv = compile_to_spirv(*shader, compilers);
+      write_cached(spirv_key(*shader), spirv);
+      return spirv;
+    };
+    binary->second = compiles.emplace_back(compile).get_future();
   }
+  compilers = std::min(1 + compiles.size() / kShadersPerCompiler, kMostCompilers);
 
-  Progress progress(uncompiled.size() + unlinked.size());
-  const size_t compilers = std::min(1 + uncompiled.size() / kShadersPerCompiler, kMostCompilers);
-  progress.for_each(uncompiled.size(), compilers, [&](size_t i) {
-    const Fingerprint key = spirv_key(*uncompiled[i]);
-    write_cached(key, binaries.at(key) = compile_to_spirv(*uncompiled[i]));
-  });
-  release_spare_compilers();
-  progress.for_each(unlinked.size(), kDriverThreads, [&](size_t i) {
-    const Shader& shader = *unlinked[i];
-    const Fingerprint key = shader.pipeline_key();
-    remember(key, pipelines.at(key) = create(shader, binaries.at(spirv_key(shader))));
-  });
+  // The driver starts on a pipeline as soon as Slang has finished its shader.
+  const size_t total = compiles.size() + unlinked.size();
+  std::atomic<size_t> done = 0;
+  std::atomic<size_t> compiled = 0;
+  const auto work = [&](size_t i) {
+    if (i < compiles.size()) {
+      compiles[i]();
+      if (++compiled == compiles.size()) release_spare_compilers();
+    } else {
+      const Shader& shader = *unlinked[i - compiles.size()];
+      const Fingerprint key = shader.pipeline_key();
+      const std::shared_future<std::string> binary = binaries.at(spirv_key(shader));
+      remember(key, pipelines.at(key) = create(shader, binary.get()));
+    }
+    ++done;
+  };
+  parallel_for(total, kDriverThreads, work, [&] { report_compile_progress(done, total); });
+  if (total > 0) report_compile_progress(total, total);
 
   std::vector<PipelinePtr> result;
   result.reserve(keys.size());

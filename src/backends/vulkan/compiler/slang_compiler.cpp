@@ -3,6 +3,8 @@
 #include <slang.h>
 
 #include <array>
+#include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -114,9 +116,60 @@ class Compiler {
   int64_t shader_count_ = 0;
 };
 
-struct Pool {
-  std::mutex mutex;
-  std::vector<std::unique_ptr<Compiler>> idle;
+class Pool {
+ public:
+  std::string compile(const Shader& shader, size_t most) {
+    std::unique_lock lock(mutex_);
+    // Slang starts one compiler at a time, and a busy one is often free again sooner.
+    changed_.wait(lock, [&] { return !idle_.empty() || (busy_ < most && !is_starting_); });
+    ++busy_;
+    std::unique_ptr<Compiler> compiler;
+    if (idle_.empty()) {
+      is_starting_ = true;
+    } else {
+      compiler = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    lock.unlock();
+    try {
+      if (!compiler) {
+        compiler = std::make_unique<Compiler>();
+        change([&] { is_starting_ = false; });
+      }
+      std::string spirv = compiler->compile(shader);
+      change([&] {
+        idle_.push_back(std::move(compiler));
+        --busy_;
+      });
+      return spirv;
+    } catch (...) {
+      change([&] {
+        if (!compiler) is_starting_ = false;
+        --busy_;
+      });
+      throw;
+    }
+  }
+
+  void keep_one() {
+    std::vector<std::unique_ptr<Compiler>> spare;  // slow to free, so not under the lock
+    change([&] {
+      for (; idle_.size() > 1; idle_.pop_back()) spare.push_back(std::move(idle_.back()));
+    });
+  }
+
+ private:
+  void change(const std::function<void()>& action) {
+    const std::scoped_lock lock(mutex_);
+    action();
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::unique_ptr<Compiler>> idle_;
+  size_t busy_ = 0;
+  bool is_starting_ = false;
 };
 
 // Never destroyed: Slang's own statics may be gone by then.
@@ -125,30 +178,12 @@ Pool& pool() {
   return instance;
 }
 
-std::unique_ptr<Compiler> take_compiler() {
-  std::unique_lock lock(pool().mutex);
-  if (pool().idle.empty()) {
-    lock.unlock();
-    return std::make_unique<Compiler>();
-  }
-  auto compiler = std::move(pool().idle.back());
-  pool().idle.pop_back();
-  return compiler;
-}
-
 }  // namespace
 
-std::string compile_to_spirv(const Shader& shader) {
-  auto compiler = take_compiler();
-  std::string spirv = compiler->compile(shader);
-  const std::scoped_lock lock(pool().mutex);
-  pool().idle.push_back(std::move(compiler));
-  return spirv;
+std::string compile_to_spirv(const Shader& shader, size_t most_compilers) {
+  return pool().compile(shader, most_compilers);
 }
 
-void release_spare_compilers() {
-  const std::scoped_lock lock(pool().mutex);
-  if (pool().idle.size() > 1) pool().idle.resize(1);
-}
+void release_spare_compilers() { pool().keep_one(); }
 
 }  // namespace dmlx::vulkan

@@ -7,8 +7,8 @@
 
 namespace dmlx::vulkan {
 
-// Concurrent calls each start a compiler of their own, which takes a while.
-std::string compile_to_spirv(const Shader& shader);
+// Concurrent calls share up to `most_compilers`, each of which takes a while to start.
+std::string compile_to_spirv(const Shader& shader, size_t most_compilers);
 
 // Frees all idle compilers but one.
 void release_spare_compilers();
