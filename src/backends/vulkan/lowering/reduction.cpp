@@ -168,7 +168,9 @@ void add_sort_pass(Builder& builder, const SymbolicStep& step, int64_t run) {
 // The threads that share each of the rows of `runs`.
 int64_t row_team(int64_t resident, int64_t rows, int64_t runs, bool is_last_axis) {
   // Along an inner axis, neighbouring threads are better spent on neighbouring rows.
-  const int64_t wanted = std::max(ceil_div(resident, rows), ceil_div(runs, is_last_axis ? 8 : 256));
+  // Along the last, a thread has several loads under way, and a smaller team spares barriers.
+  const int64_t wanted = is_last_axis ? std::max(ceil_div(resident / 4, rows), ceil_div(runs, 8))
+                                      : std::max(ceil_div(resident, rows), ceil_div(runs, 256));
   return std::min(ceil_power_of_two(std::min(wanted, runs)), kThreads);
 }
 

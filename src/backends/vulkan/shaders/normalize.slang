@@ -5,8 +5,12 @@
 
 #if IN_REGISTERS
 static Value4 held[STEPS];
+// The formula's terms are loaded this many steps early: the driver dare not move a load across a
+// store, and the first ones arrive while the team works.
+static const int AHEAD = 4;
 #define EACH_STEP [unroll] for (int step = 0; step < STEPS; ++step)
 #else
+static const int AHEAD = 1;
 #define EACH_STEP for (int step = 0; step < STEPS; ++step)
 #endif
 #define EACH_LANE [unroll] for (int lane = 0; lane < LANES; ++lane)
@@ -71,6 +75,10 @@ KERNEL {
 #if IN_REGISTERS
   EACH_STEP held[step] = share.read(step);
 #endif
+  Loaded loaded[AHEAD];
+  [ForceUnroll] for (int step = 0; step < AHEAD; ++step) {
+    if (step < STEPS) loaded[step] = load_terms(share.position(step));
+  }
   let centre = find_centre(share, thread);
   Value sum = 0;
   EACH_STEP {
@@ -87,11 +95,9 @@ KERNEL {
 #endif
   let scale = op_divide(Value(1), sum);
   if (own_row != row) return;
-  var loaded = load_terms(share.position(0));
   EACH_STEP {
-    let current = loaded;
-    // Ahead of this step's store, which the driver dare not move a load across.
-    if (step + 1 < STEPS) loaded = load_terms(share.position(step + 1));
+    let current = loaded[step % AHEAD];
+    if (step + AHEAD < STEPS) loaded[step % AHEAD] = load_terms(share.position(step + AHEAD));
     var x = share.at(step);
 #if !IN_REGISTERS
     EACH_LANE x[lane] = transformed(x[lane], centre);
