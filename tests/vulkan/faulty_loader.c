@@ -82,6 +82,31 @@ typedef struct {
   uint32_t stage_flags;
 } PipelineInfo;
 
+typedef struct {
+  Header header;
+  uint32_t m, n, k, types[4], saturates, scope;
+} Shape;
+
+typedef struct {
+  char name[256];
+  uint32_t version;
+} Extension;
+
+typedef struct {
+  Header header;
+  uint32_t features[7];
+} Matrix2Features;
+
+typedef struct {
+  Header header;
+  uint32_t flags, queue_count;
+  void* queues;
+  uint32_t layer_count;
+  void* layers;
+  uint32_t extension_count;
+  const char** extensions;
+} DeviceInfo;
+
 static pid_t owner;
 
 /* A real driver's threads and mappings do not survive a fork. */
@@ -144,7 +169,10 @@ REPLACE(void, DestroyDevice, void* device, void* callbacks) {
   real_DestroyDevice(device, callbacks);
 }
 
-/* Posing as other hardware */
+/* Posing as other hardware. As "nvidia" it takes shaders, but makes no pipelines of them. */
+
+enum { kMatrix2Features = 1000593000 };
+static const Extension kMatrix2 = {"VK_NV_cooperative_matrix2", 1};
 
 REPLACE(void, GetPhysicalDeviceProperties, void* adapter, Properties* properties) {
   real_GetPhysicalDeviceProperties(adapter, properties);
@@ -161,11 +189,13 @@ REPLACE(void, GetPhysicalDeviceProperties2, void* adapter, Header* properties) {
     } else if (part->type == 52) {
       Properties12* v12 = (Properties12*)part;
       if (is_fault("amd")) v12->driver = 1;
+      if (is_fault("nvidia")) v12->driver = 4;
       if (is_fault("updated")) strcpy(v12->version, "an updated driver");
       if (is_fault("denormals")) v12->keeps_denormals[0] = v12->keeps_denormals[1] = 1;
       if (is_fault("tied")) v12->denormal_independence = v12->keeps_denormals[2] = 0;
     } else if (part->type == 54) {
       Properties13* v13 = (Properties13*)part;
+      if (is_fault("nvidia")) v13->least_subgroup = v13->largest_subgroup = 32;
       if (is_fault("rdna3")) v13->dot_packed[2] = 1;
       if (is_fault("one_subgroup_size")) v13->subgroup_stages = 0;
     }
@@ -173,14 +203,51 @@ REPLACE(void, GetPhysicalDeviceProperties2, void* adapter, Header* properties) {
 }
 
 REPLACE(int, GetPhysicalDeviceCooperativeMatrixPropertiesKHR, void* adapter, uint32_t* count,
-        void* shapes) {
+        Shape* shapes) {
   if (is_fault("shapes_crash")) abort();
-  return real_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(adapter, count, shapes);
+  if (!is_fault("nvidia")) {
+    return real_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(adapter, count, shapes);
+  }
+  *count = 4;
+  for (uint32_t i = 0; shapes && i < *count; ++i) {
+    shapes[i] = (Shape){shapes[i].header, 16, 8 << i / 2, 16, {0, 0, i % 2, i % 2}, 0, 3};
+  }
+  return 0;
+}
+
+REPLACE(int, EnumerateDeviceExtensionProperties, void* adapter, const char* layer, uint32_t* count,
+        Extension* extensions) {
+  const int result = real_EnumerateDeviceExtensionProperties(adapter, layer, count, extensions);
+  if (is_fault("nvidia") && extensions) extensions[*count] = kMatrix2;
+  *count += is_fault("nvidia");
+  return result;
+}
+
+REPLACE(void, GetPhysicalDeviceFeatures2, void* adapter, Header* features) {
+  real_GetPhysicalDeviceFeatures2(adapter, features);
+  for (Header* part = features; part && is_fault("nvidia"); part = part->next) {
+    if (part->type == kMatrix2Features)
+      *(Matrix2Features*)part = (Matrix2Features){*part, {1, 1, 1, 1, 1, 1, 1}};
+  }
+}
+
+REPLACE(int, CreateDevice, void* adapter, DeviceInfo* info, void* callbacks, void* device) {
+  for (Header* part = &info->header; part->next && is_fault("nvidia"); part = part->next) {
+    if (part->next->type != kMatrix2Features) continue;
+    part->next = NULL;
+    break;
+  }
+  for (uint32_t i = 0; i < info->extension_count && is_fault("nvidia"); ++i) {
+    if (strcmp(info->extensions[i], kMatrix2.name) == 0)
+      info->extensions[i] = info->extensions[--info->extension_count];
+  }
+  return real_CreateDevice(adapter, info, callbacks, device);
 }
 
 REPLACE(int, CreateComputePipelines, void* device, void* cache, uint32_t count, PipelineInfo* info,
         void* callbacks, void* pipelines) {
   if (is_fault("one_subgroup_size") && info->stage.next) abort();
+  if (is_fault("nvidia")) return 0;
   if (is_fault("pipelines")) return kOutOfDeviceMemory;
   return real_CreateComputePipelines(device, cache, count, info, callbacks, pipelines);
 }
@@ -287,6 +354,9 @@ void* vkGetInstanceProcAddr(void* instance, const char* name) {
   OFFER(GetPhysicalDeviceProperties);
   OFFER(GetPhysicalDeviceProperties2);
   OFFER(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+  OFFER(EnumerateDeviceExtensionProperties);
+  OFFER(GetPhysicalDeviceFeatures2);
+  OFFER(CreateDevice);
   OFFER(CreateComputePipelines);
   OFFER(GetPhysicalDeviceMemoryProperties);
   OFFER(GetBufferMemoryRequirements);

@@ -1,5 +1,9 @@
 """Paths for hardware that is not here, with the faulty loader posing as it."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 from vulkan_processes import faulty_loader, run_script
@@ -102,6 +106,7 @@ def instructions(path, opcode):
 
 
 EXTENDED, EXECUTION_MODE, TYPE_FLOAT, DECORATE, ADD, SHUFFLE = 12, 16, 22, 71, 129, 346
+MATRIX_MULTIPLY_ADD, MATRIX_REDUCE = 4459, 5366
 FMA, NO_CONTRACTION, DENORM_PRESERVE = 50, 42, 4459
 
 
@@ -149,6 +154,34 @@ def test_float16_is_native_only_with_its_execution_modes(posing, tmp_path, fault
     run_script(script, FAULT=fault, SPIRV_FILE=tmp_path / "last", **posing)
     widths = {declared[1] for declared in instructions(tmp_path / "last", TYPE_FLOAT)}
     assert (16 in widths) == (16 in widths_that_keep_denormals(tmp_path / "last")) == is_native
+
+
+def test_the_kernels_for_nvidias_matrix_units_are_valid_spirv(posing, tmp_path):
+    """lavapipe can run none of them as they are."""
+    if "VK_ADD_LAYER_PATH" not in os.environ:
+        pytest.skip("spirv-val comes with the validation layers that scripts/test.sh installs")
+    validator = Path(os.environ["VK_ADD_LAYER_PATH"]).parents[2] / "bin" / "spirv-val"
+    script = f"""
+        def compile_to(name, kernel, function, *shapes):
+            os.environ["SPIRV_FILE"] = os.path.join(r"{tmp_path}", name + ".spv")
+            graph = dmlx.Graph()
+            inputs = [graph.input(f"x{{i}}", shape, np.float16) for i, shape in enumerate(shapes)]
+            program = graph.compile(function(*inputs), device=dmlx.Device("vulkan"))
+            assert kernel in str(program), str(program)
+
+        attend, heads = dmlx.scaled_dot_product_attention, [(1, 1, 200, 40)] * 3
+        compile_to("direct", "1x1x4,", np.matmul, (8, 512), (512, 32))
+        compile_to("staged", " staged", np.matmul, (512, 512), (512, 256))
+        compile_to("attention", "attention streamed", attend, *heads)
+        os.environ["DMLX_VULKAN_DISABLE"] = "fragment_layout"
+        compile_to("matrix2", "cooperative attention by", attend, *heads)
+    """
+    run_script(script, FAULT="nvidia", **posing)
+    for name in ("direct", "staged", "attention", "matrix2"):
+        path = tmp_path / f"{name}.spv"
+        subprocess.run([validator, "--target-env", "vulkan1.3", path], check=True)
+        assert instructions(path, MATRIX_MULTIPLY_ADD)
+        assert bool(instructions(path, MATRIX_REDUCE)) == (name == "matrix2")
 
 
 def test_the_first_use_check_finds_the_faulty_capability_of_a_new_driver(posing, tmp_path):

@@ -57,7 +57,9 @@ def convolve(x, w, stride, padding, dilation, groups):
     windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
     windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
     parts = zip(np.split(windows, groups, axis=1), np.split(w, groups), strict=True)
-    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *part) for part in parts], axis=1)
+    return np.concatenate(
+        [np.einsum("ncyxij,ocij->noyx", *part, optimize=True) for part in parts], axis=1
+    )
 
 
 def softmax(x, axis=-1):

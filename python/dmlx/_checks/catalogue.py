@@ -220,6 +220,13 @@ def _layers(samples: _Samples) -> Iterator[Check]:
     )
 
     image = samples.floats(2, 16, 13, 14)
+    filters = samples.floats(40, 16, 3, 3).astype(np.float16)
+    yield Check(
+        "conv2d of float16",
+        lambda x: ops.conv2d(x, filters, padding=1),
+        (image.astype(np.float16),),
+        lambda x: _conv2d(x, filters, 1, 1),
+    )
     for precision in ("float32", "float16"):
         yield Check(
             f"dense layer in {precision}",

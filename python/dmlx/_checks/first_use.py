@@ -35,6 +35,7 @@ _CHECKS = {
         *_COMMON_CHECKS,
         "one row by packed weights",
         "matmul of bytes",
+        "conv2d of float16",
         "attention of float16",
         "float16 rounding",
         "float64 arithmetic",
@@ -49,6 +50,8 @@ _CAPABILITIES = {
         "subgroups",
         "float16",
         "cooperative_matrix",
+        "cooperative_matrix2",
+        "fragment_layout",
         "byte_matrix",
         "integer_dot_product",
         "float64",
@@ -128,7 +131,8 @@ def _key(device: Device) -> str:
     driver = [info.backend, info.name, info.driver_version, info.feature_level]
     # What the user has turned off goes unchecked.
     choices = [os.environ.get(_SETTINGS.get(info.backend, "")), device._options["metacommands"]]
-    return hashlib.sha256(json.dumps([__version__, driver, choices]).encode()).hexdigest()[:32]
+    examined = [__version__, _CHECKS.get(info.backend), driver, choices]
+    return hashlib.sha256(json.dumps(examined).encode()).hexdigest()[:32]
 
 
 def _examine(device: Device) -> Verdict:

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include "backends/provider.h"
 
+#include "backends/vulkan/driver/quirks.h"
 #include "backends/vulkan/host_run.h"
 #include "backends/vulkan/lowering/attention.h"
 #include "backends/vulkan/tuner.h"
@@ -97,8 +98,7 @@ class VulkanExecutable final : public Executable {
 };
 
 Lowered lower_graph(Device& device, const Graph& given, const CompileOptions& options) {
-  const Graph graph = multiply_out_large_heads(
-      given, device.context.capabilities(), device.context.adapter().info.total_memory.value_or(0));
+  const Graph graph = multiply_out_large_heads(given, device.context.capabilities());
   const Chooser choose = [&](const SymbolicPlan& plan, const SymbolicStep& step, size_t count) {
     return options.tune ? fastest_variant(device, plan, step, count) : 0;
   };
@@ -205,7 +205,7 @@ DeviceOptions relevant(const DeviceOptions& options) {
 }  // namespace
 
 const Provider& provider() {
-  static constexpr const char* kVariables[] = {"DMLX_VULKAN_DISABLE"};
+  static constexpr const char* kVariables[] = {"DMLX_VULKAN_DISABLE", kEmulationVariable};
   static constexpr Provider kProvider = {"vulkan", discover, open, relevant, kVariables};
   return kProvider;
 }

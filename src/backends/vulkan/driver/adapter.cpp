@@ -1,6 +1,7 @@
 #include "backends/vulkan/driver/adapter.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <span>
 #include <utility>
 
@@ -104,8 +105,8 @@ int64_t fixed_subgroup_size(const Adapter& adapter) {
   return size * v13.maxComputeWorkgroupSubgroups >= kThreads ? size : 1;
 }
 
-std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter,
-                                      VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
+std::vector<Fragment> list_fragments(const Api& vk, const Adapter& adapter,
+                                     VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
   if (!adapter.features.matrix.cooperativeMatrix || !adapter.features.v12.shaderFloat16) return {};
   const auto shapes = enumerate(
       [&](uint32_t* count, auto items) {
@@ -115,24 +116,47 @@ std::optional<Fragment> find_fragment(const Api& vk, const Adapter& adapter,
                                            VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   const auto fits = [](uint32_t size) { return size == 8 || size == 16; };
   const uint32_t deeper = factors == VK_COMPONENT_TYPE_SINT8_KHR ? 32 : 16;
-  std::optional<Fragment> best;
+  std::vector<Fragment> fragments;
   for (const auto& shape : shapes) {
     const bool usable = shape.AType == factors && shape.BType == shape.AType &&
                         shape.CType == sums && !shape.saturatingAccumulation &&
                         shape.ResultType == shape.CType && shape.scope == VK_SCOPE_SUBGROUP_KHR &&
                         fits(shape.MSize) && fits(shape.NSize) &&
                         (fits(shape.KSize) || shape.KSize == deeper);
-    const Fragment fragment{shape.MSize, shape.NSize, shape.KSize};
-    if (usable && (!best || fragment.m * fragment.n * fragment.k > best->m * best->n * best->k)) {
-      best = fragment;
-    }
+    if (usable) fragments.push_back({shape.MSize, shape.NSize, shape.KSize});
   }
-  return best;
+  return fragments;
+}
+
+std::optional<Fragment> largest(const std::vector<Fragment>& fragments) {
+  if (fragments.empty()) return std::nullopt;
+  return std::ranges::max(fragments, {}, [](const Fragment& x) { return x.m * x.n * x.k; });
+}
+
+// Vulkan leaves the layout to the driver. NVIDIA's follows the hardware's, which its PTX manual
+// gives, and the first-use check turns this off if a driver does otherwise.
+FragmentLayout find_layout(const Adapter& adapter, const std::vector<Fragment>& fragments) {
+  const auto has = [&](Fragment shape) { return std::ranges::count(fragments, shape) > 0; };
+  const bool is_known = adapter.v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY &&
+                        has({16, 8, 16}) && has({16, 16, 16});
+  return is_known ? FragmentLayout::Known : FragmentLayout::Unknown;
 }
 
 int64_t typical_cores(DeviceType type) {
   if (type == DeviceType::Software) return 2;
   return type == DeviceType::Discrete ? 32 : 8;
+}
+
+// An integrated GPU's local heap may be a small part of the memory that it can use.
+int64_t device_memory(const Adapter& adapter, DeviceType type) {
+  const bool is_discrete = type == DeviceType::Discrete;
+  VkDeviceSize most = 0;
+  for (const VkMemoryHeap& heap :
+       std::span(adapter.memory.memoryHeaps, adapter.memory.memoryHeapCount)) {
+    const bool is_local = (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0;
+    if (is_local || !is_discrete) most = std::max(most, heap.size);
+  }
+  return static_cast<int64_t>(most);
 }
 
 Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
@@ -142,23 +166,26 @@ Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
   const std::string faulty = disabled_by_quirks(adapter);
   // Even asking for the shapes can crash a driver.
   const bool wants_matrices = subgroup > 1 && !disables_matrices(faulty + disabled_by_user());
-  const auto fragment = [&](VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
-    return wants_matrices ? find_fragment(vk, adapter, factors, sums) : std::nullopt;
+  const auto fragments = [&](VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
+    return wants_matrices ? list_fragments(vk, adapter, factors, sums) : std::vector<Fragment>();
   };
-  const auto halves = fragment(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR);
-  const auto bytes = fragment(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR);
-  const bool half_sums =
-      halves && halves == fragment(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT16_KHR);
+  constexpr VkComponentTypeKHR kHalf = VK_COMPONENT_TYPE_FLOAT16_KHR;
+  const std::vector<Fragment> half_shapes = fragments(kHalf, VK_COMPONENT_TYPE_FLOAT32_KHR);
+  const auto halves = largest(half_shapes);
+  const auto bytes = largest(fragments(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR));
+  const bool half_sums = halves && halves == largest(fragments(kHalf, kHalf));
   const Matrix2Features& matrix2 = adapter.features.matrix2;
   Capabilities capabilities{
       .type = type,
       .cores = cores.value_or(typical_cores(type)),
+      .memory = device_memory(adapter, type),
       .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
       .subgroup = subgroup,
       .fragment = halves,
       .half_sums = half_sums,
       .matrix2 = half_sums && halves->n == halves->k && matrix2.reductions && matrix2.conversions &&
                  matrix2.per_element_operations,
+      .fragment_layout = find_layout(adapter, half_shapes),
       .byte_fragment = halves ? bytes : std::nullopt,
       .integer_dot_product = adapter.features.v13.shaderIntegerDotProduct != VK_FALSE,
       .native_float16 = adapter.features.v12.shaderFloat16 &&
@@ -167,20 +194,12 @@ Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
       .float64 = adapter.features.v10.features.shaderFloat64 != VK_FALSE,
       .atomics64 = adapter.features.v12.shaderBufferInt64Atomics != VK_FALSE,
       .unified_memory = has_unified_memory(adapter)};
+  if (const char* pretended = std::getenv(kEmulationVariable); pretended && halves) {
+    capabilities.fragment_layout = FragmentLayout::Emulated;
+    capabilities.cores = std::max(std::strtol(pretended, nullptr, 10), 1L);
+  }
   disable(capabilities, faulty);
   return capabilities;
-}
-
-// An integrated GPU's local heap may be a small part of the memory that it can use.
-int64_t device_memory(const Adapter& adapter) {
-  const bool is_discrete = adapter.capabilities.type == DeviceType::Discrete;
-  VkDeviceSize largest = 0;
-  for (const VkMemoryHeap& heap :
-       std::span(adapter.memory.memoryHeaps, adapter.memory.memoryHeapCount)) {
-    const bool is_local = (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0;
-    if (is_local || !is_discrete) largest = std::max(largest, heap.size);
-  }
-  return static_cast<int64_t>(largest);
 }
 
 DeviceInfo describe(const Adapter& adapter, std::optional<int64_t> cores) {
@@ -188,7 +207,7 @@ DeviceInfo describe(const Adapter& adapter, std::optional<int64_t> cores) {
   const auto three = [](const uint32_t* sizes) {
     return std::array<int64_t, 3>{sizes[0], sizes[1], sizes[2]};
   };
-  const int64_t memory = device_memory(adapter);
+  const int64_t memory = adapter.capabilities.memory;
   return {.backend = "vulkan",
           .name = adapter.properties.deviceName,
           .type = adapter.capabilities.type,

@@ -55,6 +55,8 @@ struct Switch {
 constexpr Switch kSwitches[] = {
     {"cooperative_matrix", true, [](Capabilities& has) { has.fragment.reset(); }},
     {"cooperative_matrix2", false, [](Capabilities& has) { has.matrix2 = false; }},
+    {"fragment_layout", false,
+     [](Capabilities& has) { has.fragment_layout = FragmentLayout::Unknown; }},
     {"subgroups", true, [](Capabilities& has) { has.subgroup = 1; }},
     {"float16", true, [](Capabilities& has) { has.native_float16 = false; }},
     {"byte_matrix", false, [](Capabilities& has) { has.byte_fragment.reset(); }},
@@ -101,15 +103,15 @@ void disable(Capabilities& capabilities, std::string_view names) {
     const Switch* found = std::ranges::find(kSwitches, name, &Switch::name);
     require(found != std::end(kSwitches), ErrorKind::Value,
             "DMLX_VULKAN_DISABLE names '{}'; it takes cooperative_matrix, cooperative_matrix2, "
-            "subgroups, float16, "
-            "byte_matrix, integer_dot_product, float64, atomics64 and unified_memory, separated by "
-            "commas",
+            "fragment_layout, subgroups, float16, byte_matrix, integer_dot_product, float64, "
+            "atomics64 and unified_memory, separated by commas",
             name);
     found->turn_off(capabilities);
     if (found->serves_matrices) capabilities.fragment.reset();
     if (capabilities.fragment) continue;
     capabilities.byte_fragment.reset();
     capabilities.matrix2 = false;
+    capabilities.fragment_layout = FragmentLayout::Unknown;
   }
 }
 

@@ -8,6 +8,10 @@
 
 namespace dmlx::vulkan {
 
+// For tests: any device with matrix units emulates a known fragment layout, and chooses tiles as
+// if it had this many cores.
+inline constexpr const char* kEmulationVariable = "_DMLX_VULKAN_EMULATE";
+
 // Each is a list of capabilities' names, separated by commas.
 std::string disabled_by_quirks(const Adapter& adapter);
 std::string disabled_by_user();  // DMLX_VULKAN_DISABLE

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "backends/vulkan/lowering/formula.h"
-#include "backends/vulkan/lowering/product.h"
+#include "backends/vulkan/lowering/streamed_product.h"
 #include "graph/attention.h"
 #include "passes/decompose.h"
 #include "plan/layout.h"
@@ -14,6 +14,7 @@ namespace dmlx::vulkan {
 namespace {
 
 constexpr int64_t kPlainThreads = 128;
+constexpr int64_t kStrip = 16;  // the queries in a fragment of known layout
 // As a thread's registers allow, with one strip of queries and with two.
 constexpr int64_t kLargestCooperativeHead = 160;
 constexpr int64_t kLargestPairedHead = 64;
@@ -138,8 +139,46 @@ bool suits_matrix_units(const Capabilities& device, const SymbolicStep& step, co
          std::all_of(step.operands.begin(), step.operands.begin() + 3, is_wide);
 }
 
+// As shaders/attention_streamed.slang lays it out.
+int64_t streamed_bytes(const Heads& heads, int64_t keys) {
+  return 4 * keys * (round_up(heads.key_size, kStrip) + round_up(heads.value_size, kStrip) + 16);
+}
+
+// If one group for each core is enough, it gets as few warps as
+// that allows: a second round would leave most cores idle.
+Blocking streamed_blocking(const Heads& heads, bool is_masked, const Capabilities& device) {
+  const bool is_small = std::max(heads.key_size, heads.value_size) <= kLargestPairedHead;
+  const int64_t keys = streamed_bytes(heads, 64) <= device.shared_memory ? 64 : 32;
+  if (!is_fixed(Sizes{heads.count, heads.queries})) return {4, 1, keys};
+  const int64_t groups = device.cores / std::max<int64_t>(heads.count.fixed(), 1);
+  const int64_t warps = groups == 0 ? INT32_MAX : ceil_div(heads.queries.fixed(), kStrip * groups);
+  // A thread has only so many registers for its share of the keys, and fewer in a large group.
+  if (warps <= (is_small ? 12 : 8)) return {std::max<int64_t>(warps, is_small ? 2 : 4), 1, keys};
+  return {4, is_small && !is_masked && heads.queries.fixed() > 4 * kStrip ? 2 : 1, keys};
+}
+
+// Returns false if shared memory is too small.
+bool add_streamed(Builder& builder, const SymbolicStep& step, const Heads& heads) {
+  const Capabilities& device = builder.capabilities();
+  const auto [warps, strips, keys] = streamed_blocking(heads, step.operands.size() > 3, device);
+  const int64_t bytes = streamed_bytes(heads, keys);
+  if (bytes > device.shared_memory) return false;
+  Kernel kernel = start_kernel(builder, step, heads, "cooperative attention streamed",
+                               warps * strips * kStrip, warps * kWarp);
+  use_fragment_layout(builder, kernel, bytes);
+  kernel.shader.define("KEYS", keys);
+  kernel.shader.define("STRIPS", strips);
+  kernel.shader.define("KEY_CELLS", heads.key_size / kWidestRun);
+  kernel.shader.define("VALUE_CELLS", heads.value_size / kWidestRun);
+  kernel.shader.add_files({"heads", "attention_streamed"});
+  finish_kernel(builder, step, heads, std::move(kernel));
+  return true;
+}
+
 void add_cooperative(Builder& builder, const SymbolicStep& step, const Heads& heads) {
   const Capabilities& device = builder.capabilities();
+  if (device.fragment_layout != FragmentLayout::Unknown && add_streamed(builder, step, heads))
+    return;
   const Fragment fragment = device.fragment.value();
   const auto add = [&](const Blocking& blocking) {
     const int64_t bytes = cooperative_bytes(heads, blocking, device);
@@ -184,7 +223,7 @@ void declare_strides(Shader& shader, std::string_view name, const SymbolicView& 
   }
 }
 
-Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device, int64_t memory) {
+Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device) {
   constexpr int64_t kFewestQueries = 64;
   constexpr int64_t kMostKeys = 1 << 16;   // whose weights float16 still holds well
   constexpr int64_t kMemoryPerScore = 64;  // a score takes at most 10 bytes of these
@@ -195,7 +234,7 @@ Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device, i
     const Size scores = node.shape[0] * node.shape[1] * node.shape[2] * keys[2];
     return maximum(keys[3], node.shape[3]) > kLargestCooperativeHead &&
            node.shape[2] >= kFewestQueries && keys[2] <= kMostKeys &&
-           scores <= std::min(memory / kMemoryPerScore, kMostElements / 4);
+           scores <= std::min(device.memory / kMemoryPerScore, kMostElements / 4);
   });
 }
 

@@ -24,7 +24,12 @@ Builder::Builder(const SymbolicPlan& source, Symbol free_symbol, const Capabilit
     : source_(source), free_symbol_(free_symbol), capabilities_(capabilities), choose_(choose) {
   lowered_.storages = source.storages;
   lowered_.is_general = free_symbol > 0;
-  for (const SymbolicStep& step : source.steps) ++writers_[step.output.storage];
+  for (const SymbolicStep& step : source.steps) {
+    ++writers_[step.output.storage];
+    if (step.op != Op::MatMul) continue;
+    const ConstantPtr& weights = source.storages[step.operands[1].storage].constant;
+    if (weights) matrix_weight_bytes_ += weights->size();
+  }
 }
 
 bool Builder::is_one_of_many_parts(const SymbolicView& view) const {

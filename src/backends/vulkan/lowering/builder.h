@@ -50,6 +50,8 @@ class Builder {
 
   // Whether the view shows the same part of a constant in every call.
   bool is_weights(const SymbolicView& view) const;
+  // Of the plan's products, as opposed to its convolutions.
+  int64_t matrix_weight_bytes() const { return matrix_weight_bytes_; }
   // The constant behind such a view, and the part of it.
   std::pair<ConstantPtr, View> weights_of(const SymbolicView& view) const;
   SymbolicView add_weights(ConstantPtr packed);  // as bytes
@@ -84,6 +86,7 @@ class Builder {
   const Chooser& choose_;
   Lowered lowered_;
   size_t origin_ = 0;
+  int64_t matrix_weight_bytes_ = 0;
   Conditions conditions_;
   std::map<Fingerprint, Symbol> decided_;
   std::map<Fingerprint, SymbolicView> derived_;

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "backends/vulkan/lowering/formula.h"
-#include "backends/vulkan/lowering/tiling.h"
+#include "backends/vulkan/lowering/streamed_product.h"
 #include "plan/layout.h"
 
 namespace dmlx::vulkan {
@@ -18,18 +18,12 @@ SymbolicView swapped(const SymbolicView& matrix) {
 
 SymbolicView batch_axes(const SymbolicView& matrix) { return leading_axes(matrix, 2); }
 
-// The elements that one access can fetch along the last axis: 8, 4, or 0 for one at a time.
 int64_t run_width(const SymbolicView& view) {
   if (is_aligned(view, kWidestRun)) return kWidestRun;
   return is_aligned(view, 4) ? 4 : 0;
 }
 
-// Whether b's rows are contiguous, not its columns.
-bool lies_along_n(const SymbolicView& b) {
-  return !identical(b.strides.back(), 1) && identical(row_stride(b), 1);
-}
-
-// Weights lie with K innermost for every kernel, so that all batch sizes share one copy.
+// Weights lie with K innermost, so that the kernels of all batch sizes can share one copy.
 void pack_weights(Builder& builder, Product& product) {
   const SymbolicView b = product.b;
   const auto repeats = [&](size_t axis) { return identical(b.strides[axis], 0); };
@@ -48,27 +42,42 @@ void pack_weights(Builder& builder, Product& product) {
   product.is_padded = true;
 }
 
-// {batches, M, N, K}
+// The sizes that may vary, as `sized` takes them.
 Sizes sizes_of(const Product& product) {
-  const SymbolicView& b = product.b;
-  return {element_count(batch_axes(b).shape), rows_of(product.a), rows_of(b), b.shape.back()};
+  const Windows rows = product.pixels();
+  return {product.batches(), rows.images,       rows.out_height,
+          rows.out_width,    product.columns(), product.b.shape.back()};
+}
+
+ProductSize sized(ProductSize size, const Shape& sizes) {
+  size.batches = sizes[0];
+  size.output = {sizes[1], sizes[2], sizes[3]};
+  size.n = sizes[4];
+  size.k = sizes[5];
+  return size;
+}
+
+// All that the choice of a tiling rests on, beside those sizes.
+std::string kind_text(const ProductSize& kind) {
+  const Shape facts = {kind.b_along_n,   kind.streams,        kind.b_in_fragments, kind.is_narrow,
+                       kind.down.taps,   kind.down.step,      kind.down.dilation,  kind.across.taps,
+                       kind.across.step, kind.across.dilation};
+  return text("{} {}", kind.dtype, facts);
 }
 
 void declare_operands(Shader& shader, const Product& product) {
   const SymbolicView& b = product.b;
-  SymbolicView b_runs = lies_along_n(b) ? swapped(b) : b;
-  if (product.is_padded) b_runs.shape.back() = round_up(b.shape.back(), kWidestRun);
-  shader.set({{"N", rows_of(b)},
+  shader.set({{"N", product.columns()},
               {"K", b.shape.back()},
-              {"BATCHES", element_count(batch_axes(b).shape)},
+              {"BATCHES", product.batches()},
               {"GROUPED", product.is_grouped},
               {"A_ROW", row_stride(product.a)},
               {"A_K", product.a.strides.back()},
-              {"A_ALIGNED", run_width(product.a)},
+              {"A_ALIGNED", product.a_run()},
               {"B_COLUMN", row_stride(b)},
               {"B_K", b.strides.back()},
-              {"B_ALONG_N", lies_along_n(b)},
-              {"B_ALIGNED", run_width(b_runs)},
+              {"B_ALONG_N", product.b_lies_along_n()},
+              {"B_ALIGNED", product.b_run()},
               {"WINDOWED", product.windows.has_value()},
               {"GROUP_CHANNELS", product.a.shape.back()}});
   product.windows.value_or(Windows{}).declare(shader);
@@ -93,22 +102,29 @@ void declare_kernel(const Builder& builder, Kernel& kernel, const Tiling& tiling
   }
 }
 
-void add_tiled(Builder& builder, SymbolicStep step, const Product& product, const Tiling& tiling,
-               const Size& splits) {
-  const Sizes sizes = sizes_of(product);
+// `splits_of` takes the number of slabs.
+void add_tiled(Builder& builder, SymbolicStep step, const Product& given, const Tiling& tiling,
+               const std::function<Size(const Size&)>& splits_of) {
+  const std::optional<StreamedProduct> streamed =
+      tiling.kernel == ProductKernel::Streamed ? StreamedProduct::of(builder, given) : std::nullopt;
+  const Product product = streamed ? streamed->place_weights(builder, step) : given;
+  const Size depth = streamed ? streamed->depth() : product.b.shape.back();
+  const Size splits = tiling.is_split ? splits_of(ceil_div(depth, tiling.k)) : 1;
+  const Size columns = product.columns();
   const DType dtype = product.b.dtype;
   Kernel kernel = builder.kernel(to_text(tiling), dtype, tiling.threads);
-  kernel.count = sizes[1];
-  kernel.groups = sizes[0] * ceil_div(sizes[1], tiling.m) * ceil_div(sizes[2], tiling.n) * splits;
+  kernel.count = product.rows();
+  kernel.groups =
+      product.batches() * product.row_tiles(tiling) * ceil_div(columns, tiling.n) * splits;
   declare_operands(kernel.shader, product);
   if (product.levels) product.levels->declare(kernel.shader, builder.capabilities());
   kernel.shader.set({{"TILE_M", tiling.m},
                      {"TILE_N", tiling.n},
                      {"TILE_K", tiling.k},
                      {"SPLITS", splits},
-                     {"SPLIT_K", round_up(ceil_div(sizes[3], splits), tiling.k)}});
-  declare_kernel(builder, kernel, tiling);
-  const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(sizes[2]);
+                     {"SPLIT_K", round_up(ceil_div(depth, splits), tiling.k)}});
+  streamed ? streamed->declare(builder, kernel, tiling) : declare_kernel(builder, kernel, tiling);
+  const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(columns);
   if (!tiling.is_split) {
     return builder.add_with_formula(step, std::move(kernel), lanes, Positions::Rows);
   }
@@ -143,6 +159,30 @@ void Windows::declare(Shader& shader) const {
               {"PAD_W", pad[1]}});
 }
 
+Size Product::batches() const { return element_count(batch_axes(b).shape); }
+Size Product::rows() const { return rows_of(a); }
+Size Product::columns() const { return rows_of(b); }
+Windows Product::pixels() const { return windows.value_or(Windows{.images = rows()}); }
+
+bool Product::b_lies_along_n() const {
+  return !identical(b.strides.back(), 1) && identical(row_stride(b), 1);
+}
+
+int64_t Product::a_run() const { return run_width(a); }
+
+int64_t Product::b_run() const {
+  SymbolicView runs = b_lies_along_n() ? swapped(b) : b;
+  if (is_padded) runs.shape.back() = round_up(b.shape.back(), kWidestRun);
+  return run_width(runs);
+}
+
+Size Product::row_tiles(const Tiling& tiling) const {
+  if (!tiling.box) return ceil_div(rows(), tiling.m);
+  const Windows all = pixels();
+  return ceil_div(all.images, tiling.box->images) * ceil_div(all.out_height, tiling.box->height) *
+         ceil_div(all.out_width, tiling.box->width);
+}
+
 void use_fragments(const Builder& builder, Kernel& kernel, int64_t shared_bytes) {
   const Fragment fragment = builder.capabilities().fragment.value();
   builder.use_subgroups(kernel);
@@ -157,41 +197,47 @@ void use_fragments(const Builder& builder, Kernel& kernel, int64_t shared_bytes)
 
 void lower_product(Builder& builder, const SymbolicStep& step, const Product& product) {
   const Sizes sizes = sizes_of(product);
-  const auto sized = [dtype = product.b.dtype, along_n = lies_along_n(product.b)](const Shape& x) {
-    return ProductSize{dtype, x[0], x[1], x[2], x[3], along_n};
-  };
+  ProductSize kind{.dtype = product.b.dtype, .b_along_n = product.b_lies_along_n()};
+  if (const auto streamed = StreamedProduct::of(builder, product)) streamed->describe(kind);
   if (is_fixed(sizes)) {
-    const std::vector<Tiling> tilings = rank_tilings(sized(fixed(sizes)), builder.capabilities());
+    const std::vector<Tiling> tilings =
+        rank_tilings(sized(kind, fixed(sizes)), builder.capabilities());
     const Tiling& tiling = tilings[builder.choose(tilings.size())];
-    return add_tiled(builder, step, product, tiling, tiling.splits);
+    return add_tiled(builder, step, product, tiling, [&](const Size&) { return tiling.splits; });
   }
 
   Shape varies;
   for (const Size& size : sizes) varies.push_back(size.is_fixed() ? 0 : 1);
   const std::vector<Tiling> list =
-      shortlist_tilings(sized(hint(sizes)), sized(varies), builder.capabilities());
+      shortlist_tilings(sized(kind, hint(sizes)), sized(kind, varies), builder.capabilities());
   const Capabilities device = builder.capabilities();
   Shape options(list.size());
   std::iota(options.begin(), options.end(), 0);
   const auto fastest = [=](const Shape& now) {
-    const auto cycles = [&](int64_t i) { return fitted(list[i], sized(now), device).cycles; };
+    const auto cycles = [&](int64_t i) { return fitted(list[i], sized(kind, now), device).cycles; };
     std::pair best(cycles(0), int64_t{0});
     for (int64_t i = 1; i < std::ssize(list); ++i) best = std::min(best, {cycles(i), i});
     return best.second;
   };
-  const std::string name = text("tiling of {}, {}", product.b.dtype, lies_along_n(product.b));
+  const std::string name = "tiling of " + kind_text(kind);
   const Size choice = builder.decide_later(name, sizes, fastest, options.back());
   builder.for_each_option(choice, options, [&](int64_t option) {
     const Tiling tiling = list[option];
-    const auto splits = [=](const Shape& now) { return fitted(tiling, sized(now), device).splits; };
-    const int64_t slabs = upper_bound(ceil_div(sizes[3], tiling.k));
-    add_tiled(builder, step, product, tiling,
-              tiling.is_split ? builder.decide_later(name + ": splits", sizes, splits, slabs) : 1);
+    const auto splits = [=](const Shape& now) {
+      return fitted(tiling, sized(kind, now), device).splits;
+    };
+    add_tiled(builder, step, product, tiling, [&](const Size& slabs) {
+      return builder.decide_later(name + ": splits", sizes, splits, upper_bound(slabs));
+    });
   });
 }
 
 void lower_matmul(Builder& builder, SymbolicStep step) {
-  Product product{.a = step.operands[0], .b = swapped(step.operands[1])};
+  // A call with few rows reads the same weights as plain rows, and so may bring a second copy.
+  constexpr int64_t kMemoryPerReorderedByte = 16;
+  const bool has_room =
+      builder.matrix_weight_bytes() <= builder.capabilities().memory / kMemoryPerReorderedByte;
+  Product product{.a = step.operands[0], .b = swapped(step.operands[1]), .may_reorder = has_room};
   pack_weights(builder, product);
   step.operands[1] = swapped(product.b);
   lower_product(builder, step, product);

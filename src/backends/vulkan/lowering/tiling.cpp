@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "backends/vulkan/lowering/builder.h"
+#include "backends/vulkan/lowering/fragment_weights.h"
+#include "backends/vulkan/lowering/streamed_tiling.h"
 
 namespace dmlx::vulkan {
 namespace {
@@ -15,6 +17,7 @@ constexpr size_t kMostOtherTilings = 2;
 constexpr int64_t kMostVectorRows = 4;
 // Bounds a work group's time, and the rounding error of its sums.
 constexpr int64_t kMostSlabs = 1024;
+constexpr int64_t kMostSplitGroups = 16;  // for each core; more would fill it no better
 constexpr int64_t kMostPartialSums = int64_t{1} << 26;
 // Multiplies the estimate of a tiling that is right at a size, but not meant for it.
 constexpr double kLastResort = 1000;
@@ -65,9 +68,7 @@ constexpr double kKernelLatency = 5000;
 // No driver reports these. They hold for NVIDIA's cores, and for AMD's with matrix units.
 constexpr double kRegistersPerCore = 65536;
 constexpr double kSharedMemoriesPerCore = 2;  // of the size that one work group may have
-constexpr double kWorkingRegisters = 60;      // a thread's, beside its sums and the next slab
-
-double real(int64_t value) { return static_cast<double>(value); }
+constexpr int64_t kWorkingRegisters = 60;     // a thread's, beside its sums and the next slab
 
 Tiling register_tiling(const Layout& layout, const ProductSize& size,
                        const Capabilities& /*capabilities*/) {
@@ -98,7 +99,7 @@ Tiling cooperative_tiling(const Layout& layout, const ProductSize& size,
 Tiling vector_tiling(const ProductSize& size, int64_t team) {
   const int64_t threads = std::max<int64_t>(team, 128);
   const int64_t depth = 4 * team * std::min<int64_t>(ceil_div(size.k, 4 * team), 8);
-  return {ProductKernel::Vector, size.m, threads / team, depth, 1, threads / team, team, threads};
+  return {ProductKernel::Vector, size.m(), threads / team, depth, 1, threads / team, team, threads};
 }
 
 // What one slab costs a core that has enough other work to hide latency.
@@ -115,23 +116,15 @@ double slab_cycles(const Tiling& tiling, const ProductSize& size) {
          reread / kSharedItemsPerCycle + fetched / kCacheBytesPerCycle;
 }
 
-// As many as a core's registers and shared memory hold.
-double resident_groups(const Tiling& tiling, const Capabilities& device) {
-  const double registers = real(tiling.m * tiling.n * tiling.grid_k) +
-                           real((tiling.m + tiling.n) * tiling.k) / 2 +
-                           kWorkingRegisters * real(tiling.threads);
-  const double shared = kSharedMemoriesPerCore * real(device.shared_memory);
-  return std::floor(
-      std::min(kRegistersPerCore / registers, shared / real(tiling.shared_bytes + 1)));
-}
-
 // A core is either busy or waiting, and the work groups that it holds wait together.
 double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Capabilities& device) {
-  const int64_t cores = device.cores;
-  const int64_t tiles = size.batches * ceil_div(size.m, tiling.m) * ceil_div(size.n, tiling.n);
-  const double groups = real(ceil_div(tiles * tiling.splits, cores));
+  if (tiling.kernel == ProductKernel::Streamed) return streamed_cycles(tiling, size, device);
+  const double groups = real(ceil_div(tile_count(tiling, size) * tiling.splits, device.cores));
+  const int64_t registers = tiling.m * tiling.n * tiling.grid_k +
+                            (tiling.m + tiling.n) * tiling.k / 2 +
+                            kWorkingRegisters * tiling.threads;
   const double sums = real(tiling.m * tiling.n * tiling.grid_k);
-  const double resident = std::clamp(resident_groups(tiling, device), 1.0, groups);
+  const double resident = std::clamp(resident_groups(registers, tiling, device), 1.0, groups);
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
   double busy = groups * (slabs * slab_cycles(tiling, size) + sums / kSumsStoredPerCycle);
   if (tiling.kernel == ProductKernel::Registers) {
@@ -140,8 +133,8 @@ double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Cap
   const double wait = slabs * kSlabLatency + sums / real(tiling.threads) * kStoreLatency;
   const double cycles = std::hypot(busy, std::ceil(groups / resident) * wait);
   if (!tiling.is_split) return cycles;
-  const double partial_bytes = real(size.batches * size.m * size.n * tiling.splits * 4);
-  return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(cores));
+  const double partial_bytes = real(size.batches * size.m() * size.n * tiling.splits * 4);
+  return cycles + kKernelLatency + partial_bytes / (kPartialBytesPerCycle * real(device.cores));
 }
 
 std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities& capabilities) {
@@ -154,12 +147,13 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
     }
   };
   const bool sums_in_float32 = accumulator_type(size.dtype) == DType::Float32;
-  if (size.m <= kMostVectorRows && !size.b_along_n && sums_in_float32) {
+  if (size.m() <= kMostVectorRows && !size.b_along_n && sums_in_float32) {
     for (int64_t team = 8; team <= kThreads; team *= 2)
       tilings.push_back(vector_tiling(size, team));
     return tilings;
   }
-  if (size.dtype == DType::Float16 && capabilities.fragment) {
+  if (size.streams) tilings = streamed_tilings(size, capabilities);
+  if (tilings.empty() && size.dtype == DType::Float16 && capabilities.fragment) {
     add(kCooperativeLayouts, cooperative_tiling);
   }
   add(kRegisterLayouts, register_tiling);
@@ -171,19 +165,26 @@ struct Sample {
   double weight;
 };
 
-std::vector<Sample> samples_around(const ProductSize& typical, const ProductSize& varies) {
-  const double axes = real(varies.batches + varies.m + varies.n + varies.k);
+std::array<int64_t*, 6> axes_of(ProductSize& size) {
+  Box& output = size.output;
+  return {&size.batches, &output.images, &output.height, &output.width, &size.n, &size.k};
+}
+
+std::vector<Sample> samples_around(const ProductSize& typical, ProductSize varies) {
+  const std::array flags = axes_of(varies);
+  const double axes = real(std::ranges::count_if(flags, [](const int64_t* x) { return *x != 0; }));
   std::vector<Sample> samples;
   for (const auto& [work, weight] : kSamples) {
     ProductSize size = typical;
-    for (const auto axis :
-         {&ProductSize::batches, &ProductSize::m, &ProductSize::n, &ProductSize::k}) {
-      if (varies.*axis == 0) continue;
-      size.*axis = std::llround(std::ceil(real(size.*axis) * std::pow(work, 1 / axes)));
+    for (size_t i = 0; i < flags.size(); ++i) {
+      int64_t& axis = *axes_of(size)[i];
+      if (*flags[i] != 0) axis = std::llround(std::ceil(real(axis) * std::pow(work, 1 / axes)));
     }
     // The vector kernel's tile is as tall as the product that it is made for.
-    if (varies.m != 0) size.m = std::max(size.m, kMostVectorRows);
-    const double results = real(size.batches) * real(size.m) * real(size.n);
+    const bool has_varying_rows =
+        varies.output.images + varies.output.height + varies.output.width > 0;
+    if (has_varying_rows && size.m() < kMostVectorRows) size.output = {.images = kMostVectorRows};
+    const double results = real(size.batches) * real(size.m()) * real(size.n);
     if (samples.empty() || results <= kMostElements) samples.push_back({size, weight});
   }
   return samples;
@@ -191,12 +192,28 @@ std::vector<Sample> samples_around(const ProductSize& typical, const ProductSize
 
 }  // namespace
 
+int64_t ProductSize::depth() const { return round_up(k / taps(), kStreamedRun) * taps(); }
+
+int64_t tile_count(const Tiling& tiling, const ProductSize& size) {
+  const int64_t rows =
+      tiling.box ? boxes_in(size.output, *tiling.box) : ceil_div(size.m(), tiling.m);
+  return size.batches * rows * ceil_div(size.n, tiling.n);
+}
+
+double resident_groups(int64_t group_registers, const Tiling& tiling, const Capabilities& device) {
+  const double shared = kSharedMemoriesPerCore * real(device.shared_memory);
+  return std::floor(
+      std::min(kRegistersPerCore / real(group_registers), shared / real(tiling.shared_bytes + 1)));
+}
+
 Tiling fitted(Tiling tiling, const ProductSize& size, const Capabilities& capabilities) {
-  const int64_t slabs = ceil_div(size.k, tiling.k);
-  const int64_t results = size.batches * size.m * size.n;
+  const int64_t depth = tiling.kernel == ProductKernel::Streamed ? size.depth() : size.k;
+  const int64_t slabs = ceil_div(depth, tiling.k);
+  const int64_t results = size.batches * size.m() * size.n;
   // The shaders count the partial sums in 32 bits.
   const int64_t least = std::clamp<int64_t>(INT32_MAX / results, 1, ceil_div(slabs, kMostSlabs));
-  const int64_t most = tiling.is_split ? std::min(slabs, kMostPartialSums / results) : 1;
+  const int64_t filling = kMostSplitGroups * capabilities.cores / tile_count(tiling, size);
+  const int64_t most = tiling.is_split ? std::min({slabs, filling, kMostPartialSums / results}) : 1;
   const int64_t first = tiling.is_split ? least : 1;
   Tiling best = tiling;
   for (int64_t wanted = first; wanted == first || wanted <= most; wanted += ceil_div(wanted, 2)) {
@@ -205,7 +222,7 @@ Tiling fitted(Tiling tiling, const ProductSize& size, const Capabilities& capabi
     if (wanted == first || tiling.cycles < best.cycles) best = tiling;
   }
   if (first < least) best.cycles *= kLastResort * kLastResort;
-  if (tiling.kernel == ProductKernel::Vector && size.m > tiling.m) best.cycles *= kLastResort;
+  if (tiling.kernel == ProductKernel::Vector && size.m() > tiling.m) best.cycles *= kLastResort;
   return best;
 }
 
@@ -274,9 +291,14 @@ std::vector<Tiling> shortlist_tilings(const ProductSize& typical, const ProductS
 }
 
 std::string to_text(const Tiling& tiling) {
-  constexpr std::array<std::string_view, 3> kNames = {"registers", "cooperative", "vector"};
-  return text("{} {}x{}x{} on {}x{}x{}", kNames[static_cast<size_t>(tiling.kernel)], tiling.m,
-              tiling.n, tiling.k, tiling.grid_m, tiling.grid_n, tiling.grid_k);
+  constexpr std::array kNames = {"registers", "cooperative", "vector", "cooperative streamed"};
+  std::string name =
+      text("{} {}x{}x{} on {}x{}x{}", kNames[static_cast<size_t>(tiling.kernel)], tiling.m,
+           tiling.n, tiling.k, tiling.grid_m, tiling.grid_n, tiling.grid_k);
+  if (tiling.buffers > 0) name += " staged";
+  if (const auto& box = tiling.box)
+    name += text(" as {}x{}x{}", box->images, box->height, box->width);
+  return name;
 }
 
 }  // namespace dmlx::vulkan

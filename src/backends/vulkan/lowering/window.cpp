@@ -22,7 +22,8 @@ Windows windows_of(const SymbolicStep& step) {
   const Sizes& x = step.operands[0].shape;
   const Attributes& attributes = step.attributes;
   const bool is_weighted = step.op == Op::Conv2d;
-  return {.in_height = x[1],
+  return {.images = x[0],
+          .in_height = x[1],
           .in_width = x[2],
           .out_height = step.output.shape[1],
           .out_width = step.output.shape[2],
@@ -61,7 +62,8 @@ void lower_dense(Builder& builder, SymbolicStep step, const Windows& windows) {
              rows.offset},
        .is_padded = builder.is_weights(weights),
        .windows = is_pointwise(windows) ? std::nullopt : std::optional(windows),
-       .is_grouped = true});
+       .is_grouped = true,
+       .may_reorder = true});
 }
 
 // What lies outside the image, as Slang.

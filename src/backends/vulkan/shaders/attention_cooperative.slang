@@ -4,7 +4,6 @@
 // are relative to a score that was once its largest, which is replaced only when another is far
 // above it.
 
-static const float LOG2_E = 1.44269504;
 static const float HEADROOM = 8;  // weights stay under 2 to this power
 
 // Heads are padded with zeros to whole fragments.
@@ -117,13 +116,6 @@ struct Shuffler {
   }
 #endif
 };
-
-// With no mask to add, the scale can wait for the exponent's own factor.
-bool scales_late() { return MASKED == 0 && SCALE > 1e-20 && SCALE < 1e20; }
-float exponent_unit() { return scales_late() ? SCALE * LOG2_E : LOG2_E; }
-
-// Exact, so that the largest score cancels however large it is.
-float exponent(float score, float base) { return op_subtract(score, base) * exponent_unit(); }
 
 KERNEL {
   let own = Head(group_index(group));

@@ -3,6 +3,14 @@
 // never go to memory.
 
 static const float NO_SCORE = -1.0 / 0.0;
+static const float LOG2_E = 1.44269504;
+
+// With no mask to add, the scale can wait for the exponent's own factor.
+bool scales_late() { return MASKED == 0 && SCALE > 1e-20 && SCALE < 1e20; }
+float exponent_unit() { return scales_late() ? SCALE * LOG2_E : LOG2_E; }
+
+// Exact, so that the largest score cancels however large it is.
+float exponent(float score, float base) { return op_subtract(score, base) * exponent_unit(); }
 
 float4 normalized(float4 sums, float total) {
   let is_zero = (NAN_IF_BLIND == 0 & total == 0) | (ZERO_IF_NAN != 0 & isnan(total));

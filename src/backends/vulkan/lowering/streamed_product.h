@@ -1,0 +1,31 @@
+// What is particular to shaders/product_streamed.slang, among the products' kernels.
+#pragma once
+
+#include <optional>
+
+#include "backends/vulkan/lowering/fragment_weights.h"
+#include "backends/vulkan/lowering/product.h"
+#include "backends/vulkan/lowering/tiling.h"
+
+namespace dmlx::vulkan {
+
+// A product as that kernel sees it.
+struct StreamedProduct {
+  Product product;
+  bool is_narrow = false;                 // each row of the window is one tap
+  std::optional<WeightLines> lines = {};  // b, if it is to be laid out in fragments
+
+  // None if the kernel cannot read the operands.
+  static std::optional<StreamedProduct> of(const Builder& builder, const Product& product);
+
+  Size depth() const;  // K, once each tap's channels are padded to whole steps
+  void describe(ProductSize& size) const;
+  // Gives the step b as the kernel reads it, and returns the product that has that b.
+  Product place_weights(Builder& builder, SymbolicStep& step) const;
+  void declare(const Builder& builder, Kernel& kernel, const Tiling& tiling) const;
+};
+
+// Readies a kernel for shaders/fragment_layout.slang.
+void use_fragment_layout(const Builder& builder, Kernel& kernel, int64_t shared_bytes);
+
+}  // namespace dmlx::vulkan
