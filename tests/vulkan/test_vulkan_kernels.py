@@ -136,7 +136,7 @@ def test_attention(gpu, disabled, dtype, queries, causal):
     assert_close(program(q, k, v), expected)
 
 
-@without("", "cooperative_matrix2")
+@without("", "fragment_layout", "fragment_layout,cooperative_matrix2")
 @pytest.mark.parametrize(("head", "hiding"), [(40, None), (16, "causal"), (72, "mask")])
 def test_attention_whose_scores_keep_rising(gpu, disabled, head, hiding):
     """On matrix units, a row's weights are relative to a score that lags behind its largest."""
@@ -299,6 +299,7 @@ def test_products_of_random_sizes(gpu, seed):
         assert_close(run(lambda a, b: a @ b.T, a, b, device=gpu), np.matmul(*widened(a, b.T)))
 
 
+@without("", "fragment_layout")
 def test_largest_tiles_with_a_long_epilogue(gpu):
     """Registers run out here, which is where drivers go wrong."""
     sizes = [(25088, 512, 128), (6272, 1024, 512), (25088, 128, 512)]

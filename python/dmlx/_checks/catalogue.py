@@ -218,15 +218,15 @@ def _layers(samples: _Samples) -> Iterator[Check]:
         tuple(samples.floats(1, 2, 37, 32).astype(np.float16) for _ in range(3)),
         _causal_attention,
     )
-
-    image = samples.floats(2, 16, 13, 14)
-    filters = samples.floats(40, 16, 3, 3).astype(np.float16)
+    filters = samples.floats(40, 24, 3, 3).astype(np.float16)
     yield Check(
         "conv2d of float16",
         lambda x: ops.conv2d(x, filters, padding=1),
-        (image.astype(np.float16),),
+        (samples.floats(1, 24, 9, 10).astype(np.float16),),
         lambda x: _conv2d(x, filters, 1, 1),
     )
+
+    image = samples.floats(2, 16, 13, 14)
     for precision in ("float32", "float16"):
         yield Check(
             f"dense layer in {precision}",

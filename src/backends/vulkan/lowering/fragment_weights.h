@@ -9,13 +9,12 @@ namespace dmlx::vulkan {
 // The columns of a block, and the channels of a step.
 inline constexpr int64_t kStreamedRun = 32;
 
-// Weights as [batches, columns, height, width, channels] from `offset` on, packed but for the
-// columns' `pitch`.
+// Weights packed as [batches, columns, height, width, channels], from `offset` on. The channels are
+// a multiple of eight.
 struct WeightLines {
   int64_t offset;
   int64_t batches;
   int64_t columns;
-  int64_t pitch;
   int64_t height;
   int64_t width;
   int64_t channels;

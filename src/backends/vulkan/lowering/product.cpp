@@ -59,9 +59,9 @@ ProductSize sized(ProductSize size, const Shape& sizes) {
 
 // All that the choice of a tiling rests on, beside those sizes.
 std::string kind_text(const ProductSize& kind) {
-  const Shape facts = {kind.b_along_n,   kind.streams,        kind.b_in_fragments, kind.is_narrow,
-                       kind.down.taps,   kind.down.step,      kind.down.dilation,  kind.across.taps,
-                       kind.across.step, kind.across.dilation};
+  const Shape facts = {kind.b_along_n,   kind.streams,     kind.b_in_fragments,
+                       kind.down.taps,   kind.down.step,   kind.down.dilation,
+                       kind.across.taps, kind.across.step, kind.across.dilation};
   return text("{} {}", kind.dtype, facts);
 }
 
@@ -123,7 +123,8 @@ void add_tiled(Builder& builder, SymbolicStep step, const Product& given, const 
                      {"TILE_K", tiling.k},
                      {"SPLITS", splits},
                      {"SPLIT_K", round_up(ceil_div(depth, splits), tiling.k)}});
-  streamed ? streamed->declare(builder, kernel, tiling) : declare_kernel(builder, kernel, tiling);
+  streamed ? streamed->declare(builder, step, tiling, kernel)
+           : declare_kernel(builder, kernel, tiling);
   const int64_t lanes = tiling.kernel == ProductKernel::Vector ? 1 : lanes_for(columns);
   if (!tiling.is_split) {
     return builder.add_with_formula(step, std::move(kernel), lanes, Positions::Rows);

@@ -7,50 +7,41 @@
 namespace dmlx::vulkan {
 namespace {
 
-// Whether a row of the window is one short run of memory, as in a network's first layer.
-bool has_narrow_rows(const Product& product) {
-  if (!product.windows || product.windows->dilations[1] != 1) return false;
-  const Size& channels = product.a.shape.back();
-  return identical(product.a.strides[1], channels) &&
-         (product.windows->width * channels).fixed() <= kStreamedRun;
-}
-
 std::optional<WeightLines> lines_to_reorder(const Builder& builder, const Product& product) {
-  if (!product.may_reorder || !product.is_padded || !builder.is_weights(product.b)) return {};
-  SymbolicView padded = product.b;
-  padded.shape.back() = round_up(padded.shape.back(), kWidestRun);
-  const Windows windows = product.windows.value_or(Windows{});
-  const WeightLines lines{.offset = padded.offset.fixed(),
+  const SymbolicView& b = product.b;
+  if (!product.may_reorder || !builder.is_weights(b) || !is_always_packed(b)) return {};
+  const Windows windows = product.pixels();
+  const WeightLines lines{.offset = b.offset.fixed(),
                           .batches = product.batches().fixed(),
                           .columns = product.columns().fixed(),
-                          .pitch = padded.shape.back().fixed(),
                           .height = windows.height.fixed(),
                           .width = windows.width.fixed(),
                           .channels = product.a.shape.back().fixed()};
-  const bool fits = lines.batches * lines.padded_elements() <= kMostElements;
-  return is_always_packed(padded) && fits ? std::optional(lines) : std::nullopt;
+  if (lines.batches * lines.padded_elements() > kMostElements) return {};
+  return lines;
+}
+
+// The formula's terms for two rounds wait in registers, so one with many takes shorter rounds.
+int64_t runs_per_round(const Tiling& tiling, const SymbolicStep& step) {
+  constexpr int64_t kMostTerms = 32;
+  int64_t runs = tiling.batch;
+  while (tiling.batch % runs != 0 || runs * std::ssize(step.loads) > kMostTerms) --runs;
+  return runs;
 }
 
 }  // namespace
 
 std::optional<StreamedProduct> StreamedProduct::of(const Builder& builder, const Product& product) {
-  const Windows windows = product.windows.value_or(Windows{});
+  const Windows windows = product.pixels();
+  const Sizes depths = {product.a.shape.back(), windows.height * windows.width};
   if (builder.capabilities().fragment_layout == FragmentLayout::Unknown ||
-      product.b.dtype != DType::Float16 ||
-      !is_fixed(Sizes{product.a.shape.back(), windows.height, windows.width})) {
+      product.b.dtype != DType::Float16 || !is_fixed(depths) || product.a_run() < kWidestRun ||
+      product.b_run() < (product.b_lies_along_n() ? 4 : kWidestRun)) {
     return {};
   }
-  if (product.a_run() == kWidestRun) {
-    if (product.b_run() < (product.b_lies_along_n() ? 4 : kWidestRun)) return {};
-    return {{product, false, lines_to_reorder(builder, product)}};
-  }
-  if (!has_narrow_rows(product)) return {};
-  Product merged = product;
-  merged.a.shape.back() *= windows.width;
-  merged.windows.emplace(windows).width = 1;
-  const std::optional<WeightLines> lines = lines_to_reorder(builder, merged);
-  if (!lines) return {};
-  return {{merged, true, lines}};
+  // Each tap would fill half a step at most, where the other kernels run on from tap to tap.
+  if (depths[0].fixed() <= kStreamedRun / 2 && depths[1].fixed() > 1) return {};
+  return {{product, lines_to_reorder(builder, product)}};
 }
 
 Size StreamedProduct::depth() const {
@@ -59,10 +50,9 @@ Size StreamedProduct::depth() const {
 }
 
 void StreamedProduct::describe(ProductSize& size) const {
-  const Windows windows = product.windows.value_or(Windows{});
+  const Windows windows = product.pixels();
   size.streams = true;
   size.b_in_fragments = lines.has_value();
-  size.is_narrow = is_narrow;
   size.down = {windows.height.fixed(), windows.steps[0], windows.dilations[0]};
   size.across = {windows.width.fixed(), windows.steps[1], windows.dilations[1]};
 }
@@ -78,7 +68,8 @@ Product StreamedProduct::place_weights(Builder& builder, SymbolicStep& step) con
   return placed;
 }
 
-void StreamedProduct::declare(const Builder& builder, Kernel& kernel, const Tiling& tiling) const {
+void StreamedProduct::declare(const Builder& builder, const SymbolicStep& step,
+                              const Tiling& tiling, Kernel& kernel) const {
   use_fragment_layout(builder, kernel, tiling.shared_bytes);
   const Box box = tiling.box.value_or(Box{});
   kernel.shader.define("STAGED", tiling.buffers > 0);
@@ -88,8 +79,7 @@ void StreamedProduct::declare(const Builder& builder, Kernel& kernel, const Tili
                      {"WARP_STEPS", tiling.k / tiling.grid_k / kStreamedRun},
                      {"AHEAD", tiling.ahead},
                      {"BUFFERS", tiling.buffers},
-                     {"BATCH", tiling.batch},
-                     {"NARROW", is_narrow},
+                     {"BATCH", runs_per_round(tiling, step)},
                      {"B_IN_FRAGMENTS", lines.has_value()},
                      {"ROW_TILES", product.row_tiles(tiling)},
                      {"OVERLAPS", at_most(tiling.m, product.rows()).proven().value_or(false)},

@@ -12,7 +12,6 @@ namespace dmlx::vulkan {
 // A product as that kernel sees it.
 struct StreamedProduct {
   Product product;
-  bool is_narrow = false;                 // each row of the window is one tap
   std::optional<WeightLines> lines = {};  // b, if it is to be laid out in fragments
 
   // None if the kernel cannot read the operands.
@@ -22,7 +21,8 @@ struct StreamedProduct {
   void describe(ProductSize& size) const;
   // Gives the step b as the kernel reads it, and returns the product that has that b.
   Product place_weights(Builder& builder, SymbolicStep& step) const;
-  void declare(const Builder& builder, Kernel& kernel, const Tiling& tiling) const;
+  void declare(const Builder& builder, const SymbolicStep& step, const Tiling& tiling,
+               Kernel& kernel) const;
 };
 
 // Readies a kernel for shaders/fragment_layout.slang.

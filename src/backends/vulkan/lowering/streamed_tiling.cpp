@@ -13,6 +13,7 @@ constexpr int64_t kStripRows = 8;
 constexpr int64_t kStepBytesPerRow = 2 * kStreamedRun;
 constexpr int64_t kMostWarpSteps = 16;  // as the shader unrolls
 constexpr int64_t kLargestBatch = 8;    // of a thread's runs, each a copy of the formula
+constexpr int64_t kMostUnstagedStrips = 8;
 constexpr int64_t kMostRoundBytes = 32768;
 constexpr int64_t kMostRegisters = 255;
 
@@ -25,9 +26,8 @@ constexpr std::array<int64_t, 3> kWarpGrids[] = {
     {1, 4, 1}, {2, 2, 1}, {4, 1, 1}, {1, 2, 2}, {2, 1, 2}, {1, 1, 4}, {1, 8, 1},
     {2, 4, 1}, {1, 4, 2}, {2, 2, 2}, {4, 1, 2}, {1, 2, 4}, {2, 1, 4}, {1, 1, 8}};
 
-// One core, in clock cycles, fitted to 1,200 timings of 60 layers on an NVIDIA H100. Only the
-// ratios matter. Moving the operands, through the first-level cache, costs more than multiplying
-// them.
+// One core, in clock cycles, as 1,200 timings of 60 layers and whole models' profiles on an NVIDIA
+// H100 suggest. Only the ratios matter. Moving the operands costs more than multiplying them.
 constexpr double kFragmentCycles = 0.9;  // a strip by a block, for one step
 constexpr double kSharedStripCycles = 3.6;
 constexpr double kLoadedStripCycles = 7;
@@ -36,7 +36,6 @@ constexpr double kBlockCycles = 16;
 constexpr double kScatteredBlockCycles = 28;  // of weights that lie as plain rows
 constexpr double kFetchedBlockCycles = 7.5;
 constexpr double kStagedRowCycles = 1;
-constexpr double kNarrowRowCycles = 3;
 constexpr double kSumCycles = 0.1;
 constexpr double kLayerSumCycles = 0.046;
 constexpr double kPartialSumCycles = 0.2;
@@ -52,6 +51,7 @@ constexpr double kWideGroupCost = 1.07;  // its warps all wait at one barrier
 // Past this many registers the driver's code gets slower, by this share for each.
 constexpr int64_t kEasyRegisters = 178;
 constexpr double kRegisterCost = 0.002;
+constexpr int64_t kBearableStrain = 8;  // for the sake of loading further ahead
 
 int64_t patch_pixels(const Box& box, const ProductSize& size) {
   const auto reach = [](int64_t outputs, const WindowAxis& axis) {
@@ -112,14 +112,17 @@ int64_t registers(const Tiling& tiling, const WarpWork& work) {
          box_registers(tiling, work) + 48;
 }
 
+int64_t strain(const Tiling& tiling, const WarpWork& work) {
+  return std::max<int64_t>(registers(tiling, work) - box_registers(tiling, work) - kEasyRegisters,
+                           0);
+}
+
 // Sets how far it loads ahead, and its shared memory. Returns whether the device has room for it.
 bool complete(Tiling& tiling, const ProductSize& size, const Capabilities& device) {
   const WarpWork work(tiling, size);
   const int64_t fragments = work.strips * work.blocks;
   tiling.ahead = std::min<int64_t>(work.steps, fragments <= 2 ? 4 : fragments <= 4 ? 3 : 2);
-  while (tiling.ahead > 1 &&
-         registers(tiling, work) - box_registers(tiling, work) > kEasyRegisters + 8)
-    --tiling.ahead;
+  while (tiling.ahead > 1 && strain(tiling, work) > kBearableStrain) --tiling.ahead;
 
   const int64_t planes = tiling.k / kStreamedRun / size.taps();
   const int64_t buffer_bytes = (work.staged_rows + planes) * kStepBytesPerRow;
@@ -158,26 +161,27 @@ std::vector<Tiling> streamed_tilings(const ProductSize& size, const Capabilities
       if (tiling.n >= 2 * round_up(size.n, kStreamedRun)) continue;
       const int64_t warp_steps = ceil_div(size.depth(), kStreamedRun * grid_k);
       const auto add = [&](int64_t steps, int64_t buffers) {
-        tiling.k = steps * kStreamedRun * grid_k;
+        tiling.k = steps * kStreamedRun * tiling.grid_k;
         tiling.buffers = buffers;
         if (steps <= std::min(kMostWarpSteps, 2 * warp_steps - 1) &&
             complete(tiling, size, device)) {
           tilings.push_back(tiling);
         }
       };
-      if (strips <= 8 && !size.is_narrow) {
+      if (strips <= kMostUnstagedStrips) {
         for (const int64_t steps : {1, 2, 3, 4}) {
           if (steps == warp_steps || (steps > 1 && steps < warp_steps)) add(steps, 0);
         }
       }
-      if (size.taps() > 1 || size.is_narrow) {
+      if (size.taps() > 1) {
         const auto [entry, is_new] = boxes.try_emplace(tiling.m);
         if (is_new) entry->second = best_box(tiling.m, size);
         tiling.box = entry->second;
       }
       for (const int64_t planes : {1, 2, 3, 4}) {
         const int64_t steps = planes * size.taps();
-        if (steps == warp_steps || (steps > 1 && steps <= std::max<int64_t>(8, size.taps())))
+        if (steps == warp_steps ||
+            (steps > 1 && steps <= std::max(kMostWarpSteps / 2, size.taps())))
           add(steps, 2);
       }
     }
@@ -201,20 +205,18 @@ double streamed_cycles(const Tiling& tiling, const ProductSize& size, const Capa
   const double strip_cycles = is_staged
                                   ? kSharedStripCycles
                                   : kLoadedStripCycles + kFetchedStripCycles / real(tiling.grid_n);
-  const double row_cycles = size.is_narrow ? kNarrowRowCycles : kStagedRowCycles;
   const double block_cycles = (size.b_in_fragments ? kBlockCycles : kScatteredBlockCycles) +
                               kFetchedBlockCycles / real(tiling.grid_m);
   const double step_cycles = fragments * kFragmentCycles + real(work.blocks) * block_cycles +
                              real(work.strips) * strip_cycles;
   const double busy = groups * (steps * real(tiling.threads / kWarp) * step_cycles +
-                                slabs * real(work.staged_rows) * row_cycles +
+                                slabs * real(work.staged_rows) * kStagedRowCycles +
                                 sums * (kSumCycles + real(tiling.grid_k - 1) * kLayerSumCycles));
   const double wait =
       waves * (steps * (fragments * kFragmentLatency + kLoadLatency / real(tiling.ahead)) +
                (is_staged ? slabs * kBarrierLatency : 0));
-  const int64_t strain = registers(tiling, work) - box_registers(tiling, work) - kEasyRegisters;
   const double loop = std::sqrt(busy * busy + wait * wait) *
-                      (1 + real(std::max<int64_t>(strain, 0)) * kRegisterCost) *
+                      (1 + real(strain(tiling, work)) * kRegisterCost) *
                       (tiling.threads > 4 * kWarp && groups > 1 ? kWideGroupCost : 1);
 
   const double run_latency =

@@ -7,6 +7,7 @@
 
 namespace dmlx::vulkan {
 
+// Never empty.
 std::vector<Tiling> streamed_tilings(const ProductSize& size, const Capabilities& device);
 double streamed_cycles(const Tiling& tiling, const ProductSize& size, const Capabilities& device);
 

@@ -152,8 +152,9 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
       tilings.push_back(vector_tiling(size, team));
     return tilings;
   }
-  if (size.streams) tilings = streamed_tilings(size, capabilities);
-  if (tilings.empty() && size.dtype == DType::Float16 && capabilities.fragment) {
+  if (size.streams) {
+    tilings = streamed_tilings(size, capabilities);
+  } else if (size.dtype == DType::Float16 && capabilities.fragment) {
     add(kCooperativeLayouts, cooperative_tiling);
   }
   add(kRegisterLayouts, register_tiling);

@@ -41,7 +41,6 @@ struct ProductSize {
   // Whether the streamed kernel can read the operands. The rest is for that kernel alone.
   bool streams = false;
   bool b_in_fragments = false;
-  bool is_narrow = false;
   WindowAxis down = {};
   WindowAxis across = {};
 

@@ -12,9 +12,6 @@
 // With STAGED, a slab of a passes through one of BUFFERS parts of shared memory. With BOXED, the
 // tile's rows are a box of pixels, and that slab is the patch of input under all of their windows,
 // which every tap then reads. Otherwise each warp loads its rows for itself, and needs no barrier.
-//
-// With NARROW, a pixel has too few channels to fill a step. A whole row of the window then counts
-// as one tap, whose "channels" run on through the pixels to its right.
 
 static const int MOST_WARP_STEPS = 16;
 static const int TAPS = WINDOW_H * WINDOW_W;
@@ -121,17 +118,9 @@ struct Share {
     let image = corner.x + (BOX_IMAGES == 1 ? 0 : quotient(place, PATCH_H * PATCH_W));
     let y = corner.y * STEP_H - PAD_H + modulo(quotient(place, PATCH_W), PATCH_H);
     let x = corner.z * STEP_W - PAD_W + modulo(place, PATCH_W) * (STEP_W / PATCH_STEP);
-    let has_line = present & has_image(image) & uint(y) < uint(IN_H);
+    let is_inside = has_image(image) & uint(y) < uint(IN_H) & uint(x) < uint(IN_W);
     let offset = ((image * IN_H + y) * IN_W + x) * A_ROW + channel;
-    if (NARROW == 0) return has_line & uint(x) < uint(IN_W) ? load_cell(a, offset) : uint4(0);
-    let first = Address(element_at<Input>(a, offset));
-    var words = uint4(0);
-    [ForceUnroll] for (int i = 0; i < 8; ++i) {
-      let k = channel + i;
-      let is_inside = k < GROUP_CHANNELS & uint(x * A_ROW + k) < uint(IN_W * A_ROW);
-      if (has_line & is_inside) words[i / 2] |= uint(*element_at<Input>(first, i)) << i % 2 * 16;
-    }
-    return words;
+    return present & is_inside ? load_cell(a, offset) : uint4(0);
   }
 
   bool has_image(int image) { return IMAGES % BOX_IMAGES == 0 | image < IMAGES; }
