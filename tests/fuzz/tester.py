@@ -16,8 +16,18 @@ _MOVES = "cast|bitcast|where|reshape|transpose|broadcast|slice|concat|pad|gather
 _FLOAT64_ARITHMETIC = re.compile(rf"\s*(?!(?:{_MOVES}) )\w+ .*\bfloat64\b")
 
 
+def _lacks_float64(device):
+    try:
+        dmlx.jit(np.negative, device=device)(np.ones(1))
+    except dmlx.UnsupportedError:
+        return True
+    return False
+
+
 def _may_refuse(recipe, device, error):
     nodes = str(error).splitlines()[1:]
+    if device.info.backend == "vulkan":
+        return bool(nodes) and all("float64" in node for node in nodes) and _lacks_float64(device)
     return (
         device.info.backend == "directml"
         and any(calls[0].dtype == np.float64 for calls in recipe.values.values())

@@ -144,8 +144,8 @@ int64_t streamed_bytes(const Heads& heads, int64_t keys) {
   return 4 * keys * (round_up(heads.key_size, kStrip) + round_up(heads.value_size, kStrip) + 16);
 }
 
-// If one group for each core is enough, it gets as few warps as
-// that allows: a second round would leave most cores idle.
+// If one group for each core is enough, it gets as few warps as that allows: a second round would
+// leave most cores idle.
 Blocking streamed_blocking(const Heads& heads, bool is_masked, const Capabilities& device) {
   const bool is_small = std::max(heads.key_size, heads.value_size) <= kLargestPairedHead;
   const int64_t keys = streamed_bytes(heads, 64) <= device.shared_memory ? 64 : 32;
