@@ -1,5 +1,6 @@
 #include "backends/vulkan/compiler/pipelines.h"
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 
@@ -135,16 +136,23 @@ PipelinePtr Pipelines::create(const Shader& shader, std::string_view spirv) {
 
 std::vector<PipelinePtr> Pipelines::build(std::span<const Shader* const> shaders) {
   std::map<Fingerprint, PipelinePtr> pipelines;
-  std::map<Fingerprint, std::shared_future<std::string>> binaries;
   std::vector<Fingerprint> keys;
   std::vector<const Shader*> unlinked;
-  std::vector<std::packaged_task<std::string()>> compiles;
-  size_t compilers = 0;
   for (const Shader* shader : shaders) {
     const Fingerprint& key = keys.emplace_back(shader->pipeline_key());
     const auto [entry, is_first] = pipelines.emplace(key, find(key));
-    if (!is_first || entry->second) continue;
-    unlinked.push_back(shader);
+    if (is_first && !entry->second) unlinked.push_back(shader);
+  }
+  // The driver takes longest over the longest shaders, so they go first.
+  std::map<const Shader*, size_t> lengths;
+  for (const Shader* shader : unlinked) lengths[shader] = shader->source().size();
+  std::ranges::stable_sort(unlinked, std::greater{},
+                           [&](const Shader* x) { return lengths.at(x); });
+
+  std::map<Fingerprint, std::shared_future<std::string>> binaries;
+  std::vector<std::packaged_task<std::string()>> compiles;
+  size_t compilers = 0;
+  for (const Shader* shader : unlinked) {
     const auto [binary, is_new] = binaries.try_emplace(spirv_key(*shader));
     if (!is_new) continue;
     if (std::optional<std::string> saved = read_cached(binary->first)) {

@@ -121,7 +121,11 @@ class Pool {
   std::string compile(const Shader& shader, size_t most) {
     std::unique_lock lock(mutex_);
     // Slang starts one compiler at a time, and a busy one is often free again sooner.
-    changed_.wait(lock, [&] { return !idle_.empty() || (busy_ < most && !is_starting_); });
+    changed_.wait(lock, [&, turn = arrived_++] {
+      return turn == served_ && (!idle_.empty() || (busy_ < most && !is_starting_));
+    });
+    ++served_;
+    changed_.notify_all();
     ++busy_;
     std::unique_ptr<Compiler> compiler;
     if (idle_.empty()) {
@@ -168,6 +172,8 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::unique_ptr<Compiler>> idle_;
+  size_t arrived_ = 0;
+  size_t served_ = 0;
   size_t busy_ = 0;
   bool is_starting_ = false;
 };

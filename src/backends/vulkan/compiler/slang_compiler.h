@@ -7,7 +7,8 @@
 
 namespace dmlx::vulkan {
 
-// Concurrent calls share up to `most_compilers`, each of which takes a while to start.
+// Concurrent calls share up to `most_compilers`, each of which takes a while to start. They are
+// served in order.
 std::string compile_to_spirv(const Shader& shader, size_t most_compilers);
 
 // Frees all idle compilers but one.
