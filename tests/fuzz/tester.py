@@ -16,9 +16,16 @@ _MOVES = "cast|bitcast|where|reshape|transpose|broadcast|slice|concat|pad|gather
 _FLOAT64_ARITHMETIC = re.compile(rf"\s*(?!(?:{_MOVES}) )\w+ .*\bfloat64\b")
 
 
-def _lacks_float64(device):
+# What Vulkan's refusals call its optional capabilities, and a use of each.
+_OPTIONAL = {
+    "no float64 arithmetic": lambda i: -i.astype(np.float64),
+    "no 64-bit atomic operations": lambda i: dmlx.index_add(i, 0, i, i),
+}
+
+
+def _lacks(device, capability):
     try:
-        dmlx.jit(np.negative, device=device)(np.ones(1))
+        dmlx.jit(_OPTIONAL[capability], device=device)(np.zeros(2, np.int64))
     except dmlx.UnsupportedError:
         return True
     return False
@@ -27,7 +34,8 @@ def _lacks_float64(device):
 def _may_refuse(recipe, device, error):
     nodes = str(error).splitlines()[1:]
     if device.info.backend == "vulkan":
-        return bool(nodes) and all("float64" in node for node in nodes) and _lacks_float64(device)
+        lacking = [name for name in _OPTIONAL if _lacks(device, name)]
+        return bool(nodes) and all(any(name in node for name in lacking) for node in nodes)
     return (
         device.info.backend == "directml"
         and any(calls[0].dtype == np.float64 for calls in recipe.values.values())
