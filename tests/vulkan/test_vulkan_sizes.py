@@ -91,7 +91,7 @@ def test_gather_and_scatter(gpu):
 @FLOATS
 def test_product_with_weights(gpu, dtype):
     weights, bias = normal(200, 72, dtype=dtype), normal(72, dtype=dtype)
-    calls = [6, 20, 2, *AROUND_TILES, 257, 1500]
+    calls = [6, 20, 2, *AROUND_TILES, 257, 1500 if gpu.info.type == "software" else 50_000]
     kernels = check(gpu, lambda x: x @ weights + bias, [("m", 200)], calls, dtype=dtype)
     assert len(ran(kernels, r"\w+ \d+x\d+x\d+")) > 1
     has_matrix_units = dtype == np.float16 and gpu.info.supports_matrix_units

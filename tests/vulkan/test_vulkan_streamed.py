@@ -37,7 +37,7 @@ def streamed(function, arrays, gpu):
 @pytest.mark.parametrize("b_is", ["constant", "rows", "columns"])
 @pytest.mark.parametrize(
     ("cores", "m", "n", "k"),
-    [(1, 150, 128, 192), (1, 21, 44, 8), (8, 70, 36, 328), (132, 9, 64, 2056)],
+    [(1, 126, 128, 192), (1, 21, 44, 8), (8, 70, 36, 328), (132, 9, 64, 2056)],
 )
 def test_product(open_gpu, b_is, cores, m, n, k):
     a, b, c = halves(m, k), halves(k, n), halves(m, n, seed=1)
@@ -138,9 +138,9 @@ def test_sizes_that_vary(open_gpu):
     ("cores", "head", "values", "hiding"),
     [(1, 40, 40, None), (9, 16, 32, "causal"), (2, 72, 24, "mask"), (9, 104, 8, None)],
 )
-@pytest.mark.parametrize("rise", [0, 300])
+@pytest.mark.parametrize("rise", [0, 1 / 3, 300])
 def test_attention(open_gpu, cores, head, values, hiding, rise):
-    """With scores that rise, each block of keys outweighs all before it."""
+    """A row's weights may be relative to an earlier score, unless later ones are far above it."""
     queries, keys = 128 if hiding is None else 139, 203
     q, k, v = normal(1, 2, queries, head), normal(1, 1, keys, head), normal(1, 1, keys, values)
     q[..., 0] = np.linspace(-2, 6, queries)

@@ -171,7 +171,7 @@ def test_the_kernels_for_nvidias_matrix_units_are_valid_spirv(posing, tmp_path):
 
         attend, heads = dmlx.scaled_dot_product_attention, [(1, 1, 200, 40)] * 3
         compile_to("direct", "1x1x4,", np.matmul, (8, 512), (512, 32))
-        compile_to("staged", " staged", np.matmul, (512, 512), (512, 256))
+        compile_to("staged", " staged", lambda a, b: a @ b.T, (512, 512), (256, 512))
         compile_to("attention", "attention streamed", attend, *heads)
         os.environ["DMLX_VULKAN_DISABLE"] = "fragment_layout"
         compile_to("matrix2", "cooperative attention by", attend, *heads)

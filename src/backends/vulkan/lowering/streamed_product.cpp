@@ -21,6 +21,15 @@ std::optional<WeightLines> lines_to_reorder(const Builder& builder, const Produc
   return lines;
 }
 
+// Loading a whole slab ahead makes the driver move registers between slabs, and wait for their
+// loads to do so. Only the smallest tiles, with no other work to hide a load behind, gain by it.
+int64_t steps_ahead(const Tiling& tiling, int64_t depth) {
+  constexpr int64_t kSmallestWarpTile = 16 * kStreamedRun;
+  const bool is_smallest = tiling.m * tiling.n <= kSmallestWarpTile * tiling.grid_m * tiling.grid_n;
+  if (is_smallest || depth <= tiling.k) return tiling.ahead;
+  return std::min(tiling.ahead, tiling.k / tiling.grid_k / kStreamedRun - 1);
+}
+
 // The formula's terms for two rounds wait in registers, so one with many takes shorter rounds.
 int64_t runs_per_round(const Tiling& tiling, const SymbolicStep& step) {
   constexpr int64_t kMostTerms = 32;
@@ -41,6 +50,11 @@ std::optional<StreamedProduct> StreamedProduct::of(const Builder& builder, const
   }
   // Each tap would fill half a step at most, where the other kernels run on from tap to tap.
   if (depths[0].fixed() <= kStreamedRun / 2 && depths[1].fixed() > 1) return {};
+  // Transposing b in registers pays while the start and the stores are much of a product's time.
+  constexpr int64_t kResultsPerCore = int64_t{128} * 128;
+  const int64_t results = hint(product.batches() * product.rows() * product.columns());
+  if (product.b_lies_along_n() && results > kResultsPerCore * builder.capabilities().cores)
+    return {};
   return {{product, lines_to_reorder(builder, product)}};
 }
 
@@ -72,12 +86,11 @@ void StreamedProduct::declare(const Builder& builder, const SymbolicStep& step,
                               const Tiling& tiling, Kernel& kernel) const {
   use_fragment_layout(builder, kernel, tiling.shared_bytes);
   const Box box = tiling.box.value_or(Box{});
-  kernel.shader.define("STAGED", tiling.buffers > 0);
   kernel.shader.set({{"WARPS_M", tiling.grid_m},
                      {"WARPS_N", tiling.grid_n},
                      {"WARPS_K", tiling.grid_k},
                      {"WARP_STEPS", tiling.k / tiling.grid_k / kStreamedRun},
-                     {"AHEAD", tiling.ahead},
+                     {"AHEAD", steps_ahead(tiling, depth().fixed())},
                      {"BUFFERS", tiling.buffers},
                      {"BATCH", runs_per_round(tiling, step)},
                      {"B_IN_FRAGMENTS", lines.has_value()},

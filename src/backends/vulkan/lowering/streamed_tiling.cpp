@@ -117,12 +117,16 @@ int64_t strain(const Tiling& tiling, const WarpWork& work) {
                            0);
 }
 
-// Sets how far it loads ahead, and its shared memory. Returns whether the device has room for it.
+// Sets how far it loads ahead, and its shared memory. Returns whether it is of any use.
 bool complete(Tiling& tiling, const ProductSize& size, const Capabilities& device) {
   const WarpWork work(tiling, size);
   const int64_t fragments = work.strips * work.blocks;
   tiling.ahead = std::min<int64_t>(work.steps, fragments <= 2 ? 4 : fragments <= 4 ? 3 : 2);
   while (tiling.ahead > 1 && strain(tiling, work) > kBearableStrain) --tiling.ahead;
+  // Two steps' registers take turns, which an odd number of steps would make the driver swap.
+  if (!tiling.box && work.steps == 3 && tiling.ahead == 1 && size.depth() > tiling.k) return false;
+  // Transposing b takes registers too, which a large tile can spare only from its slab.
+  if (size.b_along_n && fragments > 8 && work.steps > 2) return false;
 
   const int64_t planes = tiling.k / kStreamedRun / size.taps();
   const int64_t buffer_bytes = (work.staged_rows + planes) * kStepBytesPerRow;

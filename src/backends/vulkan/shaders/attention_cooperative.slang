@@ -4,8 +4,6 @@
 // are relative to a score that was once its largest, which is replaced only when another is far
 // above it.
 
-static const float HEADROOM = 8;  // weights stay under 2 to this power
-
 // Heads are padded with zeros to whole fragments.
 static const int K_WIDTH = KEY_STEPS * FRAGMENT_K / 8;
 static const int V_WIDTH = VALUE_STEPS * FRAGMENT_N / 8;

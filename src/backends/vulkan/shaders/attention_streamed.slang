@@ -2,8 +2,11 @@
 // and a thread two rows of each. While KEYS keys and values are read from one half of shared
 // memory, the next go into the other, and those after them are on their way into registers.
 //
-// Every block of keys rescales the sums. A branch around that would seldom be taken, but the driver
-// would then hold the sums twice.
+// A row's weights are relative to a base, its largest score. With LAGS, that is replaced only when
+// another is far above it, so rows are seldom searched and sums seldom scaled. The driver holds sums
+// twice that a branch may change, so there must be few of them.
+
+static const bool LAGS = STRIPS * VALUE_CELLS <= 10;
 
 // Heads are padded with zeros to whole fragments.
 static const int KEY_STEPS = (KEY_CELLS + 1) / 2;
@@ -19,7 +22,7 @@ static uint4 next_v[SLOTS(KEYS * VALUE_CELLS)];
 static Left queries[STRIPS][KEY_STEPS];
 static float4 scores[STRIPS][KEYS / 8];
 static float4 sums[STRIPS][VALUE_STEPS * 2];
-static float2 largest[STRIPS];
+static float2 bases[STRIPS];
 static float2 totals[STRIPS];  // of this thread's columns
 
 void fetch_keys(Head own, int start, int thread) {
@@ -95,13 +98,23 @@ float2 from_neighbours(float2 value, uint distance) {
 }
 
 void follow_scores() {
+  float2 peaks[STRIPS];
+  var lead = 0.0;
   EACH_FIXED(m, STRIPS) {
-    var top = largest[m];
-    EACH_FIXED(n, KEYS / 8) top = max(top, max(scores[m][n].xz, scores[m][n].yw));
+    peaks[m] = max(scores[m][0].xz, scores[m][0].yw);
+    EACH_FIXED(n, KEYS / 8 - 1) {
+      peaks[m] = max(peaks[m], max(scores[m][n + 1].xz, scores[m][n + 1].yw));
+    }
+    let leads = peaks[m] - bases[m];
+    lead = max(lead, max(leads.x, leads.y));
+  }
+  if (LAGS && !any_in_warp(!(lead * exponent_unit() <= HEADROOM))) return;
+  EACH_FIXED(m, STRIPS) {
+    var top = max(bases[m], peaks[m]);
     top = max(top, from_neighbours(top, 1));
     top = max(top, from_neighbours(top, 2));
-    let decay = exp2(float2(exponent(largest[m].x, top.x), exponent(largest[m].y, top.y)));
-    largest[m] = top;
+    let decay = exp2(float2(exponent(bases[m].x, top.x), exponent(bases[m].y, top.y)));
+    bases[m] = top;
     totals[m] *= decay;
     EACH_FIXED(n, VALUE_CELLS) sums[m][n] *= decay.xxyy;
   }
@@ -110,7 +123,7 @@ void follow_scores() {
 // Adds them to the totals too.
 uint2 weights_of(int m, int n) {
   float4 weights;
-  EACH_FIXED(e, 4) weights[e] = exp2(exponent(scores[m][n][e], largest[m][e / 2]));
+  EACH_FIXED(e, 4) weights[e] = exp2(exponent(scores[m][n][e], bases[m][e / 2]));
   totals[m] += weights.xz + weights.yw;
   let narrow = half4(weights);
   return uint2(word_of(narrow.x, narrow.y), word_of(narrow.z, narrow.w));
@@ -171,7 +184,7 @@ KERNEL {
   EACH_FIXED(m, STRIPS) {
     EACH_FIXED(n, VALUE_STEPS * 2) sums[m][n] = float4(0);
     totals[m] = float2(0);
-    largest[m] = float2(float.minValue);
+    bases[m] = float2(float.minValue);
   }
   if (KEY_CELLS % 2 != 0 && thread < KEYS) {
     EACH_FIXED(i, 2) cells[i * BUFFER + thread * K_PITCH + KEY_CELLS] = uint4(0);

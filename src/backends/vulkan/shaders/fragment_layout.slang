@@ -88,6 +88,14 @@ float from_neighbour(float value, uint distance) {
   return other;
 }
 
+bool any_in_warp(bool value) {
+  show(uint(value), 0);
+  var found = false;
+  for (int i = 0; i < THREADS; ++i) found |= cells[i].x != 0;
+  restore();
+  return found;
+}
+
 #else
 // NVIDIA's compiler declines to unroll a long body, and then leaves every array that the loop
 // indexes in memory. Slang unrolls the loops whose count it knows.
@@ -134,6 +142,8 @@ float from_neighbour(float value, uint distance) {
     result:$$float = OpGroupNonUniformShuffleXor Subgroup $value $distance;
   };
 }
+
+bool any_in_warp(bool value) { return WaveActiveAnyTrue(value); }
 #endif
 
 // As `line_and_place`, but spare threads repeat the last line: a branch would keep the driver from

@@ -4,6 +4,8 @@
 
 static const float NO_SCORE = -1.0 / 0.0;
 static const float LOG2_E = 1.44269504;
+// Weights that are relative to a score behind the largest stay under 2 to this power.
+static const float HEADROOM = 8;
 
 // With no mask to add, the scale can wait for the exponent's own factor.
 bool scales_late() { return MASKED == 0 && SCALE > 1e-20 && SCALE < 1e20; }

@@ -14,6 +14,7 @@
 // which every tap then reads. Otherwise each warp loads its rows for itself, and needs no barrier.
 
 static const int MOST_WARP_STEPS = 16;
+static const int STAGED = int(BUFFERS > 0);
 static const int TAPS = WINDOW_H * WINDOW_W;
 static const int STEPS = (GROUP_CHANNELS + 31) / 32 * TAPS;
 static const int SLAB = WARP_STEPS * WARPS_K;
@@ -182,14 +183,15 @@ uint4 left_words(int at, int pair, int part) {
                transposed_words(pair == 0 ? b.xz : b.yw));
 }
 
-#if STAGED
 // A plane's pixels take four cells each. An odd number of them keeps two planes in different banks.
 static const int PLANE = (PATCH | 1) * 4;
-static const int WIDTH = SLAB / TAPS * 4;
-static const int BUFFER = SLAB / TAPS * PLANE;
+static const int PLANES = STAGED * (SLAB / TAPS) + 1 - STAGED;
+static const int WIDTH = PLANES * 4;
+static const int BUFFER = PLANES * PLANE;
 
 static uint4 next_cells[SLOTS(PATCH * WIDTH)];
 static int buffer = 0;
+static uint4 rows[(WARP_STEPS + AHEAD) * STRIPS];  // without STAGED
 
 void fetch_slab(Share own, int slab) {
   EACH(slot, SLOTS(PATCH * WIDTH)) {
@@ -208,6 +210,7 @@ void share_slab(Share own, int start) {
 }
 
 uint4 right_cell(Share own, int i, int m) {
+  if (STAGED == 0) return rows[i * STRIPS + m];
   let shift = tap_offset(i % TAPS);
   let plane = own.layer * (WARP_STEPS / TAPS) + i / TAPS;
   // Where strips never straddle a box's rows, one address serves them all.
@@ -217,11 +220,6 @@ uint4 right_cell(Share own, int i, int m) {
                          : place_in_patch(own.strip + own.line + m * 8);
   return cells[buffer + plane * PLANE + own.quad + (place + shift.x * PATCH_W + shift.y) * 4];
 }
-#else
-static uint4 rows[(WARP_STEPS + AHEAD) * STRIPS];
-
-uint4 right_cell(Share own, int i, int m) { return rows[i * STRIPS + m]; }
-#endif
 
 // Step `i` from the start of a slab. The last slab is followed by itself.
 void fetch_step(Share own, int slab, int i) {
@@ -230,13 +228,12 @@ void fetch_step(Share own, int slab, int i) {
   EACH(n, BLOCKS) EACH_FIXED(cell, 4) {
     weights[(i * BLOCKS + n) * 4 + cell] = fetch_weight_cell(own, own.column + n * 32, step, cell);
   }
-#if !STAGED
+  if (STAGED != 0) return;
   let channel = quotient(step, TAPS) * 32 + own.quad * 8;
   EACH(m, STRIPS) {
     rows[i * STRIPS + m] = own.fetch_row(own.strip + m * 8 + own.line, modulo(step, TAPS), channel,
                                          has_channel(channel));
   }
-#endif
 }
 
 void multiply_step(Share own, int i) {
@@ -259,33 +256,26 @@ void multiply_step(Share own, int i) {
 void take_step(Share own, int slab, int i) {
   if (i + AHEAD < WARP_STEPS || own.slabs() > 1) fetch_step(own, slab, i + AHEAD);
   multiply_step(own, i);
-#if STAGED
   if (BUFFERS == 2 && i == 0 && own.slabs() > 1) {
     share_slab(own, BUFFER - buffer);
     if (own.slabs() > 2) fetch_slab(own, slab + 2);
   }
-#endif
 }
 
 void take_slab(Share own, int slab) {
-#if STAGED
   if (BUFFERS == 1 && slab > own.first_slab()) {
     barrier();
     share_slab(own, 0);
   }
   if (BUFFERS == 1 && own.slabs() > 1) fetch_slab(own, slab + 1);
-  barrier();
-#endif
+  if (STAGED != 0) barrier();
   EACH_FIXED(i, MOST_WARP_STEPS) {
     if (i < WARP_STEPS) take_step(own, slab, i);
   }
   if (own.slabs() == 1) return;
   EACH(i, AHEAD * BLOCKS * 4) weights[i] = weights[WARP_STEPS * BLOCKS * 4 + i];
-#if STAGED
   if (BUFFERS == 2) buffer = BUFFER - buffer;
-#else
-  EACH(i, AHEAD * STRIPS) rows[i] = rows[WARP_STEPS * STRIPS + i];
-#endif
+  if (STAGED == 0) EACH(i, AHEAD * STRIPS) rows[i] = rows[WARP_STEPS * STRIPS + i];
 }
 
 // A thread has RUNS runs of four results. The layers of warps share them out, and store BATCH each
@@ -361,19 +351,15 @@ void store_results(Share own) {
 KERNEL {
   let own = Share(group_index(group), enter(local));
   EACH(i, STRIPS * BLOCKS * 2) sums[i] = float4(0);
-#if STAGED
-  fetch_slab(own, own.first_slab());
-#endif
+  if (STAGED != 0) fetch_slab(own, own.first_slab());
   EACH_FIXED(i, 4) {
     if (i < AHEAD) fetch_step(own, own.first_slab(), i);
   }
   // A small tile has registers to spare for its formula's terms, and little to hide their delay.
   let loads_early = STRIPS * BLOCKS <= 4 * WARPS_K && STRIPS * BLOCKS <= 8;
   if (loads_early) load_round(own, 0);
-#if STAGED
-  share_slab(own, 0);
+  if (STAGED != 0) share_slab(own, 0);
   if (BUFFERS == 2 && own.slabs() > 1) fetch_slab(own, own.first_slab() + 1);
-#endif
   [loop] for (int slab = own.first_slab(); slab <= own.last_slab(); ++slab) take_slab(own, slab);
   if (!loads_early) load_round(own, 0);
   store_results(own);
