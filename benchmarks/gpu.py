@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 
@@ -99,6 +100,14 @@ def _product(m: int, k: int, n: int, precision: str, repeats: int, settings: Set
     return Workload(runners, expected, tolerance, work=2 * m * k * n, peak=precision)
 
 
+def _linear(m: int, k: int, n: int, settings: Settings) -> Workload:
+    """As `_product`, but dmlx knows that the second operand is a layer's weights."""
+    product = _product(m, k, n, "float16", SHORT_REPEATS, settings)
+    x, weights = random_arrays((m, k), (k, n), dtype=np.float16)
+    layer = _on_device(settings, lambda _, x: x @ weights, [x], SHORT_REPEATS)
+    return replace(product, engines=product.engines | {DMLX: layer[DMLX]})
+
+
 def _attention(tokens: int, settings: Settings) -> Workload:
     arrays = random_arrays(*[(1, HEADS, tokens, HEAD_SIZE)] * 3, dtype=np.float16)
     heads = zip(*(array[0].astype(np.float32) for array in arrays), strict=True)
@@ -149,6 +158,7 @@ def cases(settings: Settings) -> list[Case]:
         "attention-1500": partial(_attention, 1500),
         "attention-4096": partial(_attention, 4096),
         "matmul-1500x768x768": partial(_product, 1500, 768, 768, "float16", SHORT_REPEATS),
+        "linear-1500x768x768": partial(_linear, 1500, 768, 768),
         "matmul-float16": partial(_product, 4096, 4096, 4096, "float16", REPEATS),
         "matmul-float32": partial(_product, 4096, 4096, 4096, "float32", REPEATS),
         "chain": partial(_streaming, formulas.chain, [LARGE, LARGE]),
