@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.cache import ROOT, Exported, fill
 from benchmarks.engines import DECODER_CONTEXT
-from examples.llama import Decoder
+from examples.llama import Decoder, read_checkpoint
 
 import dmlx
 
@@ -51,7 +51,7 @@ def exported(name: str) -> Exported:
 def compile_model(name: str, batch: str, precision: str) -> None:
     model, device = exported(name), dmlx.Device("vulkan")
     if name == DECODER:
-        Decoder(model.folder, DECODER_CONTEXT, device, precision)
+        Decoder(read_checkpoint(model.folder), DECODER_CONTEXT, device, precision)
     else:
         imported = dmlx.from_onnx(model.onnx, device, precision=precision)
         # The first call compiles kernels for its own sizes, and the second those for any size.
