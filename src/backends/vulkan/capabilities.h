@@ -34,6 +34,7 @@ struct Capabilities {
   int64_t shared_memory = 0;
   int64_t subgroup = 1;              // the size that a pipeline can insist on; 1 when there is none
   std::optional<Fragment> fragment;  // float16 factors and float32 sums
+  bool doubles_factors = false;      // two threads hold each element of a factor
   bool half_sums = false;            // a fragment of sums may be float16 too
   bool matrix2 = false;              // VK_NV_cooperative_matrix2; only with `half_sums`
   FragmentLayout fragment_layout = FragmentLayout::Unknown;  // only beside `fragment`

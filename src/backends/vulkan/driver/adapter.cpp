@@ -182,6 +182,7 @@ Capabilities read_capabilities(const Api& vk, const Adapter& adapter,
       .shared_memory = adapter.properties.limits.maxComputeSharedMemorySize,
       .subgroup = subgroup,
       .fragment = halves,
+      .doubles_factors = adapter.properties.vendorID == kAmd,  // RDNA 3 does
       .half_sums = half_sums,
       .matrix2 = half_sums && halves->n == halves->k && matrix2.reductions && matrix2.conversions &&
                  matrix2.per_element_operations,

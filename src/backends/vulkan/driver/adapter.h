@@ -10,6 +10,7 @@
 
 namespace dmlx::vulkan {
 
+inline constexpr uint32_t kAmd = 0x1002;
 inline constexpr uint32_t kIntel = 0x8086;
 
 enum class FloatMode : uint8_t { KeepDenormals, KeepSpecialValues, RoundToEven };

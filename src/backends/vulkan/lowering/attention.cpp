@@ -197,7 +197,7 @@ void add_cooperative(Builder& builder, const SymbolicStep& step, const Heads& he
   };
   // Sizes that vary get the blockings that Slang compiles as one.
   const bool is_general = !is_fixed(Sizes{heads.count, heads.queries});
-  const bool may_pair = !is_general && step.operands.size() == 3 &&
+  const bool may_pair = !is_general && !device.doubles_factors && step.operands.size() == 3 &&
                         std::max(heads.key_size, heads.value_size) <= kLargestPairedHead;
   const int64_t usual = std::min<int64_t>(4, kThreads / device.subgroup) * fragment.m;
   const auto wanted = [=, cores = device.cores](int64_t queries) {

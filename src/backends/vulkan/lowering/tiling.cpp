@@ -69,6 +69,8 @@ constexpr double kKernelLatency = 5000;
 constexpr double kRegistersPerCore = 65536;
 constexpr double kSharedMemoriesPerCore = 2;  // of the size that one work group may have
 constexpr int64_t kWorkingRegisters = 60;     // a thread's, beside its sums and the next slab
+// Of a thread's, for those two. With more, Mesa's compiler for RDNA 3 spills.
+constexpr int64_t kMostHeldBesideDoubles = 136;
 
 Tiling register_tiling(const Layout& layout, const ProductSize& size,
                        const Capabilities& /*capabilities*/) {
@@ -116,13 +118,22 @@ double slab_cycles(const Tiling& tiling, const ProductSize& size) {
          reread / kSharedItemsPerCycle + fetched / kCacheBytesPerCycle;
 }
 
+// A work group's, for its sums and the next slab.
+int64_t held_registers(const Tiling& tiling) {
+  return tiling.m * tiling.n * tiling.grid_k + (tiling.m + tiling.n) * tiling.k / 2;
+}
+
+bool fits(const Tiling& tiling, const Capabilities& device) {
+  const bool spills = tiling.kernel == ProductKernel::Cooperative && device.doubles_factors &&
+                      held_registers(tiling) > kMostHeldBesideDoubles * tiling.threads;
+  return !spills && tiling.shared_bytes <= device.shared_memory && tiling.threads <= kThreads;
+}
+
 // A core is either busy or waiting, and the work groups that it holds wait together.
 double estimated_cycles(const Tiling& tiling, const ProductSize& size, const Capabilities& device) {
   if (tiling.kernel == ProductKernel::Streamed) return streamed_cycles(tiling, size, device);
   const double groups = real(ceil_div(tile_count(tiling, size) * tiling.splits, device.cores));
-  const int64_t registers = tiling.m * tiling.n * tiling.grid_k +
-                            (tiling.m + tiling.n) * tiling.k / 2 +
-                            kWorkingRegisters * tiling.threads;
+  const int64_t registers = held_registers(tiling) + kWorkingRegisters * tiling.threads;
   const double sums = real(tiling.m * tiling.n * tiling.grid_k);
   const double resident = std::clamp(resident_groups(registers, tiling, device), 1.0, groups);
   const double slabs = real(ceil_div(ceil_div(size.k, tiling.k), tiling.splits));
@@ -142,8 +153,7 @@ std::vector<Tiling> possible_tilings(const ProductSize& size, const Capabilities
   const auto add = [&](const auto& layouts, auto make) {
     for (const Layout& layout : layouts) {
       const Tiling tiling = make(layout, size, capabilities);
-      if (tiling.shared_bytes <= capabilities.shared_memory && tiling.threads <= kThreads)
-        tilings.push_back(tiling);
+      if (fits(tiling, capabilities)) tilings.push_back(tiling);
     }
   };
   const bool sums_in_float32 = accumulator_type(size.dtype) == DType::Float32;

@@ -3,8 +3,8 @@
 // memory, the next go into the other, and those after them are on their way into registers.
 //
 // A row's weights are relative to a base, its largest score. With LAGS, that is replaced only when
-// another is far above it, so rows are seldom searched and sums seldom scaled. Sums that a branch may
-// change take twice the registers, so there must be few of them.
+// another is far above it, so rows are seldom searched and sums seldom scaled. Sums that a branch
+// may change take twice the registers, so there must be few of them.
 
 static const bool LAGS = STRIPS * VALUE_CELLS <= 10;
 
