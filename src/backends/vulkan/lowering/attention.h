@@ -10,7 +10,7 @@ namespace dmlx::vulkan {
 void declare_strides(Shader& shader, std::string_view name, const SymbolicView& view, size_t axes);
 
 // Makes two products on matrix units, and a softmax, of attention whose heads are too large for
-// their registers, if its scores take a small part of the device's `memory`.
+// their registers, if its scores take a small part of the device's memory.
 Graph multiply_out_large_heads(const Graph& graph, const Capabilities& device);
 
 }  // namespace dmlx::vulkan

@@ -1,6 +1,5 @@
 #include "backends/vulkan/lowering/fragment_weights.h"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 

@@ -193,7 +193,7 @@ void use_fragments(const Builder& builder, Kernel& kernel, int64_t shared_bytes)
   kernel.shader.define("HAS_MATRIX2", builder.capabilities().matrix2);
   kernel.shader.define("IS_SOFTWARE", builder.capabilities().type == DeviceType::Software);
   kernel.shader.set("CELLS", shared_bytes / 16);
-  kernel.shader.add_files({"fragments"});
+  kernel.shader.add_files({"cells", "fragments"});
 }
 
 void lower_product(Builder& builder, const SymbolicStep& step, const Product& product) {

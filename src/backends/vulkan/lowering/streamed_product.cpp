@@ -110,7 +110,7 @@ void use_fragment_layout(const Builder& builder, Kernel& kernel, int64_t shared_
   if (!emulates) builder.use_subgroups(kernel);
   kernel.shader.define("EMULATES", emulates);
   kernel.shader.set("CELLS", std::max<int64_t>(shared_bytes / 16, emulates ? kEmulationCells : 1));
-  kernel.shader.add_files({"fragment_layout"});
+  kernel.shader.add_files({"cells", "fragment_layout"});
 }
 
 }  // namespace dmlx::vulkan

@@ -14,7 +14,7 @@ struct StreamedProduct {
   Product product;
   std::optional<WeightLines> lines = {};  // b, if it is to be laid out in fragments
 
-  // None if the kernel cannot read the operands.
+  // None if the kernel cannot read the operands, or would be slower than another.
   static std::optional<StreamedProduct> of(const Builder& builder, const Product& product);
 
   Size depth() const;  // K, once each tap's channels are padded to whole steps

@@ -13,13 +13,6 @@ using namespace linalg;
 
 static const int WARP = 32;
 
-// Shared memory is counted in 16-byte cells: eight float16 or four float32.
-groupshared uint4 cells[CELLS];
-
-uint4 load_cell(Address base, int index) {
-  return loadAligned<16>((uint4*)element_at<UInt16>(base, index));
-}
-
 half2 halves(uint word) { return bit_cast<half2>(word); }
 uint word_of(half low, half high) { return bit_cast<uint>(half2(low, high)); }
 

@@ -1,5 +1,4 @@
 // The device's cooperative matrices: float16 factors and float32 sums, held by one subgroup.
-// Shared memory is counted in 16-byte cells: eight float16 or four float32.
 
 using namespace linalg;
 
@@ -15,8 +14,6 @@ typealias HalfFragment = CoopMat<half, MemoryScope.Subgroup, FRAGMENT_M, FRAGMEN
 static const CoopMatMatrixLayout BY_ROWS = CoopMatMatrixLayout.RowMajor;
 static const CoopMatMatrixLayout BY_COLUMNS = CoopMatMatrixLayout.ColumnMajor;
 
-groupshared uint4 cells[CELLS];
-
 SumFragment multiply_add(LeftFragment a, RightFragment b, SumFragment c) {
   return coopMatMulAdd<float, false>(a, b, c);
 }
@@ -29,10 +26,6 @@ void subgroup_barrier() {
 #else
   GroupMemoryBarrierWithWaveSync();
 #endif
-}
-
-uint4 load_cell(Address base, int index) {
-  return loadAligned<16>((uint4*)element_at<UInt16>(base, index));
 }
 
 uint2 packed(uint16_t4 bits) { return uint2(bits.xz) | uint2(bits.yw) << 16; }
